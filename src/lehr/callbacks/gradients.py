@@ -1,0 +1,42 @@
+"""The gradient's norm: checked and clipped before every step, and logged."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule, Trainer
+from torch import Tensor
+
+from lehr.callbacks.base import Callback
+from lehr.callbacks.losses import diverged
+
+
+def total_norm(gradients: Iterable[Tensor]) -> float:
+    """The L2 norm of all gradients together, sparse ones too."""
+    values = [gradient.coalesce().values() if gradient.is_sparse else gradient for gradient in gradients]
+    return float(torch.nn.utils.get_total_norm(values))
+
+
+class GradientGuard(Callback):
+    """Stops the run before a non-finite gradient reaches the weights, and scales one down to `max_norm`."""
+
+    def __init__(self, max_norm: float | None) -> None:
+        self.max_norm = max_norm
+
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
+        weights = (weight for group in optimizer.param_groups for weight in group["params"])
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        norm = self.run.gradient_norm = total_norm(gradients)
+        if not math.isfinite(norm):
+            raise diverged(f"the gradient's norm is {norm}", self.run.step + 1)
+        if self.max_norm is not None and norm > self.max_norm:
+            for gradient in gradients:
+                gradient.mul_(self.max_norm / norm)
+
+
+class GradientNorm(Callback):
+    """Logs `train/gradient_norm`, before clipping."""
+
+    def measure(self) -> dict[str, float]:
+        return {"train/gradient_norm": self.run.gradient_norm}

@@ -1,0 +1,68 @@
+"""Progress with the time left: a live bar on a terminal, plain lines anywhere else."""
+
+import logging
+import sys
+import time
+from datetime import timedelta
+
+from pydantic import PositiveFloat
+from pytorch_lightning import LightningModule, Trainer
+from rich import progress
+from rich.console import Console
+
+from lehr.callbacks.base import Callback
+
+log = logging.getLogger(__name__)
+
+_BAR_REFRESH_SECONDS = 0.2
+
+
+class Progress(Callback):
+    """Shows a line for each validation and, without a terminal, one every `line_seconds` between them."""
+
+    def __init__(self, line_seconds: PositiveFloat = 15.0) -> None:
+        self.line_seconds = line_seconds
+        self.bar: progress.Progress | None = None
+        self.loss = ""
+        self.started_at = self.shown_at = time.monotonic()
+        self.first_step = 0
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.started_at = self.shown_at = time.monotonic()
+        self.first_step = self.run.step
+        if trainer.is_global_zero and sys.stderr.isatty():
+            columns = (progress.BarColumn(), progress.TextColumn("{task.description}", markup=False))
+            console = Console(stderr=True, soft_wrap=True)
+            self.bar = progress.Progress(*columns, console=console, transient=True, auto_refresh=False)
+            self.bar.add_task("", total=self.run.max_steps, completed=self.run.step)
+            self.bar.start()
+
+    def on_step_end(self) -> None:
+        if time.monotonic() - self.shown_at < (_BAR_REFRESH_SECONDS if self.bar else self.line_seconds):
+            return
+        self.shown_at = time.monotonic()
+        if self.bar:
+            self.bar.update(self.bar.task_ids[0], completed=self.run.step, description=self._line(), refresh=True)
+        else:
+            log.info("%s", self._line())
+
+    def on_logged(self, values: dict[str, float]) -> None:
+        if "train/loss" in values:
+            self.loss = f"train/loss {values['train/loss']:.4f}"
+        if self.run.monitor in values:
+            self.shown_at = time.monotonic()
+            log.info("%s", self._line(f"{self.run.monitor} {values[self.run.monitor]:.4f}"))
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.bar:
+            self.bar.stop()
+            self.bar = None
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.on_train_end(trainer, pl_module)
+
+    def _line(self, validation: str = "") -> str:
+        step, total = self.run.step, self.run.max_steps
+        seconds_left = (time.monotonic() - self.started_at) / max(1, step - self.first_step) * (total - step)
+        left = f"{timedelta(seconds=round(seconds_left))} left" if step < total else ""
+        return "  ".join(filter(None, [f"step {step:>{len(str(total))}}/{total}", self.loss, validation, left]))

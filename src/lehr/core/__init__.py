@@ -1,0 +1,21 @@
+"""The public base classes and values that every family, built in or a user's own, is made from."""
+
+from lehr.core.data import DataModule, Examples, Splits, fingerprint
+from lehr.core.optimizers import OptimizerRecipe
+from lehr.core.results import Media, Prediction, Table
+from lehr.core.schedules import Schedule
+from lehr.core.task import Task, Totals
+
+__all__ = [
+    "DataModule",
+    "Examples",
+    "Media",
+    "OptimizerRecipe",
+    "Prediction",
+    "Schedule",
+    "Splits",
+    "Table",
+    "Task",
+    "Totals",
+    "fingerprint",
+]

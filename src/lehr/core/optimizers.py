@@ -1,0 +1,66 @@
+"""Optimizers as checked settings, from which torch's own fused optimizers are built."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch.nn import Parameter
+
+from lehr.errors import InputError
+
+Decay = Annotated[float, Field(ge=0, lt=1)]
+
+
+@dataclass(frozen=True)
+class OptimizerRecipe(ABC):
+    lr: PositiveFloat
+
+    @abstractmethod
+    def build(self, weights: list[Parameter]) -> torch.optim.Optimizer: ...
+
+
+@dataclass(frozen=True)
+class Adam(OptimizerRecipe):
+    betas: tuple[Decay, Decay] = (0.9, 0.999)
+    eps: PositiveFloat = 1e-8
+    weight_decay: NonNegativeFloat = 0.0
+
+    def build(self, weights: list[Parameter]) -> torch.optim.Optimizer:
+        return torch.optim.Adam(weights, **asdict(self), fused=True)
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Adam with decoupled weight decay, which spares biases and normalisation gains."""
+
+    def build(self, weights: list[Parameter]) -> torch.optim.Optimizer:
+        groups: list[dict] = [
+            {"params": [weight for weight in weights if weight.ndim > 1]},
+            {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},
+        ]
+        return torch.optim.AdamW([group for group in groups if group["params"]], **asdict(self), fused=True)
+
+
+@dataclass(frozen=True)
+class Adagrad(OptimizerRecipe):
+    eps: PositiveFloat = 1e-10
+    weight_decay: NonNegativeFloat = 0.0
+
+    def build(self, weights: list[Parameter]) -> torch.optim.Optimizer:
+        return torch.optim.Adagrad(weights, **asdict(self), fused=weights[0].is_cpu)
+
+
+@dataclass(frozen=True)
+class SGD(OptimizerRecipe):
+    momentum: Decay = 0.0
+    nesterov: bool = False
+    weight_decay: NonNegativeFloat = 0.0
+
+    def __post_init__(self) -> None:
+        if self.nesterov and self.momentum == 0:
+            raise InputError("optimizer.nesterov=true needs optimizer.momentum above 0.")
+
+    def build(self, weights: list[Parameter]) -> torch.optim.Optimizer:
+        return torch.optim.SGD(weights, **asdict(self), fused=True)

@@ -1,0 +1,88 @@
+"""The base class of models. A subclass says what to minimise and what to measure; the loop is wired here."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar, TypeAlias
+
+from pytorch_lightning import LightningModule
+from torch import Tensor
+from torch.optim import Optimizer
+
+from lehr.core import streams
+from lehr.core.optimizers import OptimizerRecipe
+from lehr.core.results import Media, Prediction
+from lehr.errors import InputError
+
+Totals: TypeAlias = dict[str, Tensor]
+"""Sums over examples, by name. Those of batches and ranks are added up, so no mean of means is ever taken."""
+
+
+class Task(LightningModule, ABC):
+    """A model with its loss and metrics.
+
+    The constructor takes `data`, an instance of `info_type`, and then the keys of the config's `model`, which are
+    checked against its annotations. Draw random numbers from torch's global generator and keep state in parameters
+    and buffers, and runs resume exactly.
+    """
+
+    info_type: ClassVar[type]
+    """What the task must be told of its data; see `DataModule.info_type`."""
+
+    schedulable: ClassVar[tuple[str, ...]] = ()
+    """Constructor arguments that may follow a schedule. Keep each in an attribute of the same name."""
+
+    metric_names: ClassVar[tuple[str, ...]] = ()
+    """The keys of `metrics`. If given, a misspelt `monitor.metric` is caught before training."""
+
+    seed: int = 0
+    optimizer_recipe: OptimizerRecipe
+    latest_losses: dict[str, Tensor]
+
+    @abstractmethod
+    def losses(self, batch: Any) -> dict[str, Tensor]:
+        """Scalars to log as `train/NAME`. The one named "loss" is minimised."""
+
+    @abstractmethod
+    def tally(self, batch: Any) -> Totals:
+        """Sums over an evaluation batch, for `metrics` to turn into figures."""
+
+    def metrics(self, totals: Totals) -> dict[str, float]:
+        """Figures to log as `val/NAME` and `test/NAME`: by default, each total divided by the one named "count"."""
+        return {name: float(total / totals["count"]) for name, total in totals.items() if name != "count"}
+
+    def media(self, totals: Totals, data: Any) -> Media:
+        """Pictures and tables of the best checkpoint, given its test totals and the `Splits`."""
+        return {}
+
+    def predict(self, *args: Any, **kwargs: Any) -> Prediction:
+        """Answer `lehr predict`. The override's annotated arguments are the command's keys."""
+        raise InputError(f"{type(self).__name__} has no `predict` method.")
+
+    def prediction_example(self) -> list[str] | None:
+        """KEY=VALUE arguments of a `lehr predict` that is worth trying, for the closing summary."""
+        return None
+
+    def export(self, folder: Path) -> None:
+        """Answer `lehr export`: fill the empty `folder` with files that other tools read without Lehr."""
+        raise InputError(f"{type(self).__name__} has no `export` method.")
+
+    def configure_optimizers(self) -> Optimizer:
+        return self.optimizer_recipe.build([weight for weight in self.parameters() if weight.requires_grad])
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        accumulated = self.trainer.accumulate_grad_batches
+        batch_number = self.global_step * accumulated + batch_idx % accumulated
+        streams.reseed(self.seed, "step", self.global_rank, batch_number, device=self.device)
+        losses = self.losses(batch)
+        self.latest_losses = {name: value.detach() for name, value in losses.items()}
+        return losses["loss"]
+
+    def validation_step(self, batch: Any, batch_idx: int) -> Totals:
+        if batch is None:
+            return {}
+        # The run's seed has no part in this stream, so that all runs are measured with the same draws.
+        streams.reseed("evaluation", batch_idx * self.trainer.world_size + self.global_rank, device=self.device)
+        return self.tally(batch)
+
+    def test_step(self, batch: Any, batch_idx: int) -> Totals:
+        return self.validation_step(batch, batch_idx)

@@ -1,0 +1,1 @@
+"""Reading users' files, downloading named data sets, and writing safely."""

@@ -1,0 +1,52 @@
+"""Writes that leave the old file or the new one, whenever they are cut short."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from lehr.errors import RunError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def reporting_write_errors(path: Path) -> Iterator[None]:
+    """Turn a full disk or a missing permission into a message that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes `path`'s place once the block has filled it.
+
+    It lies beside the target, because a rename is atomic only within one file system.
+    """
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    with reporting_write_errors(path):
+        try:
+            yield partial
+            _flush_to_disk(partial)
+            partial.replace(path)
+            if os.name == "posix":
+                _flush_to_disk(path.parent, os.O_RDONLY)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+
+def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def _flush_to_disk(path: Path, flags: int = os.O_RDWR) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
