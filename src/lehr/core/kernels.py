@@ -1,13 +1,33 @@
 """Compiling CPU kernels with numba: threaded as torch is, and cached on disk under `LEHR_CACHE`."""
 
 import functools
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
-import numba
 import torch
 
 from lehr.files.locations import cache_home
+
+log = logging.getLogger(__name__)
+
+_plain_only = ContextVar("plain_only", default=False)
+
+
+@contextmanager
+def plain_kernels() -> Iterator[None]:
+    """Use each kernel's plain torch twin, which has second derivatives."""
+    token = _plain_only.set(True)
+    try:
+        yield
+    finally:
+        _plain_only.reset(token)
+
+
+def fused_kernels_apply(*tensors: torch.Tensor) -> bool:
+    return not _plain_only.get() and all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
 
 
 def kernel(signature: str, *, reorder_sums: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -17,12 +37,20 @@ def kernel(signature: str, *, reorder_sums: bool = False) -> Callable[[Callable[
         reorder_sums: let the compiler add in any fixed order, which it must do to vectorise a sum.
             Infinities and NaN are always honoured.
     """
+    import numba
 
     def compile_kernel(function: Callable[..., None]) -> Callable[..., None]:
         threads = torch.get_num_threads()
         numba.config.CACHE_DIR = str(cache_home() / "kernels")
         fastmath = {"reassoc", "contract", "nsz"} if reorder_sums else False
-        compiled = numba.njit(signature, parallel=True, cache=True, fastmath=fastmath, error_model="numpy")(function)
+        # Only prange is parallel: numba would otherwise start threads for every small array expression too.
+        parallel = dict.fromkeys(("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil"), False)
+        options = {"fastmath": fastmath, "error_model": "numpy"}
+        try:
+            compiled = numba.njit(signature, parallel=dict(parallel), cache=True, **options)(function)
+        except (OSError, EOFError, RuntimeError) as error:
+            log.warning("Compiled kernels cannot be cached in %s (%s).", numba.config.CACHE_DIR, error)
+            compiled = numba.njit(signature, parallel=dict(parallel), **options)(function)
         torch.set_num_threads(threads)  # numba's start-up resizes the OpenMP pool that it shares with torch
 
         @functools.wraps(function)

@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 
 from lehr.errors import InputError, advice
+from lehr.files.text import read_lines
 
 _DELIMITERS = ("\t", ";", ",", "|", " ")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
@@ -43,6 +45,11 @@ class TableOptions:
     delimiter: str | None = None
     header: bool | None = None
     columns: Sequence[str | int] | None = None
+    encoding: str | None = None
+
+
+def read_table_file(path: Path, layout: Layout, options: TableOptions) -> Iterator[Row]:
+    return read_table(read_lines(path, options.encoding), str(path), layout, options)
 
 
 def read_table(lines: Sequence[str], source: str, layout: Layout, options: TableOptions) -> Iterator[Row]:
@@ -139,7 +146,7 @@ def _find_delimiter(lines: Sequence[str], source: str, layout: Layout, options: 
             is_last_resort = delimiter == " " and any(other > 1 for other, _ in list(widths.values())[:2])
             if width >= fewest_cells and 2 * agreeing >= len(sample) and not is_last_resort:
                 return start, delimiter
-    return start, max(_DELIMITERS, key=lambda delimiter: (delimiter != " " and widths[delimiter][0] > 1))
+    return start, max(_DELIMITERS, key=lambda delimiter: delimiter != " " and widths[delimiter][0] > 1)
 
 
 def _find_columns(

@@ -1,0 +1,6 @@
+# FB15k-237 (Toutanova and Chen 2015)
+_target_: lehr.tasks.graph.data.Benchmark
+name: fb15k237
+batch_size: 512 # training triples, for each process
+eval_batch_size: 4096
+num_workers: 0 # processes that prepare batches

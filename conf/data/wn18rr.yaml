@@ -1,0 +1,6 @@
+# WN18RR (Dettmers et al. 2018)
+_target_: lehr.tasks.graph.data.Benchmark
+name: wn18rr
+batch_size: 512 # training triples, for each process
+eval_batch_size: 4096
+num_workers: 0 # processes that prepare batches

@@ -1,0 +1,16 @@
+defaults:
+  - _self_
+  - trainer: default
+  - callbacks: default
+  - logger: wandb
+  - model: transe
+  - experiment: null
+  - debug: null
+
+seed: 0 # decides the initial weights, the order of batches and every random draw in training
+run_dir: null # by default runs/MODEL/TIME-ID; the same config on an existing run resumes it
+name: ??? # the model's name in folders and trackers; set by the model's file
+monitor:
+  metric: val/loss # chooses the best checkpoint
+  mode: min # min or max
+schedules: {}

@@ -1,0 +1,6 @@
+# One process on the CPU
+defaults:
+  - default
+  - _self_
+
+accelerator: cpu

@@ -1,0 +1,6 @@
+# Two processes, on GPUs if there are any
+defaults:
+  - default
+  - _self_
+
+devices: 2

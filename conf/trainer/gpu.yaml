@@ -1,0 +1,6 @@
+# One process on a GPU
+defaults:
+  - default
+  - _self_
+
+accelerator: gpu

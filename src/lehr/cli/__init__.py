@@ -1,0 +1,51 @@
+"""The `lehr` command. Each subcommand is a module with `configure` and `run`, and imports torch only inside `run`."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+from lehr.cli import evaluate, export, predict, resume, train
+from lehr.cli.parsing import command_parser
+from lehr.errors import InputError, Interrupted, LehrError, advice
+from lehr.runs.console import show_messages
+
+COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "predict": predict, "export": export}
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit code."""
+    show_messages()
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return stop.exit_code
+    except LehrError as error:
+        print("error: " + str(error).replace("\n", "\n       "), file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    if not argv or argv[0] in ("-h", "--help"):
+        lines = [f"  {name:<9}{(module.__doc__ or '').splitlines()[0]}" for name, module in COMMANDS.items()]
+        print("usage: lehr COMMAND …\n", *lines, "\n`lehr COMMAND --help` says more.", sep="\n")
+    elif argv[0] == "--version":
+        from importlib.metadata import version
+
+        print(f"lehr {version('lehr')}")
+    elif argv[0] not in COMMANDS:
+        raise InputError(f"{argv[0]}: no such command.{advice(argv[0], COMMANDS)}")
+    else:
+        command = COMMANDS[argv[0]]
+        parser = command_parser(argv[0], command.__doc__)
+        command.configure(parser)
+        arguments = parser.parse_intermixed_args(argv[1:])
+        if arguments.help:
+            print(parser.format_help() + (train.listing(arguments) if command is train else ""), end="")
+        else:
+            command.run(arguments)

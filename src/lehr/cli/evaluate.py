@@ -1,0 +1,30 @@
+"""Test a run with its own stored config, on its own data or on other data.
+
+lehr eval RUN --json
+lehr eval RUN checkpoint=last split=val
+lehr eval RUN data=triples data.path=other/
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from lehr.cli import parsing
+from lehr.cli.printing import print_json, print_table
+
+
+def configure(parser: ArgumentParser) -> None:
+    parsing.add_run(parser)
+    parsing.add_overrides(parser)
+    parsing.add_json(parser, "one flat object of metrics")
+
+
+def run(arguments: Namespace) -> None:
+    folder = parsing.folder_of(arguments)
+
+    from lehr.runs.stored import evaluate
+
+    if (metrics := evaluate(folder, arguments.overrides, parsing.catalog_of(arguments))) is None:
+        return
+    if arguments.json:
+        print_json(metrics)
+    else:
+        print_table(list(metrics.items()))

@@ -1,0 +1,22 @@
+"""Write a run's model as files that other tools read without Lehr.
+
+lehr export RUN out=DIR [checkpoint=last] [overwrite=true]
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from lehr.cli import parsing
+
+
+def configure(parser: ArgumentParser) -> None:
+    parsing.add_run(parser)
+    parsing.add_overrides(parser)
+
+
+def run(arguments: Namespace) -> None:
+    folder = parsing.folder_of(arguments)
+
+    from lehr.runs.stored import export
+
+    for path in export(folder, arguments.overrides, parsing.catalog_of(arguments)):
+        print(path)

@@ -1,0 +1,45 @@
+"""What the commands' parsers share."""
+
+import argparse
+from typing import NoReturn
+
+from lehr.config import Catalog
+from lehr.errors import InputError
+from lehr.runs.folder import RunFolder
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}.\nSettings are written KEY=VALUE. See `{self.prog} --help`.")
+
+
+def command_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    formatter = argparse.RawDescriptionHelpFormatter
+    parser = _Parser(f"lehr {name}", None, description, formatter_class=formatter, add_help=False, allow_abbrev=False)
+    parser.add_argument("-h", "--help", action="store_true", help="show this help")
+    parser.add_argument(
+        "--config-dir", "-cd", action="append", default=[], metavar="DIR", help="a folder of your own configs and code"
+    )
+    return parser
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", nargs="?", metavar="RUN", help="a run's folder")
+
+
+def add_overrides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+
+
+def add_json(parser: argparse.ArgumentParser, shape: str) -> None:
+    parser.add_argument("--json", action="store_true", help=f"print {shape}, and nothing else")
+
+
+def catalog_of(arguments: argparse.Namespace) -> Catalog:
+    return Catalog(arguments.config_dir)
+
+
+def folder_of(arguments: argparse.Namespace) -> RunFolder:
+    if arguments.run is None:
+        raise InputError("name a run's folder, such as runs/transe/20260101-120000-a1b2c3.")
+    return RunFolder.open(arguments.run)

@@ -1,0 +1,28 @@
+"""Ask a run's model for a prediction. The keys are the model's own; checkpoint=last works for all.
+
+lehr predict RUN head=France relation=borders k=10
+"""
+
+from argparse import ArgumentParser, Namespace
+
+from lehr.cli import parsing
+from lehr.cli.printing import print_json, print_table, printable
+
+
+def configure(parser: ArgumentParser) -> None:
+    parsing.add_run(parser)
+    parsing.add_overrides(parser)
+    parsing.add_json(parser, "a list of objects")
+
+
+def run(arguments: Namespace) -> None:
+    folder = parsing.folder_of(arguments)
+
+    from lehr.runs.stored import predict
+
+    prediction = predict(folder, arguments.overrides, parsing.catalog_of(arguments))
+    if arguments.json:
+        print_json(prediction.table.records())
+    else:
+        print(printable(prediction.title))
+        print_table([prediction.table.columns, *prediction.table.rows])

@@ -1,0 +1,7 @@
+"""From a command line to a plain config, through Hydra. Nothing here imports torch, so mistakes are answered at once."""
+
+from lehr.config.catalog import Catalog
+from lehr.config.composition import amend, compose
+from lehr.config.values import Config
+
+__all__ = ["Catalog", "Config", "amend", "compose"]

@@ -1,0 +1,63 @@
+"""The YAML files that configs are composed from: the user's own folders first, then Lehr's."""
+
+import re
+import sys
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from lehr.errors import InputError, advice
+
+_TARGET = re.compile(r"""_target_["']?\s*:\s*["']?([\w.]+)""")
+
+
+def _shipped(name: str) -> Path:
+    """A wheel holds these folders inside the package, and a checkout at its top."""
+    package = Path(__file__).parents[1]
+    return package / name if (package / name).is_dir() else package.parents[1] / name
+
+
+def _targets(path: Path) -> list[str]:
+    return _TARGET.findall(path.read_text("utf-8", "replace"))
+
+
+class Catalog:
+    def __init__(self, user_folders: Iterable[Path | str] = ()) -> None:
+        self.user_folders = [Path(folder).expanduser().absolute() for folder in user_folders]
+        for folder in self.user_folders:
+            if not folder.is_dir():
+                raise InputError(f"--config-dir {folder}: no such folder.")
+            if str(folder) not in sys.path:
+                sys.path.append(str(folder))  # its YAML files name classes in the Python files beside them
+        self.folders = [*self.user_folders, _shipped("conf"), _shipped("experiments")]
+
+    @cached_property
+    def groups(self) -> dict[str, dict[str, Path]]:
+        """The file of each option of each group."""
+        groups: dict[str, dict[str, Path]] = {}
+        for folder in reversed(self.folders):
+            for path in sorted(folder.glob("*/**/*.yaml")):
+                group, *option = path.relative_to(folder).with_suffix("").parts
+                groups.setdefault(group, {})["/".join(option)] = path
+        return groups
+
+    @cached_property
+    def targets(self) -> set[str]:
+        """The classes that these files name. No config, least of all a stored one, may name another."""
+        return {target for folder in self.folders for path in folder.glob("**/*.yaml") for target in _targets(path)}
+
+    def targets_in(self, group: str) -> dict[str, str]:
+        """The class that each of a group's options names."""
+        return {name: found[0] for name in self.options(group) if (found := _targets(self.groups[group][name]))}
+
+    def options(self, group: str) -> list[str]:
+        """The options to choose from. A file whose name starts with _ only holds what others share."""
+        return sorted(name for name in self.groups.get(group, {}) if not name.startswith("_"))
+
+    def require(self, group: str, option: str) -> None:
+        if option not in self.options(group):
+            raise InputError(f"{group}={option}: no such {group}.{advice(option, self.options(group), f'{group}=')}")
+
+    def as_arguments(self) -> list[str]:
+        """The flags that give another command this catalog."""
+        return [argument for folder in self.user_folders for argument in ("--config-dir", str(folder))]

@@ -1,0 +1,32 @@
+"""A resolved config is nested dictionaries of plain values; its keys are written with dots."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+Config: TypeAlias = dict[str, Any]
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def is_under(key: str, sections: Iterable[str]) -> bool:
+    """Whether `key` is one of `sections`, or inside one."""
+    return any(key == section or key.startswith(f"{section}.") for section in sections)
+
+
+def differences(old: Config, new: Config, ignoring: Iterable[str] = ()) -> dict[str, tuple[Any, Any]]:
+    """The keys whose values differ, each with its old and new value."""
+    before, after, ignored = flatten(old), flatten(new), tuple(ignoring)
+    pairs = {key: (before.get(key), after.get(key)) for key in before | after if not is_under(key, ignored)}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def spelled(value: Any) -> str:
+    """A value as it is typed on the command line."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(spelled, value))}]"
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

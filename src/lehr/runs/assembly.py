@@ -1,0 +1,43 @@
+"""From a config to its objects: the data loaded, the task built, the hardware settled."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from lehr.config import Catalog, Config
+from lehr.core import DataModule, Task, streams
+from lehr.errors import InputError
+from lehr.runs import machine
+from lehr.runs.plan import Plan, check
+
+
+@dataclass
+class Assembly:
+    plan: Plan
+    data: DataModule
+    task: Task
+
+
+def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = None) -> Assembly:
+    """With `info`, the fields of a stored run's `Splits.info`, the data is read for that run's model."""
+    config = machine.with_launched_ranks(config)
+    plan = check(config, catalog)
+    machine.set_up(plan.trainer)
+    data = plan.data.build()
+    data.seed = plan.seed
+    data.splits = data.load() if info is None else data.load_for(plan.data.cls.info_type(**info))
+    for name in ("train", "val", "test") if info is None else ():
+        if len(getattr(data.splits, name)) == 0:
+            raise InputError(f"the data's {name} split is empty.")
+    if plan.trainer.max_epochs is not None and info is None:
+        batches = plan.trainer.max_epochs * data.training_order(world_size=plan.trainer.world_size).batches_per_epoch
+        steps = math.ceil(batches / plan.trainer.accumulate_grad_batches)
+        plan = check(config | {"trainer": config["trainer"] | {"max_steps": steps}}, catalog)
+    return Assembly(plan, data, build_task(plan, data.splits.info))
+
+
+def build_task(plan: Plan, info: Any) -> Task:
+    streams.reseed(plan.seed, "weights")
+    task = plan.model.build(info)
+    task.seed, task.optimizer_recipe = plan.seed, plan.optimizer.build()
+    return task

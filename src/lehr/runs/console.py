@@ -1,0 +1,49 @@
+"""Where Lehr's messages go: to standard error, and to the run's train.log."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from lehr.files.atomic import reporting_write_errors
+
+_LOGGER = logging.getLogger("lehr")
+
+FILE_ONLY = {"file_only": True}
+"""The `extra` of a message that the user gets in another way."""
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if not getattr(record, "file_only", False):
+            prefix = "warning: " if record.levelno == logging.WARNING else ""
+            with suppress(OSError):  # a closed terminal must not end a run
+                # sys.stderr is looked up each time, since the progress bar replaces it while it shows.
+                print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+class _File(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported once, by the next write that matters."""
+
+
+def show_messages() -> None:
+    if not any(isinstance(handler, _Console) for handler in _LOGGER.handlers):
+        _LOGGER.addHandler(_Console())
+    _LOGGER.setLevel(logging.INFO)
+    _LOGGER.propagate = False
+
+
+@contextmanager
+def copying_messages_to(path: Path) -> Iterator[None]:
+    with reporting_write_errors(path):
+        handler = _File(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    _LOGGER.addHandler(handler)
+    try:
+        yield
+    finally:
+        _LOGGER.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()

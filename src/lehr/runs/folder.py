@@ -1,0 +1,121 @@
+"""A run's folder, format 1. docs/runs.md describes each file."""
+
+import json
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from lehr.config.values import Config, flatten
+from lehr.errors import InputError
+from lehr.files.atomic import PARTIAL_SUFFIX, reporting_write_errors, write_atomically
+
+FORMAT = 1
+
+_RECORD_KEYS = {"status": str, "step": int, "id": str, "metrics": dict, "data": dict, "timing": dict}
+
+
+class RunFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser()
+        self.config_path = self.path / "config.yaml"
+        self.record_path = self.path / "run.json"
+        self.info_path = self.path / "data.pt"
+        self.metrics_path = self.path / "metrics.jsonl"
+        self.log_path = self.path / "train.log"
+        self.checkpoints = self.path / "checkpoints"
+        self.media = self.path / "media"
+        self.lock_path = self.path / ".lock"
+
+    @classmethod
+    def open(cls, path: Path | str) -> "RunFolder":
+        """An existing run, in a format that this version reads."""
+        folder = cls(path)
+        if not folder.path.exists():
+            raise InputError(f"{path}: no such run folder.")
+        if not folder.holds_run:
+            inner = max(folder.path.glob("*/run.json"), default=None) if folder.path.is_dir() else None
+            hint = f" Did you mean {inner.parent}?" if inner else ""
+            raise InputError(f"{path} is not a run's folder: it has no run.json.{hint}")
+        folder.read_record()
+        return folder
+
+    @classmethod
+    def fresh(cls, model_name: str) -> "RunFolder":
+        """`runs/MODEL/TIME-ID`, made exclusively, so that runs that start together never share it."""
+        while True:
+            path = Path("runs", model_name, f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}")
+            with reporting_write_errors(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    path.mkdir()
+                except FileExistsError:
+                    continue
+            return cls(path)
+
+    @property
+    def holds_run(self) -> bool:
+        """run.json is written last when a run is set up, so the other files are there whenever it is."""
+        return self.record_path.is_file()
+
+    def refuse_if_foreign(self) -> None:
+        """Never write among files that are not a run's. A scheduler's or a shell's log may lie there."""
+        if self.holds_run or self.lock_path.exists() or not self.path.exists():
+            return
+        if not self.path.is_dir() or any(entry.suffix not in (".out", ".err") for entry in self.path.iterdir()):
+            raise InputError(f"run_dir={self.path} exists and is not a run's folder. Choose a new or empty one.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The sole right to write. The system releases it however the process ends."""
+        lock = filelock.FileLock(self.lock_path)
+        with reporting_write_errors(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire(timeout=0.5)
+            except filelock.Timeout:
+                raise InputError(f"{self.path} is in use: another process is running it.") from None
+        try:
+            with reporting_write_errors(self.path):
+                for folder in (self.path, self.checkpoints, self.media):
+                    for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                        leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def read_record(self) -> dict[str, Any]:
+        try:
+            record = json.loads(self.record_path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot read {self.record_path}: {error}.") from error
+        version = record.get("format") if isinstance(record, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(f"{self.path} has format {version}, newer than this Lehr's {FORMAT}. Upgrade Lehr.")
+        if version != FORMAT or not all(isinstance(record.get(key), kind) for key, kind in _RECORD_KEYS.items()):
+            raise InputError(f"{self.record_path} is damaged, or is not from Lehr.")
+        return record
+
+    def write_record(self, record: dict[str, Any]) -> None:
+        write_atomically(self.record_path, json.dumps({"format": FORMAT} | record, indent=2) + "\n")
+
+    def read_config(self) -> Config:
+        """Plain values alone: a stored config is data, and must not read the environment."""
+        try:
+            config = yaml.safe_load(self.config_path.read_bytes())
+        except (OSError, yaml.YAMLError) as error:
+            raise InputError(f"cannot read {self.config_path}: {error}") from error
+        if not isinstance(config, dict):
+            raise InputError(f"{self.config_path} is not a config.")
+        for key, value in flatten(config).items():
+            if "${" in str(value):
+                raise InputError(f"{self.config_path}: {key} holds an interpolation, which a stored config may not.")
+        return config
+
+    def write_config(self, config: Config) -> None:
+        write_atomically(self.config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))

@@ -1,0 +1,75 @@
+"""The life of a rank other than 0: receive a job, and do the same work without writing anything."""
+
+import logging
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from lehr.config import Catalog, Config
+from lehr.errors import InputError, Interrupted, LehrError
+from lehr.runs import fitting, ranks
+from lehr.runs.assembly import Assembly, assemble
+from lehr.runs.checkpoints import Checkpoint
+from lehr.runs.signals import deferring_signals
+
+
+@dataclass(frozen=True)
+class Job:
+    """To fit and test or, if `split` is given, only to evaluate `checkpoint`, which was trained on `info`."""
+
+    config: Config
+    config_folders: list[Path]
+    fingerprint: str
+    checkpoint: Checkpoint | None
+    split: Literal["val", "test"] | None = None
+    info: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, assembly: Assembly, catalog: Catalog, checkpoint: Checkpoint | None, **rest: Any) -> "Job":
+        return cls(
+            assembly.plan.as_config(), catalog.user_folders, assembly.data.splits.fingerprint, checkpoint, **rest
+        )
+
+
+def follow() -> None:
+    """Call it inside the process group. Rank 0 sends None if there is nothing to do."""
+    logging.getLogger("lehr").setLevel(logging.ERROR)
+    with deferring_signals() as request:
+        job: Job | None = ranks.share(None)
+        if job is None:
+            return
+        assembly = assemble(job.config, Catalog(job.config_folders), job.info)
+        if assembly.data.splits.fingerprint != job.fingerprint:
+            raise InputError("this rank's data differs from rank 0's.")
+        if job.split is not None:
+            assert job.checkpoint is not None
+            fitting.evaluate(assembly, job.checkpoint, job.split)
+        else:
+            fitting.fit(assembly, job.checkpoint, request, recorder=None)
+            fitting.evaluate(assembly, ranks.share({}), "test")
+
+
+def _end_with_rank_zero() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def _main(address: str, rank: str, world_size: str) -> None:
+    print("ready", flush=True)
+    os.dup2(2, 1)
+    threading.Thread(target=_end_with_rank_zero, daemon=True).start()
+    with ranks.joined(address, int(rank), int(world_size)), suppress(Interrupted):
+        try:
+            follow()
+        except (LehrError, RuntimeError):
+            time.sleep(3)  # if rank 0 has met the same fault, or caused this one, it reports it and ends this process
+            raise
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

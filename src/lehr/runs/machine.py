@@ -1,0 +1,54 @@
+"""Threads, devices and determinism for this process."""
+
+import os
+
+import psutil
+import torch
+
+from lehr.config import Config
+from lehr.errors import InputError
+from lehr.runs.plan import TrainerSettings
+
+_THREADS_AT_START = torch.get_num_threads()
+
+
+def launched_by_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def with_launched_ranks(config: Config) -> Config:
+    """Under torchrun, its layout of ranks is the config's."""
+    if not launched_by_torchrun() or not isinstance(config.get("trainer"), dict):
+        return config
+    devices = int(os.environ["LOCAL_WORLD_SIZE"])
+    launched = {"devices": devices, "num_nodes": int(os.environ["WORLD_SIZE"]) // devices}
+    for key, value in launched.items():
+        if config["trainer"].get(key, 1) not in (1, value):
+            raise InputError(f"trainer.{key}={config['trainer'][key]}, but torchrun started {value}.")
+    return config | {"trainer": config["trainer"] | launched}
+
+
+def uses_gpu(settings: TrainerSettings) -> bool:
+    return settings.accelerator == "gpu" or (settings.accelerator == "auto" and torch.cuda.is_available())
+
+
+def thread_count(settings: TrainerSettings) -> int:
+    """Idle OpenMP threads spin, so more threads than cores would slow every rank many times over."""
+    process = psutil.Process()
+    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else _THREADS_AT_START
+    return settings.threads or max(1, min(_THREADS_AT_START, cores // settings.devices))
+
+
+def set_up(settings: TrainerSettings) -> None:
+    if settings.num_nodes > 1 and not launched_by_torchrun():
+        raise InputError(f"trainer.num_nodes={settings.num_nodes}: start the command on each node with torchrun.")
+    if uses_gpu(settings) and (found := torch.cuda.device_count()) < settings.devices:
+        raise InputError(
+            f"trainer.accelerator={settings.accelerator} with trainer.devices={settings.devices}, but torch finds "
+            f"{found} GPU{'s' * (found != 1)}. Use fewer devices, or trainer=cpu."
+        )
+    torch.set_num_threads(thread_count(settings))
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
+    # torch.use_deterministic_algorithms would also import the compiler stack, which takes a second.
+    torch.set_deterministic_debug_mode("warn")
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]

@@ -1,0 +1,46 @@
+"""Where a result came from. Neither the environment nor a git remote is read, since both may hold secrets."""
+
+import platform
+import subprocess
+from importlib.metadata import version
+from typing import Any
+
+import psutil
+import torch
+
+from lehr.runs import machine
+from lehr.runs.plan import TrainerSettings
+
+_PACKAGES = ("lehr", "torch", "pytorch-lightning", "hydra-core", "omegaconf", "wandb", "numpy", "numba")
+
+
+def provenance(settings: TrainerSettings) -> dict[str, Any]:
+    return {
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
+        "git": _git(),
+        "hardware": {
+            "system": f"{platform.system()} {platform.machine()}",
+            "cpu": torch.backends.cpu.get_cpu_capability(),
+            "cores": psutil.cpu_count(),
+            "gpu": torch.cuda.get_device_name() if machine.uses_gpu(settings) else None,
+            "threads": machine.thread_count(settings),
+            "ranks": settings.world_size,
+        },
+    }
+
+
+def changes_that_affect_results(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    watched = {"versions": ("lehr", "torch", "numba"), "hardware": ("cpu", "gpu", "threads", "ranks")}
+    pairs = {key: (then.get(part, {}).get(key), now[part][key]) for part, keys in watched.items() for key in keys}
+    return [f"{key} was {old} and is {new}" for key, (old, new) in pairs.items() if old != new]
+
+
+def _git() -> dict[str, Any]:
+    """The commit of the working directory, which holds the researcher's own code and configs."""
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch"]
+    try:
+        lines = subprocess.run(command, capture_output=True, check=True, timeout=10).stdout.splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return {"commit": None, "dirty": None}
+    commit = next(line.split()[-1].decode() for line in lines if line.startswith(b"# branch.oid"))
+    return {"commit": None if commit == "(initial)" else commit, "dirty": any(line[:1] != b"#" for line in lines)}

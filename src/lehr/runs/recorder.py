@@ -1,0 +1,69 @@
+"""Everything that a run writes while it trains: its record, log, checkpoints and media, and the tracker's copy."""
+
+import io
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from lehr.core import Media, Table
+from lehr.files.atomic import reporting_write_errors, write_atomically
+from lehr.runs.checkpoints import Checkpoints
+from lehr.runs.folder import RunFolder
+from lehr.runs.metrics_log import MetricsLog
+from lehr.runs.trackers.base import Tracker
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    def __init__(self, folder: RunFolder, tracker: Tracker) -> None:
+        self.folder, self.tracker = folder, tracker
+        self.record = folder.read_record()
+        self.metrics_log = MetricsLog(folder.metrics_path)
+        self.checkpoints = Checkpoints(folder.checkpoints)
+        self.tracker_failed = False
+
+    def update(self, **fields: Any) -> None:
+        self.record |= fields
+        self.folder.write_record(self.record)
+
+    def saved(self, step: int, progress: dict[str, Any]) -> None:
+        """Bring run.json into line with the checkpoint at `step`."""
+        self.update(
+            step=step,
+            best_step=progress["best_step"],
+            stop_reason=progress["stop_reason"],
+            metrics=progress["best_metrics"],
+            timing={"train_seconds": progress["train_seconds"]},
+        )
+
+    def log(self, step: int, values: dict[str, float]) -> None:
+        self.metrics_log.append(step, values)
+        with self.tracking() as tracker:
+            tracker.log(step, values)
+
+    def save_media(self, step: int, media: Media) -> None:
+        with reporting_write_errors(self.folder.media):
+            self.folder.media.mkdir(exist_ok=True)
+        for name, item in media.items():
+            if isinstance(item, Table):
+                write_atomically(self.folder.media / f"{name}.csv", item.to_csv())
+                with self.tracking() as tracker:
+                    tracker.log_table(step, name, item)
+            else:
+                picture, path = io.BytesIO(), self.folder.media / f"{name}.png"
+                item.savefig(picture, format="png", dpi=110)
+                write_atomically(path, picture.getbuffer())
+                with self.tracking() as tracker:
+                    tracker.log_picture(step, name, path)
+
+    @contextmanager
+    def tracking(self) -> Iterator[Tracker]:
+        """The tracker, whose faults never end a run. The first one is reported."""
+        try:
+            yield self.tracker
+        except Exception as error:
+            if not self.tracker_failed:
+                log.warning("The tracker failed (%s). The run goes on, and metrics.jsonl has everything.", error)
+            self.tracker_failed = True

@@ -1,0 +1,131 @@
+"""Using a run that has been trained: evaluating, predicting and exporting. None of them writes to its folder."""
+
+import filecmp
+import logging
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import torch
+
+from lehr.config import Catalog, amend
+from lehr.config.overrides import Override
+from lehr.config.signatures import bind_text, parameters_of
+from lehr.config.values import is_under
+from lehr.core import Prediction, Task, streams
+from lehr.errors import InputError
+from lehr.files.atomic import reporting_write_errors
+from lehr.runs import fitting, machine, ranks
+from lehr.runs.assembly import assemble, build_task
+from lehr.runs.checkpoints import Checkpoints, load_tensors
+from lehr.runs.folder import RunFolder
+from lehr.runs.follower import Job, follow
+from lehr.runs.plan import TrainerSettings, check
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_EVALUATION_KEYS = (
+    *("data", "logger", "trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.threads"),
+    "trainer.precision",
+)
+
+
+@dataclass(frozen=True)
+class CheckpointChoice:
+    checkpoint: Literal["best", "last"] = "best"
+
+
+@dataclass(frozen=True)
+class EvaluationOptions(CheckpointChoice):
+    split: Literal["val", "test"] = "test"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(CheckpointChoice):
+    out: Path
+    overwrite: bool = False
+
+
+def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> dict[str, float] | None:
+    """The metrics of a checkpoint, on the run's data or on other data. Ranks other than 0 get None."""
+    if ranks.is_follower():
+        with ranks.joined():
+            follow()
+        return None
+    options, arguments = _take(EvaluationOptions, arguments)
+    keys = [Override.parse(argument).key for argument in arguments]
+    for key in keys:
+        if not (is_under(key, _EVALUATION_KEYS) or key.startswith("model.") or key == "trainer"):
+            raise InputError(f"{key} has no part in `lehr eval`. It takes checkpoint, split, data, data.*, model.* and "
+                             f"{', '.join(_EVALUATION_KEYS[2:])}.")  # fmt: skip
+    stored = check(folder.read_config(), catalog).as_config()
+    stored["trainer"] |= {"accelerator": "auto", "devices": 1, "num_nodes": 1, "threads": None}
+    stored["schedules"] = {name: value for name, value in stored["schedules"].items() if f"model.{name}" not in keys}
+    checkpoint = Checkpoints(folder.checkpoints).for_use(options.checkpoint)
+    info = _info(folder, check(stored, catalog).data.cls.info_type)
+    assembly = assemble(amend(stored, arguments, catalog), catalog, vars(info))
+    splits = assembly.data.splits
+    log.info("%s", splits.description)
+    if len(getattr(splits, options.split)) == 0:
+        raise InputError(f"the data's {options.split} split is empty.")
+    if splits.fingerprint != folder.read_record()["data"].get("fingerprint") and not any(
+        is_under(key, ["data"]) for key in keys
+    ):
+        log.warning("The data has changed since this run was trained.")
+    with ranks.leading(assembly.plan.trainer):
+        ranks.share(Job.of(assembly, catalog, checkpoint, split=options.split, info=vars(info)))
+        return fitting.evaluate(assembly, checkpoint, options.split).metrics
+
+
+def load_task(folder: RunFolder, catalog: Catalog, checkpoint: str = "best") -> Task:
+    """The trained model, on the CPU and in evaluation mode. It needs neither the data nor a network."""
+    plan = check(folder.read_config(), catalog)
+    machine.set_up(TrainerSettings(accelerator="cpu"))
+    task = build_task(plan, _info(folder, plan.data.cls.info_type))
+    fitting.restore(task, plan, Checkpoints(folder.checkpoints).for_use(checkpoint))
+    return task.eval()
+
+
+def predict(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Prediction:
+    options, arguments = _take(CheckpointChoice, arguments)
+    task = load_task(folder, catalog, options.checkpoint)
+    query = bind_text(parameters_of(task.predict), list(map(Override.parse, arguments)))
+    streams.reseed("prediction")
+    with torch.no_grad():
+        return task.predict(**query)
+
+
+def export(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> list[Path]:
+    """The files written. They are made aside first, so that a refusal or a fault leaves `out` as it was."""
+    options = ExportOptions(**bind_text(parameters_of(ExportOptions), list(map(Override.parse, arguments))))
+    if options.out.exists() and not options.out.is_dir():
+        raise InputError(f"out={options.out} is a file. Name a folder.")
+    task = load_task(folder, catalog, options.checkpoint)
+    with reporting_write_errors(options.out), torch.no_grad():
+        near = next(path for path in (options.out, *options.out.parents) if path.exists())
+        with tempfile.TemporaryDirectory(dir=near, prefix=".export-") as stage:
+            task.export(Path(stage))
+            moves = {path: options.out / path.name for path in sorted(Path(stage).iterdir())}
+            for made, target in moves.items():
+                if target.exists() and not options.overwrite and not filecmp.cmp(made, target, shallow=False):
+                    raise InputError(f"{target} exists, with other content. Choose another out, or overwrite=true.")
+            options.out.mkdir(parents=True, exist_ok=True)
+            return [made.replace(target) for made, target in moves.items()]
+
+
+def _take(cls: type[T], arguments: Sequence[str]) -> tuple[T, list[str]]:
+    """A command's own options, and the other arguments."""
+    parameters = parameters_of(cls)
+    own = [override for override in map(Override.parse, arguments) if override.key in parameters]
+    return cls(**bind_text(parameters, own)), [a for a in arguments if Override.parse(a).key not in parameters]
+
+
+def _info(folder: RunFolder, info_type: type) -> Any:
+    try:
+        return info_type(**load_tensors(folder.info_path))
+    except TypeError as error:
+        raise InputError(f"{folder.info_path} does not belong to this run: {error}.") from error

@@ -1,0 +1,1 @@
+"""Experiment trackers. Models never import them; metrics.jsonl is written whichever is chosen."""

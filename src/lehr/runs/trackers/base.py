@@ -1,0 +1,23 @@
+"""The tracker interface."""
+
+from pathlib import Path
+
+from lehr.config import Config
+from lehr.core import Table
+from lehr.runs.folder import RunFolder
+
+
+class Tracker:
+    """As it stands, this is `logger=none`. A constructor must do no work, and no fault in a method ends the run."""
+
+    def start(self, folder: RunFolder, run_id: str, config: Config) -> None:
+        """`run_id` is the same each time that a run is resumed."""
+
+    def log(self, step: int, values: dict[str, float]) -> None: ...
+
+    def log_picture(self, step: int, name: str, path: Path) -> None: ...
+
+    def log_table(self, step: int, name: str, table: Table) -> None: ...
+
+    def finish(self, summary: dict[str, float], exit_code: int) -> None:
+        """`summary` holds the metrics of the best checkpoint."""

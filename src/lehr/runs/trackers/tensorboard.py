@@ -1,0 +1,43 @@
+"""TensorBoard event files, in the run's tensorboard/ folder."""
+
+import importlib.util
+import logging
+import shlex
+from pathlib import Path
+
+import yaml
+
+from lehr.config import Config
+from lehr.errors import InputError
+from lehr.runs.folder import RunFolder
+from lehr.runs.trackers.base import Tracker
+
+log = logging.getLogger(__name__)
+
+
+class TensorBoardTracker(Tracker):
+    def __init__(self) -> None:
+        if importlib.util.find_spec("tensorboard") is None:
+            raise InputError("logger=tensorboard needs TensorBoard: pip install tensorboard")
+
+    def start(self, folder: RunFolder, run_id: str, config: Config) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        # What was logged after the checkpoint will be logged again, so TensorBoard is told to forget it.
+        step = folder.read_record()["step"]
+        self.writer = SummaryWriter(str(folder.path / "tensorboard"), purge_step=step + 1 if step else None)
+        lines = yaml.safe_dump(config, sort_keys=False).splitlines()
+        self.writer.add_text("config", "\n".join(f"    {line}" for line in lines))
+        log.info("To watch: tensorboard --logdir %s", shlex.quote(str(folder.path)))
+
+    def log(self, step: int, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            self.writer.add_scalar(name, value, step)
+
+    def log_picture(self, step: int, name: str, path: Path) -> None:
+        from matplotlib.image import imread
+
+        self.writer.add_image(f"media/{name}", imread(path)[..., :3], step, dataformats="HWC")
+
+    def finish(self, summary: dict[str, float], exit_code: int) -> None:
+        self.writer.close()

@@ -1,0 +1,103 @@
+"""Weights & Biases, which never prompts and never holds a run up for long."""
+
+import logging
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from lehr.config import Config
+from lehr.core import Table
+from lehr.runs.folder import RunFolder
+from lehr.runs.trackers.base import Tracker
+
+if TYPE_CHECKING:
+    import wandb
+
+log = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 15
+_UPLOAD_SECONDS = 120
+
+
+class WandbTracker(Tracker):
+    def __init__(
+        self,
+        project: str | None = None,
+        entity: str | None = None,
+        name: str | None = None,
+        group: str | None = None,
+        tags: tuple[str, ...] = (),
+        notes: str | None = None,
+        mode: Literal["auto", "online", "offline"] = "auto",
+    ) -> None:
+        self.project, self.name, self.mode = project, name, mode
+        self.labels: dict[str, Any] = {"entity": entity, "group": group, "tags": tags or None, "notes": notes}
+        self.run: wandb.Run | None = None
+
+    def start(self, folder: RunFolder, run_id: str, config: Config) -> None:
+        import wandb
+
+        mode = os.environ.get("WANDB_MODE", "online") if self.mode == "auto" else self.mode
+        quiet = wandb.Settings(silent=True)
+        wandb.setup(quiet)
+        reason = ""
+        if mode == "online":
+            try:
+                if wandb.login(prompt=False, verify=False):
+                    self.run = self._open(folder, run_id, config, mode)
+                    log.info("W&B: %s", self.run.url)
+                    return
+                reason = " (not logged in)"
+            except Exception as error:
+                reason = f" ({type(error).__name__} when connecting)"
+        self.run = self._open(folder, run_id, config, "disabled" if mode == "disabled" else "offline")
+        if mode != "disabled":
+            runs = f"{shlex.quote(str(folder.path / 'wandb'))}/offline-*"
+            log.info("W&B is offline%s. To upload later: wandb login && wandb sync %s", reason, runs)
+
+    def _open(self, folder: RunFolder, run_id: str, config: Config, mode: Any) -> "wandb.Run":
+        import wandb
+
+        run = wandb.init(
+            id=run_id,
+            resume="allow" if mode == "online" else None,
+            project=self.project or os.environ.get("WANDB_PROJECT") or "lehr",
+            name=self.name or f"{config['name']}-{folder.path.absolute().name}",
+            dir=folder.path,
+            config=config,
+            mode=mode,
+            reinit="create_new",
+            settings=wandb.Settings(
+                init_timeout=_CONNECT_SECONDS,
+                finish_timeout=_UPLOAD_SECONDS,
+                silent=True,
+                console="off",
+                symlink=False,  # links out of the folder would break when it is moved
+                disable_git=True,  # a remote's address may hold a token
+                disable_code=True,
+                x_save_requirements=False,
+            ),
+            **self.labels,
+        )
+        run.define_metric("*", step_metric="step")  # W&B's own step starts again at 0 when an offline run resumes
+        return run
+
+    def log(self, step: int, values: dict[str, Any]) -> None:
+        if self.run:
+            self.run.log({"step": step} | values)
+
+    def log_picture(self, step: int, name: str, path: Path) -> None:
+        import wandb
+
+        self.log(step, {f"media/{name}": wandb.Image(str(path))})
+
+    def log_table(self, step: int, name: str, table: Table) -> None:
+        import wandb
+
+        self.log(step, {f"media/{name}": wandb.Table(list(table.columns), [list(row) for row in table.rows])})
+
+    def finish(self, summary: dict[str, float], exit_code: int) -> None:
+        if self.run:
+            self.run.summary.update(summary)
+            self.run.finish(exit_code=exit_code)

@@ -1,0 +1,196 @@
+"""Datamodules for knowledge graphs: a user's files, the embedded graph, and the published benchmarks."""
+
+import tarfile
+from abc import abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field, NonNegativeInt
+from torch import Tensor
+
+from lehr.core import DataModule, Splits, fingerprint
+from lehr.errors import InputError
+from lehr.files.downloads import github_file
+from lehr.files.tables import Row, TableOptions, read_table, read_table_file
+from lehr.files.text import decode_lines
+from lehr.tasks.graph import splitting
+from lehr.tasks.graph.graph import Graph
+from lehr.tasks.graph.reading import TRIPLES, numbered, positions, renumbered, split_files
+
+HeldOutFraction = Annotated[float, Field(gt=0, lt=0.5)]
+
+_SPLITS = ("train", "val", "test")
+
+
+class GraphData(DataModule[Graph]):
+    """A subclass gives the rows of the splits it has. Those it lacks are held out from "train"."""
+
+    info_type = Graph
+    source: str
+    val_fraction = test_fraction = 0.05
+    split_seed = 0
+
+    @abstractmethod
+    def rows(self) -> dict[str, Iterable[Row]]: ...
+
+    def load(self) -> Splits[Graph]:
+        return self._split(*self._read())
+
+    def load_for(self, info: Graph) -> Splits[Graph]:
+        """Other data is put in the run's ids. A single file is tested whole, with the run's facts as the filter."""
+        entities, relations, triples, duplicates = self._read()
+        if (entities, relations) == (info.entities, info.relations) and "train" in triples:
+            known = torch.cat([info.train, info.val, info.test])
+            if splitting.distinct(known, len(entities)).equal(
+                splitting.distinct(torch.cat(list(triples.values())), len(entities))
+            ):
+                return self._split(entities, relations, triples, duplicates)
+        ids = positions(entities, info.entities), positions(relations, info.relations)
+        mapped = {split: renumbered(found, *ids) for split, found in triples.items()}
+        usable = {split: found[(found >= 0).all(1)] for split, found in mapped.items()}
+        tested = "test" if "test" in usable else list(usable)[-1]
+        if len(usable[tested]) == 0:
+            raise InputError(f"no triple to test in {self.source} has entities and a relation that this run knows.")
+        known = (
+            usable["train"] if tested != "train" and "train" in usable else torch.cat([info.train, info.val, info.test])
+        )
+        graph = Graph(info.entities, info.relations, known, usable.get("val", known[:0]), usable[tested])
+        unknown = len(mapped[tested]) - len(usable[tested])
+        seen = splitting.count_shared(graph.test, info.train, len(info.entities))
+        description = (
+            f"Read {self.source}: {len(graph.test):,} triples to test, of which the run trained on {seen:,}.\n"
+            f"Left out {unknown:,} more, which name an entity or relation that the run does not know."
+        )
+        return Splits(graph, graph.train, graph.val, graph.test, fingerprint(*vars(graph).values()), description)
+
+    def _read(self) -> tuple[list[str], list[str], dict[str, Tensor], int]:
+        entities, relations, read = numbered(self.rows())
+        for split, found in read.items():
+            if len(found) == 0:
+                raise InputError(f"{self.source} has no {'' if len(read) == 1 else split + ' '}triples.")
+        triples = {split: splitting.distinct(found, len(entities)) for split, found in read.items()}
+        return entities, relations, triples, sum(len(read[split]) - len(triples[split]) for split in read)
+
+    def _split(
+        self, entities: list[str], relations: list[str], triples: dict[str, Tensor], duplicates: int
+    ) -> Splits[Graph]:
+        if "train" not in triples:
+            raise InputError(f"{self.source} has no file named train, such as train.txt or train.csv.")
+        fractions = {"val": self.val_fraction, "test": self.test_fraction}
+        if missing := [split for split in fractions if split not in triples]:
+            sizes = [max(1, round(fractions[split] * len(triples["train"]))) for split in missing]
+            parts = splitting.hold_out(triples["train"], sizes, self.split_seed)
+            if any(len(part) == 0 for part in parts):
+                raise InputError(
+                    f"{self.source} is too small to split: holding out any of its {len(triples['train']):,} triples "
+                    "would leave an entity or a relation unseen in training.\nGive a folder with train, valid and test."
+                )
+            triples = triples | dict(zip(["train", *missing], parts, strict=True))
+        if len(entities) < 2:
+            raise InputError(f"{self.source} has one entity, so there is nothing to rank it against.")
+        graph = Graph(entities, relations, *(triples[split] for split in _SPLITS))
+        counts = {
+            "entities": len(entities),
+            "relations": len(relations),
+            "duplicates": duplicates,
+            "held_out_in_train": splitting.count_shared(torch.cat([graph.val, graph.test]), graph.train, len(entities)),
+            "test_with_unseen_entities": splitting.count_unseen(graph.test, graph.train, len(entities)),
+        }
+        description = self._description(graph, counts, was_split=bool(missing))
+        return Splits(
+            graph, graph.train, graph.val, graph.test, fingerprint(*vars(graph).values()), description, counts
+        )
+
+    def _description(self, graph: Graph, counts: dict[str, int], was_split: bool) -> str:
+        remarks = {
+            "duplicates": "duplicates dropped",
+            "held_out_in_train": "held-out triples also occur in training",
+            "test_with_unseen_entities": "test triples have an entity unseen in training, and are kept",
+        }
+        return (
+            f"Read {self.source}: {len(graph.entities):,} entities, {len(graph.relations):,} relations.\n"
+            f"{'Split at random into' if was_split else 'It has'} {len(graph.train):,} training, "
+            f"{len(graph.val):,} validation and {len(graph.test):,} test triples"
+            + "".join(f"; {counts[name]:,} {remark}" for name, remark in remarks.items() if counts[name])
+            + "."
+        )
+
+
+class Triples(GraphData):
+    """One file of triples, or a folder with files named train, valid and test."""
+
+    def __init__(
+        self,
+        path: Path,
+        val_fraction: HeldOutFraction = 0.05,
+        test_fraction: HeldOutFraction = 0.05,
+        split_seed: NonNegativeInt = 0,
+        delimiter: str | None = None,
+        header: bool | None = None,
+        columns: list[int | str] | None = None,
+        encoding: str | None = None,
+        **loading: Any,
+    ) -> None:
+        super().__init__(**loading)
+        self.path, self.source = path, str(path)
+        self.val_fraction, self.test_fraction, self.split_seed = val_fraction, test_fraction, split_seed
+        self.options = TableOptions(delimiter, header, columns, encoding)
+
+    def rows(self) -> dict[str, Iterable[Row]]:
+        if not self.path.exists():
+            raise InputError(f"data.path={self.path}: no such file or folder.")
+        files = split_files(self.path) if self.path.is_dir() else {"train": self.path}
+        if not files:
+            raise InputError(f"data.path={self.path} has no files named train, valid or test. Name one file instead.")
+        return {split: read_table_file(path, TRIPLES, self.options) for split, path in files.items()}
+
+
+class Geography(GraphData):
+    """Countries and cities, from GeoNames (CC BY 4.0) and Unicode CLDR. experiments/make_geography.py writes it."""
+
+    source = "world geography (from GeoNames and CLDR)"
+
+    def rows(self) -> dict[str, Iterable[Row]]:
+        return {"train": read_table_file(Path(__file__).with_name("geography.tsv"), TRIPLES, TableOptions("\t"))}
+
+
+_CONVE = ("TimDettmers/ConvE", "f3c0eb286025410fa5b4c04696c918264163d0ca")
+_CODEX = ("tsafavi/codex", "3132e426c2a6b643b70bad679905a3a6270be440")
+_FILE_NAMES = dict(zip(_SPLITS, ("train.txt", "valid.txt", "test.txt"), strict=True))
+
+ARCHIVES = {
+    name: github_file(name, *_CONVE, file, sha256)
+    for name, file, sha256 in [
+        ("umls", "umls.tar.gz", "26223aa91f0ec8db2324e0f489b9a4425e04d1d0df72ce5cfd62af4b91aee6fd"),
+        ("fb15k237", "FB15k-237.tar.gz", "311df7930f842a02979eaa7a802484a6afe62303c07f915f1e6edbc30cbe05e8"),
+        ("wn18rr", "WN18RR.tar.gz", "1eb9152f804c140d163462c0d49f65e5a0b30ab5fbb375c5e3353c11a6249060"),
+    ]
+}
+CODEX_S = {
+    split: github_file("codex_s", *_CODEX, f"data/triples/codex-s/{_FILE_NAMES[split]}", sha256)
+    for split, sha256 in [
+        ("train", "64f93b7f314f3936a6f65739721429db3f6a7c8f5a1e1104ec3bb544f7434f59"),
+        ("val", "3831c0e57daef03c3a18cdd1a72e370b496f696c5218883d35c7d2ab8a6a772c"),
+        ("test", "27127fcb34688c4778e88a39ef3c9b540807da846021e9d9685660ac1838aca1"),
+    ]
+}
+
+
+class Benchmark(GraphData):
+    """A published graph with its standard split, downloaded once."""
+
+    def __init__(self, name: Literal["umls", "fb15k237", "wn18rr", "codex_s"], **loading: Any) -> None:
+        super().__init__(**loading)
+        self.source = name
+
+    def rows(self) -> dict[str, Iterable[Row]]:
+        if self.source == "codex_s":
+            contents = {split: file.fetch().read_bytes() for split, file in CODEX_S.items()}
+        else:
+            with tarfile.open(ARCHIVES[self.source].fetch()) as archive:
+                members = {member.name: file.read() for member in archive if (file := archive.extractfile(member))}
+            contents = {split: members[name] for split, name in _FILE_NAMES.items()}
+        options = TableOptions("\t", header=False)
+        return {k: read_table(decode_lines(v, self.source), self.source, TRIPLES, options) for k, v in contents.items()}

@@ -1,0 +1,85 @@
+"""A knowledge graph, and its triples seen as questions with known answers."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Labels in sorted order, and each split as (triples, 3) ids: head, relation, tail."""
+
+    entities: list[str]
+    relations: list[str]
+    train: Tensor
+    val: Tensor
+    test: Tensor
+
+
+class Questions(NamedTuple):
+    """Triples with one end hidden: (anchor, relation, ?), or (?, relation, anchor) where `asks_head`."""
+
+    anchors: Tensor
+    relations: Tensor
+    asks_head: Tensor
+    answers: Tensor
+
+    @classmethod
+    def of(cls, triples: Tensor, asks_head: Tensor) -> "Questions":
+        heads, relations, tails = triples.unbind(1)
+        return cls(tails.where(asks_head, heads), relations, asks_head, heads.where(asks_head, tails))
+
+    @classmethod
+    def both_sides(cls, triples: Tensor) -> "Questions":
+        asks_head = torch.arange(2 * len(triples), device=triples.device) >= len(triples)
+        return cls.of(triples.repeat(2, 1), asks_head)
+
+
+class KnownAnswers(NamedTuple):
+    """The known answers to question i are `entities[starts[i]:ends[i]]`, in rising order."""
+
+    starts: Tensor
+    ends: Tensor
+    entities: Tensor
+
+    def mask(self, entity_count: int) -> Tensor:
+        """(questions, entities), true where the entity is a known answer."""
+        counts = self.ends - self.starts
+        rows = torch.repeat_interleave(counts)
+        places = torch.arange(len(rows), device=rows.device) + (self.ends - counts.cumsum(0))[rows]
+        mask = torch.zeros(len(counts), entity_count, dtype=torch.bool, device=rows.device)
+        mask[rows, self.entities[places]] = True
+        return mask
+
+
+class Facts:
+    """A set of triples, searchable from either end. Each question with its answer is one sorted integer."""
+
+    def __init__(self, triples: Tensor, entity_count: int, relation_count: int) -> None:
+        self.entity_count, self.relation_count = entity_count, relation_count
+        questions = Questions.both_sides(triples)
+        codes = (self._first_codes(questions) + questions.answers).numpy()
+        codes.sort()  # NumPy's vectorised sort is several times faster than torch's
+        distinct = torch.from_numpy(codes).unique_consecutive()
+        self.codes, self.answers = distinct, distinct % entity_count
+
+    def answering(self, questions: Questions) -> KnownAnswers:
+        first = self._first_codes(questions)
+        self._follow(first)
+        starts, ends = torch.searchsorted(self.codes, torch.stack([first, first + self.entity_count]))
+        return KnownAnswers(starts, ends, self.answers)
+
+    def contains(self, questions: Questions, candidates: Tensor) -> Tensor:
+        """Whether each of the (questions, k) candidates is a known answer."""
+        codes = self._first_codes(questions)[:, None] + candidates
+        self._follow(codes)
+        return self.codes[torch.searchsorted(self.codes, codes).clamp_(max=len(self.codes) - 1)] == codes
+
+    def _follow(self, other: Tensor) -> None:
+        self.codes, self.answers = self.codes.to(other.device), self.answers.to(other.device)
+
+    def _first_codes(self, questions: Questions) -> Tensor:
+        directed = questions.relations + self.relation_count * questions.asks_head
+        return (directed * self.entity_count + questions.anchors) * self.entity_count

@@ -1,0 +1,209 @@
+"""What all embedding models of a graph share: negative sampling, losses, filtered ranking, prediction and export."""
+
+import json
+from abc import abstractmethod
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from lehr.core import Media, Prediction, Table, Task, Totals
+from lehr.errors import InputError, advice
+from lehr.tasks.graph import losses, negatives, ranking
+from lehr.tasks.graph.graph import Facts, Graph, KnownAnswers, Questions
+
+_MOST_SCORES_AT_ONCE = 2**23
+
+
+class LinkPredictor(Task):
+    """A subclass writes `query` and `score_all`. conf/model/transe.yaml explains the arguments."""
+
+    info_type = Graph
+    schedulable = ("margin", "temperature")
+    metric_names = ranking.METRICS
+
+    def __init__(
+        self,
+        data: Graph,
+        dim: PositiveInt = 128,
+        loss: Literal["margin", "self_adversarial", "cross_entropy"] = "self_adversarial",
+        margin: NonNegativeFloat = 6.0,
+        temperature: PositiveFloat = 1.0,
+        negatives: PositiveInt = 32,
+        side_choice: Literal["uniform", "bernoulli"] = "uniform",
+        filter_negatives: bool = False,
+        shared_negatives: bool = False,
+        reciprocal: bool = False,
+        unit_norm: bool = False,
+        init_range: PositiveFloat | None = None,
+    ) -> None:
+        super().__init__()
+        self.graph, self.loss, self.margin, self.temperature = data, loss, margin, temperature
+        self.negatives, self.side_choice = negatives, side_choice
+        self.filter_negatives, self.shared_negatives = filter_negatives, shared_negatives
+        self.reciprocal, self.unit_norm = reciprocal, unit_norm
+        self.entity_count, self.relation_count = len(data.entities), len(data.relations)
+        bound = init_range or 8 / dim
+        self.entities = _embedding(self.entity_count, dim, bound)
+        self.relations = _embedding(self.relation_count * (2 if reciprocal else 1), dim, bound)
+        self._normalise_entities()
+
+    @abstractmethod
+    def query(self, anchors: Tensor, relations: Tensor, backwards: Tensor) -> Tensor:
+        """The (batch, dim) vectors that candidates are compared with.
+
+        Args:
+            anchors, relations: (batch, dim) vectors of the given entity and the relation.
+            backwards: (batch, 1), true where the head is asked for and the relation has no reciprocal of its own.
+        """
+
+    @abstractmethod
+    def score_all(self, queries: Tensor, entities: Tensor) -> Tensor:
+        """(…, batch, dim) against (…, n, dim) gives (…, batch, n). Higher is more plausible."""
+
+    def score(self, queries: Tensor, table: Tensor, candidates: Tensor) -> Tensor:
+        """(batch, k): each query against its own k rows of the table."""
+        return self.score_all(queries[:, None], nn.functional.embedding(candidates, table))[:, 0]
+
+    def ranks(self, queries: Tensor, answers: Tensor, known: KnownAnswers) -> Tensor:
+        size = max(1, _MOST_SCORES_AT_ONCE // self.entity_count)
+        parts = zip(*(tensor.split(size) for tensor in (queries, answers, known.starts, known.ends)), strict=True)
+        return torch.cat(
+            [
+                ranking.filtered_ranks(
+                    self._scores_of_everyone(part), wanted, KnownAnswers(starts, ends, known.entities)
+                )
+                for part, wanted, starts, ends in parts
+            ]
+        )
+
+    def losses(self, batch: Tensor) -> dict[str, Tensor]:
+        chances = self._head_probabilities.to(batch.device)[batch[:, 1]] if self.side_choice == "bernoulli" else 0.5
+        questions = Questions.of(batch, torch.rand(len(batch), device=batch.device) < chances)
+        answers, usable = questions.answers[:, None], None
+        if self.shared_negatives:
+            drawn = negatives.shared_entities(self.negatives, self.entity_count, batch.device)
+            vectors = self.entities(torch.cat([questions.anchors, questions.answers, drawn]))
+            anchors, true, others = vectors.split([len(batch), len(batch), len(drawn)])
+            queries = self._queries(anchors, questions)
+            positive = self.score(queries, true, torch.arange(len(batch), device=batch.device)[:, None])[:, 0]
+            negative, usable = self.score_all(queries, others), drawn != answers
+        else:
+            drawn = negatives.other_entities(questions.answers, self.negatives, self.entity_count)
+            queries = self._queries(self.entities(questions.anchors), questions)
+            scores = self.score(queries, self.entities.weight, torch.cat([answers, drawn], dim=1))
+            positive, negative = scores[:, 0], scores[:, 1:]
+        if self.filter_negatives:
+            usable = ~self._training_facts.contains(questions, drawn)
+        if self.loss == "margin":
+            return {"loss": losses.margin_ranking(positive, negative, usable, self.margin)}
+        if self.loss == "self_adversarial":
+            return {"loss": losses.self_adversarial(positive, negative, usable, self.margin, self.temperature)}
+        return {"loss": losses.cross_entropy(positive, negative, usable, self.temperature)}
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        self._normalise_entities()
+
+    def tally(self, batch: Tensor) -> Totals:
+        questions = Questions.both_sides(batch)
+        queries = self._queries(self.entities(questions.anchors), questions)
+        with torch.autocast(batch.device.type, enabled=False):  # rounded scores would tie
+            ranks = self.ranks(queries.float(), questions.answers, self._facts.answering(questions))
+        return {"sums": ranking.rank_sums(ranks, questions, self.relation_count)}
+
+    def metrics(self, totals: Totals) -> dict[str, float]:
+        return ranking.means(totals["sums"].sum((0, 1)))
+
+    def media(self, totals: Totals, data: Any) -> Media:
+        from lehr.tasks.graph.pictures import embedding_map
+
+        return {
+            "by_relation": ranking.by_relation(totals["sums"], self.graph.relations),
+            "embeddings": embedding_map(self.entities.weight.detach().cpu(), self.graph),
+        }
+
+    def predict(
+        self, relation: str, head: str | None = None, tail: str | None = None, k: PositiveInt = 10
+    ) -> Prediction:
+        """The k most plausible tails of (head, relation, ?), or heads of (?, relation, tail)."""
+        if (head is None) == (tail is None):
+            raise InputError("give either head= or tail=, and the other is predicted.")
+        key, label = ("head", head) if head is not None else ("tail", str(tail))
+        anchor, relation_id = (
+            _id_of(key, label, self.graph.entities),
+            _id_of("relation", relation, self.graph.relations),
+        )
+        question = Questions.of(torch.tensor([[anchor, relation_id, anchor]]), torch.tensor([head is None]))
+        scores = self._scores_of_everyone(self._queries(self.entities(question.anchors), question))[0]
+        known = self._facts.answering(question).mask(self.entity_count)[0]
+        heads, relations, tails = self.graph.train.unbind(1)
+        has_loops = bool(((heads == tails) & (relations == relation_id)).any())
+        best = [i for i in scores.argsort(descending=True, stable=True)[: k + 1].tolist() if has_loops or i != anchor]
+        rows = [(self.graph.entities[i], float(scores[i]), bool(known[i])) for i in best[:k]]
+        title = f"({head or '?'}, {relation}, {tail or '?'})"
+        return Prediction(title, Table(("label", "score", "known"), rows))
+
+    def prediction_example(self) -> list[str]:
+        head, relation = "France", "borders"
+        if head not in self.graph.entities or relation not in self.graph.relations:
+            head_id, relation_id, _ = self.graph.test[0].tolist()
+            head, relation = self.graph.entities[head_id], self.graph.relations[relation_id]
+        return [f"head={head}", f"relation={relation}"]
+
+    def export(self, folder: Path) -> None:
+        relations = self.relations.weight.detach().numpy()
+        for name, labels, vectors in (
+            ("entities", self.graph.entities, self.entities.weight.detach().numpy()),
+            ("relations", self.graph.relations, relations[: self.relation_count]),
+        ):
+            (folder / f"{name}.txt").write_text("".join(f"{label}\n" for label in labels), "utf-8", newline="\n")
+            np.save(folder / f"{name}.npy", vectors)
+        if self.reciprocal:
+            np.save(folder / "inverse_relations.npy", relations[self.relation_count :])
+        (folder / "model.json").write_text(json.dumps(self.exported_settings(), indent=2) + "\n")
+
+    def exported_settings(self) -> dict[str, Any]:
+        """What a reader needs, besides the vectors, to score a triple."""
+        return {"model": type(self).__name__, "reciprocal": self.reciprocal}
+
+    def _queries(self, anchors: Tensor, questions: Questions) -> Tensor:
+        asks_head = questions.asks_head
+        relations = questions.relations + self.relation_count * asks_head if self.reciprocal else questions.relations
+        return self.query(anchors, self.relations(relations), (asks_head & (not self.reciprocal))[:, None])
+
+    def _scores_of_everyone(self, queries: Tensor) -> Tensor:
+        return self.score_all(queries, self.entities.weight)
+
+    @torch.no_grad()
+    def _normalise_entities(self) -> None:
+        if self.unit_norm:
+            nn.functional.normalize(self.entities.weight, out=self.entities.weight)
+
+    @cached_property
+    def _facts(self) -> Facts:
+        everything = torch.cat([self.graph.train, self.graph.val, self.graph.test])
+        return Facts(everything, self.entity_count, self.relation_count)
+
+    @cached_property
+    def _training_facts(self) -> Facts:
+        return Facts(self.graph.train, self.entity_count, self.relation_count)
+
+    @cached_property
+    def _head_probabilities(self) -> Tensor:
+        return negatives.head_probabilities(self.graph.train, self.relation_count)
+
+
+def _embedding(count: int, dim: int, bound: float) -> nn.Embedding:
+    return nn.Embedding.from_pretrained(torch.empty(count, dim).uniform_(-bound, bound), freeze=False)
+
+
+def _id_of(key: str, label: str, labels: list[str]) -> int:
+    if label not in labels:
+        kind = "relation" if key == "relation" else "entity"
+        raise InputError(f"{key}={label}: the graph has no such {kind}.{advice(label, labels)}")
+    return labels.index(label)

@@ -1,0 +1,63 @@
+"""Files of triples, as ids."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lehr.errors import InputError
+from lehr.files.tables import Layout, Row
+
+TRIPLES = Layout(
+    "a triple",
+    {
+        "head": ("head", "subject", "source", "from", "h", "s", "src", "subj", "headentity", "entity1", "node1"),
+        "relation": ("relation", "predicate", "r", "p", "rel", "pred", "property", "edge", "type", "label", "verb"),
+        "tail": ("tail", "object", "target", "to", "t", "o", "dst", "obj", "tailentity", "entity2", "node2"),
+    },
+)
+
+_SPLIT_NAMES = {"train": ("train", "training"), "val": ("valid", "val", "validation", "dev"), "test": ("test",)}
+
+
+def split_files(folder: Path) -> dict[str, Path]:
+    """The files named train, valid and test, with any extension."""
+    files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+    found = {}
+    for split, names in _SPLIT_NAMES.items():
+        matches = [path for path in files if path.name.partition(".")[0].casefold() in names]
+        if len(matches) > 1:
+            raise InputError(f"{folder} has {' and '.join(path.name for path in matches)}. Keep one of them there.")
+        if matches:
+            found[split] = matches[0]
+    return found
+
+
+def numbered(rows: Mapping[str, Iterable[Row]]) -> tuple[list[str], list[str], dict[str, Tensor]]:
+    """Sorted entities and relations, and each split's triples as positions in them."""
+    entities: dict[str, int] = defaultdict(count().__next__)
+    relations: dict[str, int] = defaultdict(count().__next__)
+    read = {}
+    for split, table in rows.items():
+        ids = array("q")
+        for _, (head, relation, tail) in table:
+            ids.extend((entities[head], relations[relation], entities[tail]))
+        read[split] = torch.from_numpy(np.array(ids, dtype=np.int64)).view(-1, 3)
+    entity_labels, relation_labels = sorted(entities), sorted(relations)
+    new_entities, new_relations = positions(entities, entity_labels), positions(relations, relation_labels)
+    return entity_labels, relation_labels, {k: renumbered(v, new_entities, new_relations) for k, v in read.items()}
+
+
+def positions(labels: Iterable[str], vocabulary: list[str]) -> Tensor:
+    """Each label's place in the vocabulary, or −1."""
+    places = {label: place for place, label in enumerate(vocabulary)}
+    return torch.tensor([places.get(label, -1) for label in labels], dtype=torch.int64)
+
+
+def renumbered(triples: Tensor, entities: Tensor, relations: Tensor) -> Tensor:
+    return torch.stack([entities[triples[:, 0]], relations[triples[:, 1]], entities[triples[:, 2]]], dim=1)
