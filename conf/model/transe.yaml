@@ -21,6 +21,7 @@ model:
   reciprocal: false # learn a second vector for each relation, to predict heads
   unit_norm: false # keep entity vectors at L2 length 1
   init_range: null # weights start uniform in ± this; by default 8 / dim
+  sparse: null # update only the rows that a batch uses; by default, above 100,000 entities
 
 optimizer:
   lr: 0.005

@@ -15,6 +15,8 @@ from lehr.callbacks.losses import diverged
 def total_norm(gradients: Iterable[Tensor]) -> float:
     """The L2 norm of all gradients together, sparse ones too."""
     values = [gradient.coalesce().values() if gradient.is_sparse else gradient for gradient in gradients]
+    if values and values[0].is_cpu:  # a dot product uses every thread, and torch's norm only one
+        return math.sqrt(sum(float(torch.dot(flat, flat)) for flat in (value.reshape(-1) for value in values)))
     return float(torch.nn.utils.get_total_norm(values))
 
 
@@ -25,7 +27,10 @@ class GradientGuard(Callback):
         self.max_norm = max_norm
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
-        weights = (weight for group in optimizer.param_groups for weight in group["params"])
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        for weight in weights:
+            if weight.grad is not None and weight.grad.is_sparse:
+                weight.grad = weight.grad.coalesce()  # once, for the norm and for the optimizer
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         norm = self.run.gradient_norm = total_norm(gradients)
         if not math.isfinite(norm):

@@ -28,7 +28,7 @@ def listing(arguments: Namespace) -> str:
     catalog = parsing.catalog_of(arguments)
     lines = ["", "config groups:"]
     for group in dict.fromkeys([*_GROUP_ORDER, *catalog.groups]):
-        options = ", ".join(catalog.options(group))
+        options = ", ".join(catalog.options(group)) or "none"
         lines.append(textwrap.fill(options, 100, initial_indent=f"  {group:<12}", subsequent_indent=" " * 14))
     return "\n".join(lines) + "\n"
 

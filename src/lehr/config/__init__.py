@@ -1,4 +1,4 @@
-"""From a command line to a plain config, through Hydra. Nothing here imports torch, so mistakes are answered at once."""
+"""From a command line to a plain config, through Hydra. It needs no torch, so mistakes are answered at once."""
 
 from lehr.config.catalog import Catalog
 from lehr.config.composition import amend, compose

@@ -20,6 +20,13 @@ class OptimizerRecipe(ABC):
     @abstractmethod
     def build(self, weights: list[Parameter]) -> torch.optim.Optimizer: ...
 
+    def build_sparse(self, weights: list[Parameter]) -> torch.optim.Optimizer:
+        """An optimizer for sparse gradients, whose step leaves the other rows alone."""
+        raise InputError(
+            "sparse updates need optimizer=adam, adagrad or sgd, with no weight decay or momentum.\n"
+            "Otherwise set model.sparse=false."
+        )
+
 
 @dataclass(frozen=True)
 class Adam(OptimizerRecipe):
@@ -29,6 +36,11 @@ class Adam(OptimizerRecipe):
 
     def build(self, weights: list[Parameter]) -> torch.optim.Optimizer:
         return torch.optim.Adam(weights, **asdict(self), fused=True)
+
+    def build_sparse(self, weights: list[Parameter]) -> torch.optim.Optimizer:
+        if self.weight_decay:
+            return super().build_sparse(weights)
+        return torch.optim.SparseAdam(weights, self.lr, self.betas, self.eps)
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,9 @@ class Adagrad(OptimizerRecipe):
     def build(self, weights: list[Parameter]) -> torch.optim.Optimizer:
         return torch.optim.Adagrad(weights, **asdict(self), fused=weights[0].is_cpu)
 
+    def build_sparse(self, weights: list[Parameter]) -> torch.optim.Optimizer:
+        return super().build_sparse(weights) if self.weight_decay else torch.optim.Adagrad(weights, **asdict(self))
+
 
 @dataclass(frozen=True)
 class SGD(OptimizerRecipe):
@@ -64,3 +79,7 @@ class SGD(OptimizerRecipe):
 
     def build(self, weights: list[Parameter]) -> torch.optim.Optimizer:
         return torch.optim.SGD(weights, **asdict(self), fused=True)
+
+    def build_sparse(self, weights: list[Parameter]) -> torch.optim.Optimizer:
+        is_plain = not (self.weight_decay or self.momentum)
+        return torch.optim.SGD(weights, self.lr) if is_plain else super().build_sparse(weights)

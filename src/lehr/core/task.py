@@ -34,6 +34,9 @@ class Task(LightningModule, ABC):
     metric_names: ClassVar[tuple[str, ...]] = ()
     """The keys of `metrics`. If given, a misspelt `monitor.metric` is caught before training."""
 
+    sparse_gradients: bool = False
+    """Whether all its gradients are sparse, as those of `nn.Embedding(sparse=True)` are."""
+
     seed: int = 0
     optimizer_recipe: OptimizerRecipe
     latest_losses: dict[str, Tensor]
@@ -67,7 +70,8 @@ class Task(LightningModule, ABC):
         raise InputError(f"{type(self).__name__} has no `export` method.")
 
     def configure_optimizers(self) -> Optimizer:
-        return self.optimizer_recipe.build([weight for weight in self.parameters() if weight.requires_grad])
+        build = self.optimizer_recipe.build_sparse if self.sparse_gradients else self.optimizer_recipe.build
+        return build([weight for weight in self.parameters() if weight.requires_grad])
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         accumulated = self.trainer.accumulate_grad_batches

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from lehr.config import Catalog, Config
 from lehr.core import DataModule, Task, streams
 from lehr.errors import InputError
@@ -33,7 +35,10 @@ def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = Non
         batches = plan.trainer.max_epochs * data.training_order(world_size=plan.trainer.world_size).batches_per_epoch
         steps = math.ceil(batches / plan.trainer.accumulate_grad_batches)
         plan = check(config | {"trainer": config["trainer"] | {"max_steps": steps}}, catalog)
-    return Assembly(plan, data, build_task(plan, data.splits.info))
+    task = build_task(plan, data.splits.info)
+    if task.sparse_gradients:
+        task.optimizer_recipe.build_sparse([torch.nn.Parameter(torch.zeros(1))])  # to be refused now, if at all
+    return Assembly(plan, data, task)
 
 
 def build_task(plan: Plan, info: Any) -> Task:

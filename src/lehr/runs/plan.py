@@ -173,6 +173,9 @@ def _component(base: type[T], section: Any, key: str, catalog: Catalog) -> Compo
     if issubclass(cls, Task):
         del parameters[next(iter(parameters))]  # the datamodule's info, which Lehr passes itself
     values = {name: value for name, value in section.items() if name != "_target_"}
+    if key == "data" and "path" in values.keys() - parameters.keys() and issubclass(cls, DataModule):
+        own = [name for name, other in _data_options(cls.info_type, catalog).items() if "path" in parameters_of(other)]
+        raise InputError(f"data.path: this data has no path. For your own files, add data={' or '.join(own)}.")
     return Component(section["_target_"], cls, bind(parameters, values, key))
 
 
@@ -180,15 +183,17 @@ def _check_family(top: _TopLevel, catalog: Catalog) -> None:
     task = _class_of(Task, top.model, "model", catalog)
     data = _class_of(DataModule, top.data, "data", catalog)
     if not issubclass(data.info_type, task.info_type):
-        fitting = [
-            option
-            for option, target in catalog.targets_in("data").items()
-            if _class_of(DataModule, {"_target_": target}, "data", catalog).info_type is task.info_type
-        ]
         raise InputError(
             f"model={top.name} learns from {task.info_type.__name__} data, but this is {data.info_type.__name__} data."
-            f"\nChoose data= from: {', '.join(fitting)}."
+            f"\nChoose data= from: {', '.join(_data_options(task.info_type, catalog))}."
         )
+
+
+def _data_options(info_type: type, catalog: Catalog) -> dict[str, type[DataModule]]:
+    """The options of `data` that a family can learn from."""
+    targets = catalog.targets_in("data").items()
+    classes = {option: _class_of(DataModule, {"_target_": target}, "data", catalog) for option, target in targets}
+    return {option: cls for option, cls in classes.items() if issubclass(cls.info_type, info_type)}
 
 
 def _monitor(section: Mapping[str, Any], task: type[Task]) -> Monitor:

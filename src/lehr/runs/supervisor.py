@@ -61,7 +61,7 @@ class Supervisor(Callback):
             self._log(self.scheduled.measure())
         self.step_began = self.saved_at = time.perf_counter()
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         run, settings = self.run, self.settings
         trainer.val_check_batch = math.inf  # Lightning reads this next, to decide whether to validate
         if trainer.global_step == run.step:
@@ -127,7 +127,5 @@ class Supervisor(Callback):
 
     def _require_finite_weights(self) -> None:
         for name, weight in self.run.task.named_parameters():
-            if weight.numel() and not math.isfinite(
-                largest := float(torch.linalg.vector_norm(weight.detach(), math.inf))
-            ):
-                raise diverged(f"the weight {name} holds {largest}", self.run.step)
+            if not weight.isfinite().all():
+                raise diverged(f"the weight {name} holds NaN or infinity", self.run.step)

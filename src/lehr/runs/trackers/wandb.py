@@ -69,7 +69,7 @@ class WandbTracker(Tracker):
             mode=mode,
             reinit="create_new",
             settings=wandb.Settings(
-                init_timeout=_CONNECT_SECONDS,
+                init_timeout=float(os.environ.get("WANDB_INIT_TIMEOUT", _CONNECT_SECONDS)),
                 finish_timeout=_UPLOAD_SECONDS,
                 silent=True,
                 console="off",

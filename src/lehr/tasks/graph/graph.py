@@ -72,7 +72,9 @@ class Facts:
         return KnownAnswers(starts, ends, self.answers)
 
     def contains(self, questions: Questions, candidates: Tensor) -> Tensor:
-        """Whether each of the (questions, k) candidates is a known answer."""
+        """(questions, k): whether each candidate is a known answer. All questions may share one (k,) row."""
+        if candidates.ndim == 1 and self.entity_count < 100 * len(candidates):  # faster than k searches a question
+            return self.answering(questions).mask(self.entity_count).index_select(1, candidates)
         codes = self._first_codes(questions)[:, None] + candidates
         self._follow(codes)
         return self.codes[torch.searchsorted(self.codes, codes).clamp_(max=len(self.codes) - 1)] == codes

@@ -12,11 +12,13 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from lehr.core import Media, Prediction, Table, Task, Totals
+from lehr.core.kernels import fused_kernels_apply
 from lehr.errors import InputError, advice
 from lehr.tasks.graph import losses, negatives, ranking
 from lehr.tasks.graph.graph import Facts, Graph, KnownAnswers, Questions
 
 _MOST_SCORES_AT_ONCE = 2**23
+_MOST_ENTITIES_UPDATED_DENSELY = 100_000
 
 
 class LinkPredictor(Task):
@@ -40,6 +42,7 @@ class LinkPredictor(Task):
         reciprocal: bool = False,
         unit_norm: bool = False,
         init_range: PositiveFloat | None = None,
+        sparse: bool | None = None,
     ) -> None:
         super().__init__()
         self.graph, self.loss, self.margin, self.temperature = data, loss, margin, temperature
@@ -48,8 +51,9 @@ class LinkPredictor(Task):
         self.reciprocal, self.unit_norm = reciprocal, unit_norm
         self.entity_count, self.relation_count = len(data.entities), len(data.relations)
         bound = init_range or 8 / dim
-        self.entities = _embedding(self.entity_count, dim, bound)
-        self.relations = _embedding(self.relation_count * (2 if reciprocal else 1), dim, bound)
+        self.sparse_gradients = self.entity_count > _MOST_ENTITIES_UPDATED_DENSELY if sparse is None else sparse
+        self.entities = self._embedding(self.entity_count, dim, bound)
+        self.relations = self._embedding(self.relation_count * (2 if reciprocal else 1), dim, bound)
         self._normalise_entities()
 
     @abstractmethod
@@ -94,8 +98,7 @@ class LinkPredictor(Task):
             negative, usable = self.score_all(queries, others), drawn != answers
         else:
             drawn = negatives.other_entities(questions.answers, self.negatives, self.entity_count)
-            queries = self._queries(self.entities(questions.anchors), questions)
-            scores = self.score(queries, self.entities.weight, torch.cat([answers, drawn], dim=1))
+            scores = self._scores(questions, torch.cat([answers, drawn], dim=1))
             positive, negative = scores[:, 0], scores[:, 1:]
         if self.filter_negatives:
             usable = ~self._training_facts.contains(questions, drawn)
@@ -176,13 +179,31 @@ class LinkPredictor(Task):
         relations = questions.relations + self.relation_count * asks_head if self.reciprocal else questions.relations
         return self.query(anchors, self.relations(relations), (asks_head & (not self.reciprocal))[:, None])
 
+    def _scores(self, questions: Questions, candidates: Tensor) -> Tensor:
+        if self.sparse_gradients:
+            used, rows = torch.cat([questions.anchors[:, None], candidates], dim=1).unique(return_inverse=True)
+            table, anchors, candidates = self.entities(used), rows[:, 0], rows[:, 1:]
+        else:
+            table, anchors = self.entities.weight, questions.anchors
+        # A sparse gradient for the anchors is added to the table's dense one, which spares a second dense one.
+        vectors = nn.functional.embedding(anchors, table, sparse=fused_kernels_apply(table))
+        return self.score(self._queries(vectors, questions), table, candidates)
+
+    def _embedding(self, count: int, dim: int, bound: float) -> nn.Embedding:
+        weights = torch.empty(count, dim).uniform_(-bound, bound)
+        return nn.Embedding.from_pretrained(weights, freeze=False, sparse=self.sparse_gradients)
+
     def _scores_of_everyone(self, queries: Tensor) -> Tensor:
         return self.score_all(queries, self.entities.weight)
 
     @torch.no_grad()
     def _normalise_entities(self) -> None:
-        if self.unit_norm:
-            nn.functional.normalize(self.entities.weight, out=self.entities.weight)
+        weight = self.entities.weight
+        if self.unit_norm and weight.grad is not None and weight.grad.is_sparse:
+            moved = weight.grad.coalesce().indices()[0]
+            weight[moved] = nn.functional.normalize(weight[moved])
+        elif self.unit_norm:
+            nn.functional.normalize(weight, out=weight)
 
     @cached_property
     def _facts(self) -> Facts:
@@ -196,10 +217,6 @@ class LinkPredictor(Task):
     @cached_property
     def _head_probabilities(self) -> Tensor:
         return negatives.head_probabilities(self.graph.train, self.relation_count)
-
-
-def _embedding(count: int, dim: int, bound: float) -> nn.Embedding:
-    return nn.Embedding.from_pretrained(torch.empty(count, dim).uniform_(-bound, bound), freeze=False)
 
 
 def _id_of(key: str, label: str, labels: list[str]) -> int:

@@ -25,10 +25,11 @@ def embedding_map(vectors: Tensor, graph: Graph) -> Figure:
         for role in roles.bincount().argsort(descending=True, stable=True)[:_MOST_COLOURS].tolist()
         if role in roles
     ]
-    axes.scatter(*points[~torch.isin(roles, torch.tensor(common))].T, s=8, color="lightgrey", linewidths=0)
+    (x, y), is_rare = points.T, ~torch.isin(roles, torch.tensor(common))
+    axes.scatter(x[is_rare], y[is_rare], s=8, color="lightgrey", linewidths=0)
     for role in common:
         name = f"{('head', 'tail')[role % 2]} of {as_typed(graph.relations[role // 2], 40)}"
-        axes.scatter(*points[roles == role].T, s=10, alpha=0.75, linewidths=0, label=name)
+        axes.scatter(x[roles == role], y[roles == role], s=10, alpha=0.75, linewidths=0, label=name)
     places = (points - points.amin(0)) / (points.amax(0) - points.amin(0)).clamp(min=1e-12)
     labelled: list[int] = []
     for i in range(min(len(shown), 1000)):

@@ -1,0 +1,99 @@
+"""The contract that every model must meet, for Lehr's tests and for yours.
+
+def test_my_model(tmp_path):
+    check_contract(["model=mine", "data.batch_size=8"], tmp_path, config_dirs=["my_conf"])
+"""
+
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+
+from lehr.config import Catalog, compose
+from lehr.errors import Interrupted
+from lehr.runs import stored
+from lehr.runs.assembly import assemble
+from lehr.runs.checkpoints import Checkpoints
+from lehr.runs.folder import RunFolder
+from lehr.runs.metrics_log import read_metrics
+from lehr.runs.supervisor import Supervisor
+from lehr.runs.training import resume, train
+
+__all__ = ["Crash", "assert_same_run", "check_contract", "stopping_at"]
+
+_TIMING_PREFIXES = ("speed/", "memory/")
+
+
+class Crash(Exception):
+    """Ends a run with nothing saved, as a kill does."""
+
+
+@contextmanager
+def stopping_at(step: int, crash: bool = False) -> Iterator[None]:
+    """Stop the run inside the block when it has done `step` steps: with a SIGTERM, or with a `Crash`."""
+    end_step, stopped = Supervisor._end_step, False
+
+    def stop(self: Supervisor, *arguments: Any, **options: Any) -> None:
+        nonlocal stopped
+        stopped = self.run.step == step
+        if stopped and not crash:
+            signal.raise_signal(signal.SIGTERM)
+        end_step(self, *arguments, **options)
+        if stopped:
+            raise Crash
+
+    with mock.patch.object(Supervisor, "_end_step", stop), suppress(Crash if crash else Interrupted):
+        yield
+    assert stopped, f"the run did not stop at step {step}"
+
+
+def check_contract(overrides: Sequence[str], folder: Path, config_dirs: Sequence[Path | str] = ()) -> None:
+    """Assert that a run which is stopped again and again ends bit for bit as one that is left alone.
+
+    It is stopped in mid-epoch, on a validating step and at an epoch's end, and crashes once between checkpoints.
+    `lehr eval` must then repeat its test metrics. Choose data and a batch size that give an epoch few steps.
+    """
+    catalog = Catalog(config_dirs)
+    assembly = assemble(compose([*overrides, "logger=none"], catalog), catalog)
+    settings = assembly.plan.trainer
+    batches = assembly.data.training_order(world_size=settings.world_size).batches_per_epoch
+    epoch_end = -(-batches // settings.accumulate_grad_batches)
+    steps = max(epoch_end + 3, 10)
+    common = [f"trainer.max_steps={steps}", "trainer.val_check_interval=4", "trainer.log_every_n_steps=2"]
+    alone, stopped = RunFolder(folder / "alone"), RunFolder(folder / "stopped")
+
+    def start(run: RunFolder) -> None:
+        train(compose([*overrides, *common, "logger=none", f"run_dir={run.path}"], catalog), catalog)
+
+    start(alone)
+    for step, crash in sorted({1: False, 4: False, 6: True, epoch_end: False}.items()):
+        with stopping_at(step, crash):
+            start(stopped)
+    resume(stopped, [], catalog)
+    assert_same_run(alone.path, stopped.path)
+    tested = {name: value for name, value in alone.read_record()["metrics"].items() if name.startswith("test/")}
+    torch.testing.assert_close(stored.evaluate(stopped, [], catalog), tested, rtol=1e-5, atol=1e-7)
+
+
+def assert_same_run(expected: Path, actual: Path) -> None:
+    """Assert equal weights, optimizer states, logs (timings aside) and results."""
+    first, second = RunFolder(expected), RunFolder(actual)
+    for name in ("last", "best"):
+        one, other = (Checkpoints(run.checkpoints).load(name) for run in (first, second))
+        assert one["global_step"] == other["global_step"], f"{name}.ckpt is from another step"
+        torch.testing.assert_close(other["state_dict"], one["state_dict"], rtol=0, atol=0)
+        for mine, theirs in zip(one["optimizer_states"], other["optimizer_states"], strict=True):
+            torch.testing.assert_close(theirs["state"], mine["state"], rtol=0, atol=0)
+    for line, twin in zip(_repeatable_lines(first), _repeatable_lines(second), strict=True):
+        assert line == twin, f"the logs differ:\n{line}\n{twin}"
+    for key in ("status", "step", "best_step", "metrics"):
+        assert first.read_record()[key] == second.read_record()[key], f"run.json differs in {key}"
+
+
+def _repeatable_lines(run: RunFolder) -> list[dict[str, Any]]:
+    lines = read_metrics(run.metrics_path)
+    return [{key: value for key, value in line.items() if not key.startswith(_TIMING_PREFIXES)} for line in lines]

@@ -1,0 +1,38 @@
+import os
+
+# Before torch and wandb are imported. One thread a process, since the tests run side by side.
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "OMP_WAIT_POLICY": "passive"}
+os.environ["OMP_NUM_THREADS"] = "1"
+for variable in ("LEHR_DATA", "LEHR_CACHE"):
+    if os.environ.get(variable):
+        os.environ[variable] = os.path.abspath(os.environ[variable])  # noqa: PTH100
+
+import pytest  # noqa: E402
+import torch  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+from support import Command, write_graph  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_folder_and_seed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def lehr(capfd):
+    return Command(capfd)
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    """Arguments of a TransE run that takes a fraction of a second, in ./run."""
+    return [
+        *("data=triples", f"data.path={write_graph(tmp_path / 'graph.tsv')}", "data.batch_size=32", "model.dim=8"),
+        *("model.negatives=4", "trainer.max_steps=12", "trainer.val_check_interval=4", "trainer.log_every_n_steps=2"),
+        *("logger=none", "run_dir=run"),
+    ]

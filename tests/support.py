@@ -1,0 +1,102 @@
+"""What the tests share."""
+
+import json
+import random
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+
+from lehr.cli import main
+from lehr.files.locations import data_home
+
+ROOT = Path(__file__).parents[1]
+LEHR = [sys.executable, "-m", "lehr"]
+
+
+def needs_data(name):
+    return pytest.mark.skipif(not (data_home() / name).is_dir(), reason=f"LEHR_DATA has no {name}/")
+
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    def json(self):
+        return json.loads(self.out)
+
+
+class Command:
+    """`lehr …` in this process."""
+
+    def __init__(self, capture):
+        self.capture = capture
+
+    def __call__(self, *arguments, code=0):
+        self.capture.readouterr()
+        result = Result(main([str(argument) for argument in arguments]), *self.capture.readouterr())
+        assert result.code == code, result.err
+        return result
+
+    def refuses(self, *arguments):
+        """The message of a command that must exit 2, briefly, and make no run."""
+        before = set(Path().glob("run*"))
+        message = self(*arguments, code=2).err
+        assert message.count("error: ") == 1 and "Traceback" not in message and len(message.splitlines()) <= 12
+        assert set(Path().glob("run*")) == before
+        return message
+
+
+def write_graph(path, entities=24, count=150, seed=0):
+    dice = random.Random(seed)
+    rows = set()
+    while len(rows) < count:
+        head, relation = dice.randrange(entities), dice.randrange(3)
+        rows.add((f"e{head}", f"r{relation}", f"e{(head + 3 * relation + dice.randrange(1, 5)) % entities}"))
+    path.write_text("".join("\t".join(row) + "\n" for row in sorted(rows)))
+    return path
+
+
+def record(run="run"):
+    return json.loads(Path(run, "run.json").read_text())
+
+
+def logged(run="run", key=None):
+    """All lines of the log; or one key's values, by step."""
+    lines = [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
+    return lines if key is None else {line["step"]: line[key] for line in lines if key in line}
+
+
+def checkpoint(run="run", name="last"):
+    return torch.load(Path(run, "checkpoints", f"{name}.ckpt"), weights_only=True)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+def start_training(*arguments, **options):
+    """A real process, returned once it has logged a training step to ./run."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    process = subprocess.Popen([*LEHR, "train", *arguments], **pipes | options)
+    log = Path("run/metrics.jsonl")
+    wait_for(lambda: process.poll() is not None or (log.exists() and "train/loss" in log.read_text()))
+    assert process.poll() is None, process.communicate()
+    return process
+
+
+def wandb_leet(*arguments):
+    command = [sys.executable, "-m", "wandb", "leet", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -1,0 +1,82 @@
+"""Negative sampling and the losses."""
+
+import math
+
+import pytest
+import torch
+
+from lehr.tasks.graph import Graph, TransE, losses, negatives
+
+POSITIVE, NEGATIVE = torch.tensor([-1.0]), torch.tensor([[-2.0, -5.0]])
+FAN_OUT = torch.tensor([[0, 0, tail] for tail in (1, 2, 3)])
+
+
+def log_sigmoid(x):
+    return -math.log1p(math.exp(-x))
+
+
+def model_of(triples, entities=5, **options):
+    return TransE(Graph([str(i) for i in range(entities)], ["r"], triples, triples[:1], triples[:1]), dim=4, **options)
+
+
+def test_a_negative_is_uniform_over_all_but_the_answer():
+    drawn = negatives.other_entities(torch.arange(4), 30_000, entity_count=4)
+    shares = torch.stack([row.bincount(minlength=4) for row in drawn]) / 30_000
+    assert not shares.diag().any()
+    torch.testing.assert_close(shares, (1 - torch.eye(4)) / 3, atol=0.012, rtol=0)
+
+
+@pytest.mark.parametrize(("choice", "share"), [("uniform", 1 / 2), ("bernoulli", 3 / (3 + 1))])
+def test_the_side_is_chosen_for_each_triple(choice, share):
+    model, sides = model_of(FAN_OUT, side_choice=choice), []
+    query = model.query
+    model.query = lambda *arguments: (sides.append(arguments[2]), query(*arguments))[1]
+    model.losses(FAN_OUT.repeat(5000, 1))
+    assert sides[0].float().mean() == pytest.approx(share, abs=0.015)
+
+
+def test_losses_equal_their_formulas():
+    assert losses.margin_ranking(POSITIVE, NEGATIVE, None, margin=3) == pytest.approx((2 + 0) / 2)
+    weight = math.exp(-1) / (math.exp(-1) + math.exp(-2.5))
+    expected = -(log_sigmoid(2) + weight * log_sigmoid(-1) + (1 - weight) * log_sigmoid(2)) / 2
+    assert losses.self_adversarial(POSITIVE, NEGATIVE, None, margin=3, temperature=2) == pytest.approx(expected)
+    expected = -math.log(math.exp(-0.5) / (math.exp(-0.5) + math.exp(-1) + math.exp(-2.5)))
+    assert losses.cross_entropy(POSITIVE, NEGATIVE, None, temperature=2) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("loss", "settings"), [(losses.margin_ranking, [9]), (losses.self_adversarial, [3, 1]), (losses.cross_entropy, [1])]
+)
+def test_an_unusable_negative_counts_for_nothing(loss, settings):
+    masked = loss(POSITIVE, NEGATIVE, torch.tensor([[False, True]]), *settings)
+    assert masked == pytest.approx(loss(POSITIVE, NEGATIVE[:, 1:], None, *settings))
+    assert loss(POSITIVE, NEGATIVE, torch.tensor([[False, False]]), *settings).isfinite()
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_filtering_ignores_known_triples(shared):
+    complete = torch.cartesian_prod(torch.arange(3), torch.arange(1), torch.arange(3))
+    options = {"loss": "cross_entropy", "shared_negatives": shared}
+    assert model_of(complete, 3, **options, filter_negatives=True).losses(complete)["loss"] == 0
+    assert model_of(complete, 3, **options).losses(complete)["loss"] > 0
+
+
+@pytest.mark.parametrize("p", [1, 2])
+def test_sharing_all_entities_is_the_full_softmax(p):
+    loop = torch.tensor([[2, 0, 2]])
+    model = model_of(loop, p=p, loss="cross_entropy", shared_negatives=True, negatives=5, reciprocal=True)
+    model.relations.weight.data[1] = model.relations.weight.data[0]
+    scores = -(model.entities.weight[2] + model.relations.weight[0] - model.entities.weight).norm(p, dim=1)
+    torch.testing.assert_close(model.losses(loop)["loss"], -scores.log_softmax(0)[2])
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_sparse_gradients_equal_dense_ones(shared):
+    gradients = []
+    for sparse in (False, True):
+        torch.manual_seed(0)
+        model = model_of(FAN_OUT, 50, sparse=sparse, shared_negatives=shared, negatives=3)
+        model.losses(FAN_OUT)["loss"].backward()
+        assert model.entities.weight.grad.is_sparse == sparse
+        gradients.append([weight.grad.to_dense() for weight in model.parameters()])
+    torch.testing.assert_close(*gradients)
