@@ -10,7 +10,6 @@ for variable in ("LEHR_DATA", "LEHR_CACHE"):
 import pytest  # noqa: E402
 import torch  # noqa: E402
 from hypothesis import settings  # noqa: E402
-
 from support import Command, write_graph  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

@@ -1,6 +1,7 @@
 """What the tests share."""
 
 import json
+import math
 import random
 import subprocess
 import sys
@@ -100,3 +101,22 @@ def start_training(*arguments, **options):
 def wandb_leet(*arguments):
     command = [sys.executable, "-m", "wandb", "leet", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def walkers(people=24):
+    """Rows of frame, id, x and y: people who walk on curves for 30 frames, one starting every 6."""
+    return [
+        (
+            6 * person + age,
+            person,
+            round(0.4 * age * (-1) ** person, 3),
+            round(person % 5 + math.sin(age / 6 + person), 3),
+        )
+        for person in range(people)
+        for age in range(30)
+    ]
+
+
+def write_rows(path, rows, delimiter="\t"):
+    Path(path).write_text("".join(delimiter.join(map(str, row)) + "\n" for row in rows))
+    return Path(path)

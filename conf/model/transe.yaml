@@ -18,6 +18,7 @@ model:
   side_choice: uniform # which end of a triple is replaced: uniform or bernoulli
   filter_negatives: false # ignore a negative that is a training triple
   shared_negatives: false # one draw for the whole batch; with p=2, a matrix product
+  anchor_negative: false # also use the entity that was kept as a negative; helps with symmetric relations
   reciprocal: false # learn a second vector for each relation, to predict heads
   unit_norm: false # keep entity vectors at L2 length 1
   init_range: null # weights start uniform in ± this; by default 8 / dim

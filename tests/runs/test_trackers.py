@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 import wandb
+from support import LEHR, logged, record, wandb_leet
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lehr.testing import stopping_at
-from support import LEHR, logged, record, wandb_leet
 
 
 def offline_runs():
@@ -20,10 +20,9 @@ def test_wandb_gets_the_config_the_history_the_summary_and_the_pictures(lehr, ti
     assert "wandb sync" in lehr("train", *tiny, "logger=wandb", "monitor.mode=min").err
     (run,) = offline_runs()
     written = json.loads(wandb_leet("summary", run))
-    print(written)
     assert written["config"]["model"]["dim"] == 8
     assert {name: written["summary"][name] for name in record()["metrics"]} == record()["metrics"]
-    history = [json.loads(line) for line in wandb_leet("history", "--keys", "step,train/loss", run).splitlines()]
+    history = json.loads(wandb_leet("history", "--keys", "step,train/loss", run))["rows"]
     assert {line["step"]: line["train/loss"] for line in history if "train/loss" in line} == logged(key="train/loss")
     assert list(run.rglob("embeddings*.png")) and list(run.rglob("by_relation*.table.json"))
 

@@ -1,6 +1,6 @@
 """The public base classes and values that every family, built in or a user's own, is made from."""
 
-from lehr.core.data import DataModule, Examples, Splits, fingerprint
+from lehr.core.data import DataModule, Examples, HeldOutFraction, Splits, fingerprint
 from lehr.core.optimizers import OptimizerRecipe
 from lehr.core.results import Media, Prediction, Table
 from lehr.core.schedules import Schedule
@@ -9,6 +9,7 @@ from lehr.core.task import Task, Totals
 __all__ = [
     "DataModule",
     "Examples",
+    "HeldOutFraction",
     "Media",
     "OptimizerRecipe",
     "Prediction",

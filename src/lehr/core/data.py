@@ -7,10 +7,10 @@ import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
@@ -20,6 +20,8 @@ from lehr.core.batches import TrainingOrder, evaluation_batches
 from lehr.errors import InputError
 
 Info = TypeVar("Info")
+
+HeldOutFraction = Annotated[float, Field(gt=0, lt=0.5)]
 
 
 class Examples(Protocol):

@@ -1,12 +1,29 @@
 """Pictures for `Task.media`, made without pyplot's global state or a screen."""
 
+import io
+import warnings
+from pathlib import Path
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from lehr.errors import InputError
+from lehr.files.atomic import write_output
 
 
 def new_figure(width: float, height: float, rows: int = 1, columns: int = 1) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(width, height), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    kind, picture = path.suffix[1:].lower(), io.BytesIO()
+    if kind not in ("png", "jpg", "jpeg", "svg", "pdf"):
+        raise InputError(f"{path}: a picture's name must end in .png, .jpg, .svg or .pdf.")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure.savefig(picture, format=kind, dpi=110)
+    write_output(path, picture.getbuffer())
 
 
 def as_typed(label: str, most_characters: int = 40) -> str:

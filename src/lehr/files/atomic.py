@@ -44,6 +44,13 @@ def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def write_output(path: Path, content: str | bytes | memoryview) -> None:
+    """The same for a file that a user asked for, whose folder may not exist yet."""
+    with reporting_write_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, content)
+
+
 def _flush_to_disk(path: Path, flags: int = os.O_RDWR) -> None:
     descriptor = os.open(path, flags)
     try:

@@ -1,24 +1,22 @@
-"""The one reader of delimited tables. Cells stay text: `nan`, `007` and a stray quote are all just names."""
+"""The one reader of users' tables. Cells stay text: `nan`, `007` and a stray quote are all just names."""
 
-import csv
+import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
 
 from lehr.errors import InputError, advice
-from lehr.files.text import read_lines
+from lehr.files.rows import Row, read_rows
 
-_DELIMITERS = ("\t", ";", ",", "|", " ")
-_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
-_LINES_SAMPLED = 200
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-_SPACED_CELL = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
+log = logging.getLogger(__name__)
 
-Row = tuple[int, Sequence[str]]
-"""A line number, counted from 1, and that line's cells."""
+_ROWS_SAMPLED = 300
+_MOST_ROWS_BEFORE_A_HEADER = 20
+_UNIT = re.compile(r"\s*(?:/|\[|\(|_(?=[cm]?m$))\s*([a-zA-Z/]+)[\])]?$")
 
 
 @dataclass(frozen=True)
@@ -27,11 +25,13 @@ class Layout:
 
     Attributes:
         row_name: what one row is, for messages ("a triple").
-        columns: in their usual order, each with the names that headers give it, in lower case.
+        columns: in their usual order, each with the names that headers give it, in lower case, likeliest first.
+        guess: the columns' positions in rows that have more cells and no header, if they can be told.
     """
 
     row_name: str
     columns: Mapping[str, Sequence[str]]
+    guess: Callable[[list[list[str]]], list[int] | None] = lambda rows: None
 
 
 @dataclass(frozen=True)
@@ -48,166 +48,152 @@ class TableOptions:
     encoding: str | None = None
 
 
-def read_table_file(path: Path, layout: Layout, options: TableOptions) -> Iterator[Row]:
-    return read_table(read_lines(path, options.encoding), str(path), layout, options)
+class TableReader:
+    """Iterating gives each data row with the layout's cells, in the layout's order. It can be done once.
 
+    Attributes:
+        units: what the header says after each of the layout's columns, as in `x/cm`; or "".
+    """
 
-def read_table(lines: Sequence[str], source: str, layout: Layout, options: TableOptions) -> Iterator[Row]:
-    """Yield each data row with the layout's cells, in the layout's order."""
-    if options.columns is not None and len(options.columns) != len(layout.columns):
-        raise InputError(f"data.columns must name {len(layout.columns)} columns: {', '.join(layout.columns)}.")
-    start, delimiter = _find_delimiter(lines, source, layout, options)
-    split = _splitter(delimiter)
-    start, width, positions = _find_columns(lines, start, split, source, layout, options)
-    for index in range(start, len(lines)):
-        cells = split(lines[index])
-        if len(cells) != width:
-            if not any(cells) or _is_comment(lines[index]):
+    def __init__(self, rows: Iterable[Row], source: str, layout: Layout, options: TableOptions) -> None:
+        if options.columns is not None and len(options.columns) != len(layout.columns):
+            raise InputError(f"data.columns must name {len(layout.columns)} columns: {', '.join(layout.columns)}.")
+        self.source, self.layout, self.options = source, layout, options
+        self._rest = (row for row in rows if any(row[1]))
+        self._sample = list(islice(self._rest, _ROWS_SAMPLED))
+        if not self._sample:
+            raise InputError(f"{source} is empty.")
+        self.header: list[str] = []
+        self.positions = self._find_header() or self._columns_without_names()
+        self.units = [_name_and_unit(self.header[position])[1] if self.header else "" for position in self.positions]
+
+    @classmethod
+    def open(cls, path: Path, layout: Layout, options: TableOptions) -> "TableReader":
+        return cls(
+            read_rows(path, len(layout.columns), options.delimiter, options.encoding), str(path), layout, options
+        )
+
+    def __iter__(self) -> Iterator[tuple[int, Sequence[str]]]:
+        width, needed, header = self.width, max(self.positions) + 1, self.header
+        pick = itemgetter(*self.positions) if len(self.positions) > 1 else lambda cells: (cells[needed - 1],)
+        for number, cells in chain(self._sample, self._rest):
+            if cells[0][:1] == "#" and self._is_comment(cells):
                 continue
-            if len(cells) <= max(positions) or any(cells[width:]):
-                raise _wrong_width(source, index + 1, len(cells), width, layout)
-        elif _is_comment(lines[index]) and _is_prose(lines[index], delimiter):
-            continue
-        row = [cells[position] for position in positions]
-        if all(row):
-            yield index + 1, row
-        elif any(cells) and not _is_comment(lines[index]):
-            raise InputError(f"{source}, line {index + 1}: the {list(layout.columns)[row.index('')]} is empty.")
+            if len(cells) != width and (len(cells) < needed or any(cells[width:])):
+                raise self._wrong_width(number, len(cells))
+            row = pick(cells)
+            if all(row):
+                if cells != header:  # files that were joined repeat it
+                    yield number, row
+            elif len(row) > 1:
+                raise InputError(
+                    f"{self.source}, line {number}: the {list(self.layout.columns)[row.index('')]} is empty."
+                )
 
+    def _is_comment(self, cells: list[str]) -> bool:
+        """A `#` row is data only if it fills the columns and does not read as prose, as `#1 Hits` may."""
+        fills = len(cells) >= self.width and not any(cells[self.width :]) and all(cells[i] for i in self.positions)
+        return not fills or (len(self.positions) > 1 and re.match(r"#(\s|#|$)", cells[0]) is not None)
 
-def _is_comment(line: str) -> bool:
-    """Whether a line may be a comment. It is data all the same if it fills every column, as `#1 Hits` can."""
-    return line.startswith("#")
+    def _find_header(self) -> list[int] | None:
+        if self.options.header is False:
+            return None
+        data_rows = 0
+        for place, (_, cells) in enumerate(self._sample):
+            is_comment = cells[0].startswith("#")
+            names = " ".join(cells).lstrip("# ").split() if is_comment and len(cells) == 1 else cells
+            names = [name.lstrip("# ") for name in (names[1:] if is_comment and names[:1] == ["#"] else names)]
+            if (positions := self._positions_in(names)) is not None:
+                if cells[0] == "#" and any(len(row) == len(cells) for _, row in self._sample[place + 1 : place + 2]):
+                    names, positions = cells, [position + 1 for position in positions]  # "#" heads a row number
+                self.header, self.width, self._sample = names, len(names), self._sample[place + 1 :]
+                return positions
+            data_rows += not is_comment and sum(map(bool, cells)) >= len(self.layout.columns)
+            if data_rows > 2 or (place > _MOST_ROWS_BEFORE_A_HEADER and not is_comment):
+                break
+        return None
 
+    def _positions_in(self, cells: list[str]) -> list[int] | None:
+        """Where the layout's columns are, if these cells are a header."""
+        names, stated = [_name_and_unit(cell)[0] for cell in cells], self.options.columns
 
-def _is_prose(line: str, delimiter: str) -> bool:
-    """Whether a `#` line that happens to fill every column is a comment nonetheless."""
-    return line.startswith(("# ", "##")) or (delimiter == " " and line.startswith("#\t"))
+        def find(aliases: Sequence[str]) -> int | None:
+            return next((names.index(alias) for alias in aliases if alias in names), None)
 
+        found = [find(aliases) for aliases in self.layout.columns.values()]
+        if stated is not None and (None not in found or any(isinstance(column, str) for column in stated)):
+            found = [
+                column
+                if isinstance(column, int)
+                else cells.index(column)
+                if column in cells
+                else find(_name_and_unit(column)[:1])
+                for column in stated
+            ]
+        positions = [position for position in found if position is not None and 0 <= position < len(cells)]
+        return positions if len(set(positions)) == len(self.layout.columns) else None
 
-def _splitter(delimiter: str) -> Callable[[str], list[str]]:
-    def at_spaces(line: str) -> list[str]:
-        return line.split() if '"' not in line else [_unquoted(cell) for cell in _SPACED_CELL.findall(line)]
+    def _columns_without_names(self) -> list[int]:
+        columns, stated = self.layout.columns, self.options.columns
+        self._skip_titles()
+        rows = [row for row in self._sample if not row[1][0].startswith("#")] or self._sample
+        number, first = rows[0]
+        for column in stated or ():
+            if isinstance(column, str) and column not in first:
+                raise InputError(f"{self.source} has no column named {column}.{advice(column, first)}")
+        if self.options.header or number == 0:
+            self._sample = self._sample[self._sample.index(rows[0]) + 1 :]
+        elif self.options.header is None:
+            self._refuse_a_likely_header(number, first, [cells for _, cells in rows[1:]])
+        self.width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
+        if stated is not None:
+            if len({column for column in stated if isinstance(column, int) and 0 <= column < self.width}) < len(stated):
+                raise InputError(f"data.columns must be names, or distinct positions from 0 to {self.width - 1}.")
+            return [int(column) for column in stated]
+        if self.width <= len(columns) or not any(any(cells[len(columns) :]) for _, cells in rows):
+            self.width = len(columns)
+            return list(range(len(columns)))
+        if guessed := self.layout.guess([cells for _, cells in rows if len(cells) == self.width]):
+            return guessed
+        raise InputError(
+            f"{self.source}, line {max(number, 1)}: {self.width} columns, and no header that names "
+            f"{', '.join(columns)}.\nSay which they are, by name or by position: "
+            f"data.columns=[{','.join(map(str, range(len(columns))))}]."
+        )
 
-    def at_delimiter(line: str) -> list[str]:
-        cells = line.split(delimiter)
-        if '"' in line:
-            cells = _split_quoted(line, delimiter, cells)
-        return [cell.strip(" ") for cell in cells]
+    def _skip_titles(self) -> None:
+        """Leading rows of one cell, or that an empty line parts from wider or narrower rows."""
+        while len(self._sample) > 1 and len(self.layout.columns) > 1:
+            (number, cells), (next_number, next_cells) = self._sample[:2]
+            stands_apart = next_number > number + 1 and len(cells) != len(next_cells)
+            if cells[0].startswith("#") or not (sum(map(bool, cells)) == 1 or stands_apart):
+                return
+            if all(sum(map(bool, later)) == 1 for _, later in self._sample):
+                return
+            log.warning("%s, line %d, is taken for a title, and skipped.", self.source, number)
+            del self._sample[0]
 
-    return at_spaces if delimiter == " " else at_delimiter
-
-
-def _split_quoted(line: str, delimiter: str, raw_cells: list[str]) -> list[str]:
-    if delimiter == "\t":
-        # Tab-separated files seldom quote, so quotes belong to a name unless a spreadsheet would have put them there.
-        all_quoted = all(_QUOTED.fullmatch(cell) or not re.search(r"[^\d.+-]", cell) for cell in raw_cells)
-        return [_unquoted(cell) if all_quoted or re.search('[",;]', cell[1:-1]) else cell for cell in raw_cells]
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True))
-    except csv.Error:
-        return raw_cells
-
-
-def _unquoted(cell: str) -> str:
-    match = _QUOTED.fullmatch(cell)
-    return match[1].replace('""', '"') if match else cell
-
-
-def _sample(lines: Sequence[str], start: int) -> list[tuple[int, str]]:
-    content = ((index, lines[index]) for index in range(start, len(lines)) if lines[index].strip(" \t,;"))
-    return list(islice(content, _LINES_SAMPLED))
-
-
-def _usual_width(lines: Sequence[str], split: Callable[[str], list[str]]) -> tuple[int, int]:
-    """The commonest number of cells, and how many of the lines have it."""
-    return Counter(len(split(line)) for line in lines).most_common(1)[0]
-
-
-def _find_delimiter(lines: Sequence[str], source: str, layout: Layout, options: TableOptions) -> tuple[int, str]:
-    """The index of the first line after Excel's `sep=` line, and the delimiter."""
-    stated = re.fullmatch(r'"?sep=(.)"?', lines[0])
-    start = 1 if stated else 0
-    sample = [line for _, line in _sample(lines, start)]
-    if not sample:
-        raise InputError(f"{source} is empty.")
-    if options.delimiter is not None:
-        delimiter = _DELIMITER_NAMES.get(options.delimiter, options.delimiter)
-        if len(delimiter) != 1:
-            raise InputError(f"data.delimiter={delimiter} must be one character, or tab, comma, semicolon or space.")
-        return start, delimiter
-    if stated:
-        return start, stated[1]
-    sample = [line for line in sample if not _is_comment(line)] or sample
-    widths = {delimiter: _usual_width(sample, _splitter(delimiter)) for delimiter in _DELIMITERS}
-    # Names hold spaces and commas more often than tabs, so the rarest sign that divides most lines is the delimiter.
-    for fewest_cells in (len(layout.columns), 2):
-        for delimiter, (width, agreeing) in widths.items():
-            is_last_resort = delimiter == " " and any(other > 1 for other, _ in list(widths.values())[:2])
-            if width >= fewest_cells and 2 * agreeing >= len(sample) and not is_last_resort:
-                return start, delimiter
-    return start, max(_DELIMITERS, key=lambda delimiter: delimiter != " " and widths[delimiter][0] > 1)
-
-
-def _find_columns(
-    lines: Sequence[str],
-    start: int,
-    split: Callable[[str], list[str]],
-    source: str,
-    layout: Layout,
-    options: TableOptions,
-) -> tuple[int, int, list[int]]:
-    """The index of the first data line, the number of cells in a row, and the positions of the layout's columns."""
-    sample = _sample(lines, start)
-    if options.header is not False:
-        for index, line in sample[:20]:
-            cells = split(line.lstrip("# "))
-            if (positions := _positions_in_header(cells, layout, options)) is not None:
-                return index + 1, len(cells), positions
-    sample = [(index, line) for index, line in sample if not _is_comment(line)] or sample
-    first_index, first_line = sample[0]
-    width, _ = _usual_width([line for _, line in sample], split)
-    if options.header:
-        start = first_index + 1
-    if options.columns is None:
-        filled = max(position + 1 for _, line in sample for position, cell in enumerate(split(line)) if cell)
-        if min(width, filled) > len(layout.columns):
+    def _refuse_a_likely_header(self, number: int, first: list[str], others: list[list[str]]) -> None:
+        """A first row with some usual column names, and no value that occurs again, is unlikely to be data."""
+        usual = {alias for aliases in self.layout.columns.values() for alias in aliases if len(alias) > 1}
+        if any(_name_and_unit(cell)[0] in usual for cell in first) and not set(first) & set(chain(*others)):
             raise InputError(
-                f"{source}, line {first_index + 1}: {width} columns, and no header that names "
-                f"{', '.join(layout.columns)}.\nSay which they are, by name or by position: "
-                f"data.columns=[{','.join(map(str, range(len(layout.columns))))}]."
+                f"{self.source}, line {number}, looks like a header, but does not name "
+                f"{', '.join(self.layout.columns)}.\n"
+                f"Name its columns in that order, as in data.columns=[{','.join(first[: len(self.layout.columns)])}]. "
+                "If it is data, set data.header=false."
             )
-        return start, len(layout.columns), list(range(len(layout.columns)))
-    for column in options.columns:
-        if isinstance(column, str) and _plain(column) not in map(_plain, split(first_line)):
-            raise InputError(f"{source} has no column named {column}.{advice(column, split(first_line))}")
-    if not all(isinstance(column, int) and 0 <= column < width for column in options.columns):
-        raise InputError(f"data.columns must be names in a header, or positions from 0 to {width - 1} in {source}.")
-    return start, width, [int(column) for column in options.columns]
+
+    def _wrong_width(self, line: int, found: int) -> InputError:
+        wanted = f"{self.layout.row_name} has {self.width} ({', '.join(self.layout.columns)})"
+        return InputError(
+            f"{self.source}, line {line}: {found} column{'s' * (found != 1)}, but "
+            f"{wanted if self.width == len(self.layout.columns) else f'the other rows have {self.width}'}.\n"
+            "If a value holds the delimiter, quote it, or set data.delimiter. Start a line with # to skip it."
+        )
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_:?-]", "", name).casefold()
-
-
-def _positions_in_header(cells: list[str], layout: Layout, options: TableOptions) -> list[int] | None:
-    """Where the layout's columns are, if these cells are a header."""
-    names = [_plain(cell) for cell in cells]
-
-    def find(aliases: Sequence[str]) -> int | None:
-        return next((names.index(alias) for alias in aliases if alias in names), None)
-
-    found = [find(aliases) for aliases in layout.columns.values()]
-    if options.columns is not None and (None not in found or any(isinstance(c, str) for c in options.columns)):
-        found = [find([_plain(column)]) if isinstance(column, str) else column for column in options.columns]
-    positions = [position for position in found if position is not None and 0 <= position < len(cells)]
-    return positions if len(set(positions)) == len(layout.columns) else None
-
-
-def _wrong_width(source: str, line: int, found: int, width: int, layout: Layout) -> InputError:
-    wanted = f"{layout.row_name} has {width} ({', '.join(layout.columns)})"
-    return InputError(
-        f"{source}, line {line}: {found} column{'s' * (found != 1)}, but "
-        f"{wanted if width == len(layout.columns) else f'the other rows have {width}'}.\n"
-        "If a value holds the delimiter, quote it, or set data.delimiter. Start a line with # to skip it."
-    )
+def _name_and_unit(cell: str) -> tuple[str, str]:
+    unit = _UNIT.search(cell[-40:])
+    name = cell[: len(cell) - len(unit[0])] if unit else cell
+    return re.sub(r"[\s_:?.-]", "", name).casefold(), unit[1].casefold() if unit else ""

@@ -1,13 +1,13 @@
 """Everything that a run writes while it trains: its record, log, checkpoints and media, and the tracker's copy."""
 
-import io
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from lehr.core import Media, Table
-from lehr.files.atomic import reporting_write_errors, write_atomically
+from lehr.core.figures import save_figure
+from lehr.files.atomic import write_output
 from lehr.runs.checkpoints import Checkpoints
 from lehr.runs.folder import RunFolder
 from lehr.runs.metrics_log import MetricsLog
@@ -44,17 +44,13 @@ class Recorder:
             tracker.log(step, values)
 
     def save_media(self, step: int, media: Media) -> None:
-        with reporting_write_errors(self.folder.media):
-            self.folder.media.mkdir(exist_ok=True)
         for name, item in media.items():
             if isinstance(item, Table):
-                write_atomically(self.folder.media / f"{name}.csv", item.to_csv())
+                write_output(self.folder.media / f"{name}.csv", item.to_csv())
                 with self.tracking() as tracker:
                     tracker.log_table(step, name, item)
             else:
-                picture, path = io.BytesIO(), self.folder.media / f"{name}.png"
-                item.savefig(picture, format="png", dpi=110)
-                write_atomically(path, picture.getbuffer())
+                save_figure(item, path := self.folder.media / f"{name}.png")
                 with self.tracking() as tracker:
                     tracker.log_picture(step, name, path)
 

@@ -8,7 +8,6 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import torch
 from pytorch_lightning import LightningModule, Trainer
 
 from lehr.callbacks import Callback

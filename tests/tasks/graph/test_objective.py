@@ -8,6 +8,7 @@ import torch
 from lehr.tasks.graph import Graph, TransE, losses, negatives
 
 POSITIVE, NEGATIVE = torch.tensor([-1.0]), torch.tensor([[-2.0, -5.0]])
+BOTH = torch.tensor([[True, True]])
 FAN_OUT = torch.tensor([[0, 0, tail] for tail in (1, 2, 3)])
 
 
@@ -36,12 +37,12 @@ def test_the_side_is_chosen_for_each_triple(choice, share):
 
 
 def test_losses_equal_their_formulas():
-    assert losses.margin_ranking(POSITIVE, NEGATIVE, None, margin=3) == pytest.approx((2 + 0) / 2)
+    assert losses.margin_ranking(POSITIVE, NEGATIVE, BOTH, margin=3) == pytest.approx((2 + 0) / 2)
     weight = math.exp(-1) / (math.exp(-1) + math.exp(-2.5))
     expected = -(log_sigmoid(2) + weight * log_sigmoid(-1) + (1 - weight) * log_sigmoid(2)) / 2
-    assert losses.self_adversarial(POSITIVE, NEGATIVE, None, margin=3, temperature=2) == pytest.approx(expected)
+    assert losses.self_adversarial(POSITIVE, NEGATIVE, BOTH, margin=3, temperature=2) == pytest.approx(expected)
     expected = -math.log(math.exp(-0.5) / (math.exp(-0.5) + math.exp(-1) + math.exp(-2.5)))
-    assert losses.cross_entropy(POSITIVE, NEGATIVE, None, temperature=2) == pytest.approx(expected)
+    assert losses.cross_entropy(POSITIVE, NEGATIVE, BOTH, temperature=2) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ def test_losses_equal_their_formulas():
 )
 def test_an_unusable_negative_counts_for_nothing(loss, settings):
     masked = loss(POSITIVE, NEGATIVE, torch.tensor([[False, True]]), *settings)
-    assert masked == pytest.approx(loss(POSITIVE, NEGATIVE[:, 1:], None, *settings))
+    assert masked == pytest.approx(loss(POSITIVE, NEGATIVE[:, 1:], BOTH[:, 1:], *settings))
     assert loss(POSITIVE, NEGATIVE, torch.tensor([[False, False]]), *settings).isfinite()
 
 
@@ -80,3 +81,12 @@ def test_sparse_gradients_equal_dense_ones(shared):
         assert model.entities.weight.grad.is_sparse == sparse
         gradients.append([weight.grad.to_dense() for weight in model.parameters()])
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_anchor_is_one_more_negative(shared):
+    pair = torch.tensor([[0, 0, 1]])
+    model = model_of(pair, 2, loss="cross_entropy", negatives=2, shared_negatives=shared, anchor_negative=True)
+    (head, tail), shift = model.entities.weight, model.relations.weight[0]
+    odds = ((head + shift - tail).norm(1) - shift.norm(1)).exp()  # of the anchor, which is also the only other entity
+    torch.testing.assert_close(model.losses(pair)["loss"], (1 + (2 if shared else 3) * odds).log())

@@ -2,24 +2,21 @@
 
 import tarfile
 from abc import abstractmethod
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
-from pydantic import Field, NonNegativeInt
+from pydantic import NonNegativeInt
 from torch import Tensor
 
-from lehr.core import DataModule, Splits, fingerprint
+from lehr.core import DataModule, HeldOutFraction, Splits, fingerprint
 from lehr.errors import InputError
 from lehr.files.downloads import github_file
-from lehr.files.tables import Row, TableOptions, read_table, read_table_file
-from lehr.files.text import decode_lines
+from lehr.files.rows import split_lines
+from lehr.files.tables import TableOptions, TableReader
 from lehr.tasks.graph import splitting
 from lehr.tasks.graph.graph import Graph
-from lehr.tasks.graph.reading import TRIPLES, numbered, positions, renumbered, split_files
-
-HeldOutFraction = Annotated[float, Field(gt=0, lt=0.5)]
+from lehr.tasks.graph.reading import TRIPLES, Rows, numbered, positions, read_triples, renumbered, split_files
 
 _SPLITS = ("train", "val", "test")
 
@@ -33,7 +30,7 @@ class GraphData(DataModule[Graph]):
     split_seed = 0
 
     @abstractmethod
-    def rows(self) -> dict[str, Iterable[Row]]: ...
+    def rows(self) -> dict[str, Rows]: ...
 
     def load(self) -> Splits[Graph]:
         return self._split(*self._read())
@@ -138,13 +135,13 @@ class Triples(GraphData):
         self.val_fraction, self.test_fraction, self.split_seed = val_fraction, test_fraction, split_seed
         self.options = TableOptions(delimiter, header, columns, encoding)
 
-    def rows(self) -> dict[str, Iterable[Row]]:
+    def rows(self) -> dict[str, Rows]:
         if not self.path.exists():
             raise InputError(f"data.path={self.path}: no such file or folder.")
         files = split_files(self.path) if self.path.is_dir() else {"train": self.path}
         if not files:
             raise InputError(f"data.path={self.path} has no files named train, valid or test. Name one file instead.")
-        return {split: read_table_file(path, TRIPLES, self.options) for split, path in files.items()}
+        return {split: read_triples(path, self.options) for split, path in files.items()}
 
 
 class Geography(GraphData):
@@ -152,8 +149,8 @@ class Geography(GraphData):
 
     source = "world geography (from GeoNames and CLDR)"
 
-    def rows(self) -> dict[str, Iterable[Row]]:
-        return {"train": read_table_file(Path(__file__).with_name("geography.tsv"), TRIPLES, TableOptions("\t"))}
+    def rows(self) -> dict[str, Rows]:
+        return {"train": read_triples(Path(__file__).with_name("geography.tsv"), TableOptions("\t"))}
 
 
 _CONVE = ("TimDettmers/ConvE", "f3c0eb286025410fa5b4c04696c918264163d0ca")
@@ -185,12 +182,12 @@ class Benchmark(GraphData):
         super().__init__(**loading)
         self.source = name
 
-    def rows(self) -> dict[str, Iterable[Row]]:
+    def rows(self) -> dict[str, Rows]:
         if self.source == "codex_s":
             contents = {split: file.fetch().read_bytes() for split, file in CODEX_S.items()}
         else:
             with tarfile.open(ARCHIVES[self.source].fetch()) as archive:
                 members = {member.name: file.read() for member in archive if (file := archive.extractfile(member))}
             contents = {split: members[name] for split, name in _FILE_NAMES.items()}
-        options = TableOptions("\t", header=False)
-        return {k: read_table(decode_lines(v, self.source), self.source, TRIPLES, options) for k, v in contents.items()}
+        rows = {split: split_lines(content.decode().splitlines(), 3, "\t") for split, content in contents.items()}
+        return {split: TableReader(rows[split], self.source, TRIPLES, TableOptions(header=False)) for split in rows}

@@ -39,6 +39,7 @@ class LinkPredictor(Task):
         side_choice: Literal["uniform", "bernoulli"] = "uniform",
         filter_negatives: bool = False,
         shared_negatives: bool = False,
+        anchor_negative: bool = False,
         reciprocal: bool = False,
         unit_norm: bool = False,
         init_range: PositiveFloat | None = None,
@@ -48,7 +49,7 @@ class LinkPredictor(Task):
         self.graph, self.loss, self.margin, self.temperature = data, loss, margin, temperature
         self.negatives, self.side_choice = negatives, side_choice
         self.filter_negatives, self.shared_negatives = filter_negatives, shared_negatives
-        self.reciprocal, self.unit_norm = reciprocal, unit_norm
+        self.anchor_negative, self.reciprocal, self.unit_norm = anchor_negative, reciprocal, unit_norm
         self.entity_count, self.relation_count = len(data.entities), len(data.relations)
         bound = init_range or 8 / dim
         self.sparse_gradients = self.entity_count > _MOST_ENTITIES_UPDATED_DENSELY if sparse is None else sparse
@@ -88,20 +89,18 @@ class LinkPredictor(Task):
     def losses(self, batch: Tensor) -> dict[str, Tensor]:
         chances = self._head_probabilities.to(batch.device)[batch[:, 1]] if self.side_choice == "bernoulli" else 0.5
         questions = Questions.of(batch, torch.rand(len(batch), device=batch.device) < chances)
-        answers, usable = questions.answers[:, None], None
+        ends = torch.stack([questions.answers, questions.anchors][: 1 + self.anchor_negative], dim=1)
         if self.shared_negatives:
             drawn = negatives.shared_entities(self.negatives, self.entity_count, batch.device)
-            vectors = self.entities(torch.cat([questions.anchors, questions.answers, drawn]))
-            anchors, true, others = vectors.split([len(batch), len(batch), len(drawn)])
-            queries = self._queries(anchors, questions)
-            positive = self.score(queries, true, torch.arange(len(batch), device=batch.device)[:, None])[:, 0]
-            negative, usable = self.score_all(queries, others), drawn != answers
+            of_ends, negative = self._shared_scores(questions, ends, drawn)
         else:
             drawn = negatives.other_entities(questions.answers, self.negatives, self.entity_count)
-            scores = self._scores(questions, torch.cat([answers, drawn], dim=1))
-            positive, negative = scores[:, 0], scores[:, 1:]
-        if self.filter_negatives:
-            usable = ~self._training_facts.contains(questions, drawn)
+            of_ends, negative = self._scores(questions, torch.cat([ends, drawn], 1)).tensor_split([ends.shape[1]], 1)
+        positive = of_ends[:, 0]
+        usable = self._usable(questions, drawn)
+        if self.anchor_negative:
+            negative = torch.cat([negative, of_ends[:, 1:]], dim=1)
+            usable = torch.cat([usable, self._usable(questions, ends[:, 1:])], dim=1)
         if self.loss == "margin":
             return {"loss": losses.margin_ranking(positive, negative, usable, self.margin)}
         if self.loss == "self_adversarial":
@@ -188,6 +187,18 @@ class LinkPredictor(Task):
         # A sparse gradient for the anchors is added to the table's dense one, which spares a second dense one.
         vectors = nn.functional.embedding(anchors, table, sparse=fused_kernels_apply(table))
         return self.score(self._queries(vectors, questions), table, candidates)
+
+    def _shared_scores(self, questions: Questions, own: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:
+        """Each question's scores for its (batch, k) own candidates, and for the (n,) that all share."""
+        vectors = self.entities(torch.cat([questions.anchors, own.flatten(), shared]))
+        anchors, of_own, of_shared = vectors.split([len(own), own.numel(), len(shared)])
+        queries, rows = self._queries(anchors, questions), torch.arange(own.numel(), device=own.device).view_as(own)
+        return self.score(queries, of_own, rows), self.score_all(queries, of_shared)
+
+    def _usable(self, questions: Questions, candidates: Tensor) -> Tensor:
+        if self.filter_negatives:
+            return ~self._training_facts.contains(questions, candidates)
+        return candidates != questions.answers[:, None]
 
     def _embedding(self, count: int, dim: int, bound: float) -> nn.Embedding:
         weights = torch.empty(count, dim).uniform_(-bound, bound)

@@ -2,16 +2,22 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lehr.errors import InputError
-from lehr.files.tables import Layout, Row
+from lehr.files.folders import kind_of
+from lehr.files.tables import Layout, TableOptions, TableReader
+from lehr.files.text import read_lines
+from lehr.tasks.graph.ntriples import parse_ntriples
+
+Rows: TypeAlias = Iterable[tuple[int, Sequence[str]]]
 
 TRIPLES = Layout(
     "a triple",
@@ -23,6 +29,12 @@ TRIPLES = Layout(
 )
 
 _SPLIT_NAMES = {"train": ("train", "training"), "val": ("valid", "val", "validation", "dev"), "test": ("test",)}
+
+
+def read_triples(path: Path, options: TableOptions) -> Rows:
+    if kind_of(path) == ".nt":
+        return parse_ntriples(read_lines(path, options.encoding), str(path))
+    return TableReader.open(path, TRIPLES, options)
 
 
 def split_files(folder: Path) -> dict[str, Path]:
@@ -38,7 +50,7 @@ def split_files(folder: Path) -> dict[str, Path]:
     return found
 
 
-def numbered(rows: Mapping[str, Iterable[Row]]) -> tuple[list[str], list[str], dict[str, Tensor]]:
+def numbered(rows: Mapping[str, Rows]) -> tuple[list[str], list[str], dict[str, Tensor]]:
     """Sorted entities and relations, and each split's triples as positions in them."""
     entities: dict[str, int] = defaultdict(count().__next__)
     relations: dict[str, int] = defaultdict(count().__next__)
@@ -49,6 +61,8 @@ def numbered(rows: Mapping[str, Iterable[Row]]) -> tuple[list[str], list[str], d
             ids.extend((entities[head], relations[relation], entities[tail]))
         read[split] = torch.from_numpy(np.array(ids, dtype=np.int64)).view(-1, 3)
     entity_labels, relation_labels = sorted(entities), sorted(relations)
+    if broken := next((label for label in entity_labels + relation_labels if "\n" in label or "\r" in label), None):
+        raise InputError(f"the label {broken[:60]!r} holds a line break. Remove it, or look for a stray quote.")
     new_entities, new_relations = positions(entities, entity_labels), positions(relations, relation_labels)
     return entity_labels, relation_labels, {k: renumbered(v, new_entities, new_relations) for k, v in read.items()}
 

@@ -1,0 +1,21 @@
+# Your own tracks: frame, id, x, y
+_target_: lehr.tasks.trajectory.data.TrackFiles
+path: ??? # one recording, or a folder of them
+frame_step: null # frames in a step; by default, the spacing of a person's rows
+fps: null # or frames a second, to resample to step_seconds; 1 if the column holds seconds
+step_seconds: 0.4
+unit: null # m, cm, mm, km, ft, in, or the metres in one unit; by default the header's, or metres
+val_fraction: 0.15 # of each recording's rows, before the test part
+test_fraction: 0.15 # of each recording's rows, at its end
+delimiter: null # null works these four out from the file; or tab, comma, semicolon, space, any character
+header: null # true or false
+columns: null # frame, id, x and y, by name or by position from 0: [1,0,2,3]
+encoding: null # such as cp1251
+observed: 8 # steps seen, the present among them
+predicted: 12 # steps forecast
+min_observed: null # also take windows in which only this many of the steps were seen
+neighbours: 8 # the most that the model sees
+radius: 5.0 # metres within which a person is a neighbour
+batch_size: 256 # training windows, for each process
+eval_batch_size: 256
+num_workers: 0 # processes that prepare batches

@@ -1,0 +1,36 @@
+# @package _global_
+# A conditional VAE that forecasts pedestrians
+defaults:
+  - /data: synthetic_crowd
+  - /optimizer: adamw
+  - /schedule@schedules.lr: cyclical
+  - /schedule@schedules.kl_weight: sigmoid
+  - _self_
+
+name: trajectory
+model:
+  _target_: lehr.tasks.trajectory.TrajectoryForecaster
+  classes: 20 # of the latent; each gives one forecast
+  hidden: 64 # of the LSTM and the neighbour encoder
+  width: 256 # of the decoder
+  kl_weight: 1.0 # schedulable; the sigmoid ends here
+  kl_floor: 0.07 # nats of KL that are free
+  information_weight: 1.0 # rewards mutual information between past and latent; schedulable
+  best_weight: 200.0 # of the best forecast's error; at 0 the likelihood trains the means; schedulable
+  likeliest_weight: 10.0 # of the most likely forecast's error
+  speed_range: 1.6 # training windows are rescaled by up to this factor either way
+  noise: 0.05 # metres: the largest deviation of the noise added to half the training histories
+  shortening: 0.1 # the share of training histories that are given a late start and gaps
+  kde_samples: 200 # for each window, behind kde_nll
+
+optimizer:
+  lr: 0.003
+
+trainer:
+  max_steps: 2000
+  val_check_interval: 500
+  gradient_clip_val: 100.0
+
+monitor:
+  metric: val/min_ade
+  mode: min

@@ -1,0 +1,36 @@
+"""Which files a user's `data.path` stands for."""
+
+import logging
+from collections.abc import Collection
+from pathlib import Path
+
+from lehr.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_NOT_DATA = ("readme", "license", "licence")
+
+
+def files_at(path: Path, suffixes: Collection[str]) -> list[Path]:
+    """The file itself; or, sorted, the files of these kinds (gzipped too) in the folder and below it."""
+    if not path.exists():
+        raise InputError(f"data.path={path}: no such file or folder.")
+    if not path.is_dir():
+        return [path]
+    visible = [
+        file
+        for file in sorted(path.rglob("*"))
+        if not any(part.startswith((".", "~$", "__MACOSX")) for part in file.relative_to(path).parts) and file.is_file()
+    ]
+    is_data = {file: kind_of(file) in suffixes and file.stem.casefold() not in _NOT_DATA for file in visible}
+    if not any(is_data.values()):
+        raise InputError(f"data.path={path} has no files that end in {', '.join(filter(None, suffixes))}.")
+    if skipped := [file.name for file in visible if not is_data[file]]:
+        names = ", ".join(skipped[:3]) + ", …" * (len(skipped) > 3)
+        log.warning("Skipped %d other file%s in %s: %s", len(skipped), "s" * (len(skipped) > 1), path, names)
+    return [file for file in visible if is_data[file]]
+
+
+def kind_of(path: Path) -> str:
+    """A file's suffix in lower case, not counting .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix

@@ -1,0 +1,210 @@
+"""Datamodules for tracks: a user's files, the synthetic crowd, and ETH/UCY."""
+
+import logging
+from abc import abstractmethod
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from lehr.core import DataModule, HeldOutFraction, Splits, fingerprint
+from lehr.errors import InputError
+from lehr.files.downloads import github_file
+from lehr.files.folders import files_at
+from lehr.files.tables import TableOptions
+from lehr.tasks.trajectory.crowd import simulate_crowd
+from lehr.tasks.trajectory.reading import read_recording
+from lehr.tasks.trajectory.recording import Recording
+from lehr.tasks.trajectory.windows import Tracks, Windows
+
+log = logging.getLogger(__name__)
+
+Parts = dict[str, list[Recording]]
+
+_SUFFIXES = (".txt", ".csv", ".tsv", ".dat", ".ndjson", ".jsonl", ".xlsx", ".parquet")
+
+
+class TrackData(DataModule[Tracks]):
+    info_type = Tracks
+    source: str
+    val_fraction = test_fraction = 0.15
+
+    def __init__(
+        self,
+        observed: Annotated[int, Field(ge=2)] = 8,
+        predicted: PositiveInt = 12,
+        min_observed: PositiveInt | None = None,
+        neighbours: NonNegativeInt = 8,
+        radius: PositiveFloat = 5.0,
+        **loading: Any,
+    ) -> None:
+        super().__init__(**loading)
+        if (min_observed or 0) > observed:
+            raise InputError(f"data.min_observed={min_observed} is more than data.observed={observed}.")
+        self.shape, self.min_observed = Tracks(observed, predicted, neighbours, radius), min_observed or observed
+
+    @abstractmethod
+    def recordings(self) -> list[Recording]:
+        """With `times` in steps."""
+
+    def parts(self, recordings: list[Recording]) -> Parts:
+        """Each recording is cut twice in time, into stretches that no window crosses."""
+        parts: Parts = {"train": [], "val": [], "test": []}
+        for recording in recordings:
+            shares = [1 - self.val_fraction - self.test_fraction, 1 - self.test_fraction]
+            cuts = np.quantile(recording.times, shares, method="higher")
+            for place, stretches in enumerate(parts.values()):
+                stretches.append(recording.where(np.searchsorted(cuts, recording.times, side="right") == place))
+        return parts
+
+    def load(self) -> Splits[Tracks]:
+        recordings = self.recordings()
+        return self._splits(recordings, self.parts(recordings), needed=("train", "val", "test"))
+
+    def load_for(self, info: Tracks) -> Splits[Tracks]:
+        """Other files than the run's own are tested whole."""
+        if (self.shape.observed, self.shape.predicted) != (info.observed, info.predicted):
+            raise InputError(f"this run needs data.observed={info.observed} and data.predicted={info.predicted}.")
+        recordings = self.recordings()
+        if _content(recordings) == info.content or not isinstance(self, TrackFiles):
+            return self._splits(recordings, self.parts(recordings), needed=("test",))
+        nothing = [recordings[0].where(np.empty(0, np.int64))]
+        return self._splits(recordings, {"train": nothing, "val": nothing, "test": recordings}, needed=("test",))
+
+    def _splits(self, recordings: list[Recording], parts: Parts, needed: tuple[str, ...]) -> Splits[Tracks]:
+        windows = {name: Windows(part, self.shape, self.min_observed) for name, part in parts.items()}
+        length, longest = self.min_observed + self.shape.predicted, max(r.longest_track() for r in recordings)
+        for name in (name for name in needed if len(windows[name]) == 0):
+            if longest < length:
+                raise InputError(
+                    f"no track in {self.source} is long enough: a window needs {length} steps, and the longest track "
+                    f"has {longest} in a row.\nLower data.observed or data.predicted, or check data.frame_step."
+                )
+            raise InputError(
+                f"{self.source} is too short to split in time: its {name} part holds no window of {length} steps "
+                f"(the longest track has {longest}).\nChange data.val_fraction and data.test_fraction, or add data."
+            )
+        counts = {"agents": sum(len(r.ids) for r in recordings), "positions": sum(len(r.times) for r in recordings)}
+        sizes = [len(part) for part in windows.values()]
+        description = (
+            f"Read {self.source}: {counts['agents']:,} people, {counts['positions']:,} positions.\n"
+            f"{'Split in time into' if sizes[0] else 'It has'} {sizes[0]:,} training, {sizes[1]:,} validation and "
+            f"{sizes[2]:,} test windows of {self.shape.observed} + {self.shape.predicted} steps."
+        )
+        info = replace(self.shape, content=_content(recordings))
+        return Splits(
+            info,
+            windows["train"],
+            windows["val"],
+            windows["test"],
+            fingerprint(info.content, sizes),
+            description,
+            counts,
+        )
+
+
+def _content(recordings: list[Recording]) -> str:
+    return fingerprint(*(part for r in recordings for part in (r.agents, r.times, r.positions.round(6) + 0.0)))
+
+
+class SyntheticCrowd(TrackData):
+    source = "a synthetic crowd"
+
+    def __init__(self, steps: Annotated[int, Field(ge=200)] = 3000, **windows: Any) -> None:
+        super().__init__(**windows)
+        self.steps, self.shape = steps, replace(self.shape, synthetic=True)
+
+    def recordings(self) -> list[Recording]:
+        return [simulate_crowd(self.steps)]
+
+
+class TrackFiles(TrackData):
+    """One recording, or a folder of them. conf/data/tracks.yaml explains the arguments."""
+
+    def __init__(
+        self,
+        path: Path,
+        frame_step: PositiveFloat | None = None,
+        fps: PositiveFloat | None = None,
+        step_seconds: PositiveFloat = 0.4,
+        unit: PositiveFloat | Literal["m", "cm", "mm", "km", "ft", "in"] | None = None,
+        val_fraction: HeldOutFraction = 0.15,
+        test_fraction: HeldOutFraction = 0.15,
+        delimiter: str | None = None,
+        header: bool | None = None,
+        columns: list[int | str] | None = None,
+        encoding: str | None = None,
+        **windows: Any,
+    ) -> None:
+        super().__init__(**windows)
+        if frame_step and fps:
+            raise InputError("give data.frame_step or data.fps, not both.")
+        if step_seconds != 0.4 and not fps:
+            raise InputError("data.step_seconds needs data.fps. For a column of seconds, that is 1.")
+        self.path, self.val_fraction, self.test_fraction = path, val_fraction, test_fraction
+        self.options = TableOptions(delimiter, header, columns, encoding)
+        frame_step = fps * step_seconds if fps else frame_step
+        self.shape = replace(self.shape, frame_step=frame_step, unit=unit, table_options=asdict(self.options))
+
+    def recordings(self) -> list[Recording]:
+        raw = [read_recording(path, self.options, self.shape.unit) for path in files_at(self.path, _SUFFIXES)]
+        steps = sorted({f"{self.shape.frame_step or recording.frame_spacing()[0]:g}" for recording in raw})
+        scales = sorted({f"{recording.metres_per_unit:g}" for recording in raw})
+        self.source = f"{self.path} (a step is {' or '.join(steps)} frames, a unit {' or '.join(scales)} m)"
+        recordings = [recording.resampled(self.shape.frame_step) for recording in raw]
+        for recording in recordings:
+            warn_of_odd_pace(recording, "data.")
+        return recordings
+
+
+def warn_of_odd_pace(recording: Recording, prefix: str) -> None:
+    strides = np.hypot(*np.diff(recording.positions, axis=0).T)[recording.continues() & (np.diff(recording.times) == 1)]
+    if len(strides) > 50 and not 0.12 < (stride := np.quantile(strides, 0.9)) < 3:
+        remedy = f"{prefix}unit" if stride > 1 else f"{prefix}frame_step"
+        log.warning(
+            "In %s the faster people move %.3g m a step; walkers do about 0.5. Check %s.",
+            recording.name,
+            stride,
+            remedy,
+        )
+
+
+_TRAJECTRON = ("StanfordASL/Trajectron-plus-plus", "1031c7bd1a444273af378c1ec1dcca907ba59830")
+_ETH_UCY = {  # the first validation frame, the scene that tests on it, and its checksum
+    "biwi_eth": (10240, "eth", "cf8d3fd342a15f409ebc2a1fc76b91a0f06390bd21f1e11410f3859331ab082b"),
+    "biwi_hotel": (14400, "hotel", "9caa771bb9153d6b809dd0916b6f86761b641e6bbb15e766c1de3133fbbb7fcf"),
+    "students001": (3550, "univ", "a6d87f278d94136fe39b8be91555487a29ac77259ae403b9dba2d5c18caf7b5b"),
+    "students003": (4320, "univ", "e25798b660634330aa89f8bb259425de720e84d0873902726c1d1f4ccff21d6c"),
+    "crowds_zara01": (7110, "zara1", "1147a1962a09abfb86f28c6cddcac862e095a0cf129b3016385b69eacdd09d85"),
+    "crowds_zara02": (8420, "zara2", "8a649d0f8c9ae75c87c4d23a85f892786b0aa30266e996c7be03e69dafff22ff"),
+    "crowds_zara03": (6030, None, "16b3e899932c4baacd07f45013d5b921f90bc5a29eb2b0fe42f4d7c904ac3108"),
+    "uni_examples": (5940, None, "61f432c0ab3070ed0ef150fbeabcd7baf839cab5495a46e6105bd747f0a092a7"),
+}
+
+
+class EthUcy(TrackData):
+    """Leave one scene out: its recordings are tested whole, and each of the others is cut at a standard frame."""
+
+    def __init__(self, scene: Literal["eth", "hotel", "univ", "zara1", "zara2"] = "zara1", **windows: Any) -> None:
+        super().__init__(**windows)
+        self.scene, self.source = scene, f"ETH/UCY, to test on {scene}"
+
+    def recordings(self) -> list[Recording]:
+        recordings = []
+        for name, (_, _, sha256) in _ETH_UCY.items():
+            file = github_file("eth_ucy", *_TRAJECTRON, f"experiments/pedestrians/raw/raw/all_data/{name}.txt", sha256)
+            recording = read_recording(file.fetch(), TableOptions("\t", header=False, columns=[0, 1, 2, 3]))
+            recordings.append(replace(recording, times=(recording.times // 10).astype(np.int64)))
+        return recordings
+
+    def parts(self, recordings: list[Recording]) -> Parts:
+        parts: Parts = {"train": [], "val": [], "test": []}
+        for recording, (frame, scene, _) in zip(recordings, _ETH_UCY.values(), strict=True):
+            if scene == self.scene:
+                parts["test"].append(recording)
+            else:
+                parts["train"].append(recording.where(recording.times < frame // 10))
+                parts["val"].append(recording.where(recording.times >= frame // 10))
+        return parts

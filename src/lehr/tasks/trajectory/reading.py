@@ -1,0 +1,144 @@
+"""Files of tracks: tables of frame, id, x and y, and TrajNet++'s JSON lines."""
+
+import json
+import math
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lehr.errors import InputError
+from lehr.files.folders import kind_of
+from lehr.files.tables import Layout, TableOptions, TableReader
+from lehr.files.text import read_lines
+from lehr.tasks.trajectory.recording import Recording
+
+METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048, "in": 0.0254}
+
+
+def _ground_columns(rows: list[list[str]]) -> list[int] | None:
+    """In `frame id x y z` and `frame id x z y …`, the height is the column that stays the same for each person."""
+    people = len({row[1] for row in rows})
+    is_level = [len({(row[1], row[column]) for row in rows}) == people < len(rows) for column in (3, 4)]
+    return {(True, False): [0, 1, 2, 4], (False, True): [0, 1, 2, 3]}.get((is_level[0], is_level[1]))
+
+
+TRACKS = Layout(
+    "a position",
+    {
+        "frame": (
+            "frame",
+            "frameid",
+            "framenumber",
+            "frameno",
+            "fr",
+            "f",
+            "timestep",
+            "step",
+            "time",
+            "timestamp",
+            "t",
+        ),
+        "id": (
+            *("id", "trackid", "agentid", "pedestrianid", "pedid", "personid", "persid", "objectid"),
+            *("track", "agent", "pedestrian", "ped", "person", "pid", "p"),
+        ),
+        "x": ("x", "posx", "xpos", "positionx", "xest", "xcenter", "easting"),
+        "y": ("y", "posy", "ypos", "positiony", "yest", "ycenter", "northing"),
+    },
+    _ground_columns,
+)
+
+
+def read_recording(path: Path, options: TableOptions, unit: str | float | None = None) -> Recording:
+    """Positions in metres. `unit` is a name or metres per unit; by default the header's, or metres."""
+    if kind_of(path) in (".ndjson", ".jsonl"):
+        return _recording(_trajnet_rows(path, options.encoding), path, _metres(unit or "m", path))
+    table = TableReader.open(path, TRACKS, options)
+    recording = _recording(table, path, _metres(unit or table.units[2] or "m", path))
+    if not table.header and options.columns is None and _has_ids_first(recording):
+        raise InputError(
+            f"{path} seems to have ids in its first column and frames in its second.\n"
+            "If so, set data.columns=[1,0,2,3]; if not, data.columns=[0,1,2,3]."
+        )
+    return recording
+
+
+def _metres(unit: str | float, path: Path) -> float:
+    if isinstance(unit, str) and unit not in METRES_PER_UNIT:
+        raise InputError(
+            f"{path} is in {unit}. Set data.unit to the metres in one, or to {', '.join(METRES_PER_UNIT)}."
+        )
+    return METRES_PER_UNIT[unit] if isinstance(unit, str) else unit
+
+
+def _trajnet_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Sequence[str]]]:
+    for number, line in enumerate(read_lines(path, encoding), start=1):
+        try:
+            entry: dict[str, Any] = json.loads(line, parse_int=str, parse_float=str) if line.strip() else {"scene": None}
+            if "scene" not in entry and "prediction_number" not in entry["track"]:
+                yield number, [str(entry["track"][key]) for key in "fpxy"]
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise InputError(f'{path}, line {number}: not a "scene", or a "track" with f, p, x and y.') from None
+
+
+def _recording(rows: Iterable[tuple[int, Sequence[str]]], path: Path, metres_per_unit: float) -> Recording:
+    places: dict[str, int] = defaultdict(count().__next__)
+    values = array("d")
+    for line, (frame, label, x, y) in rows:
+        try:
+            numbers = float(frame), float(x), float(y)
+        except ValueError:
+            numbers = _number(frame, "frame", path, line), _number(x, "x", path, line), _number(y, "y", path, line)
+        if not math.isfinite(sum(numbers)):
+            raise InputError(f"{path}, line {line}: frame {frame} at ({x}, {y}) is not finite. Leave such rows out.")
+        values.extend((line, places[label], *numbers))
+    if not values:
+        raise InputError(f"{path} has no positions.")
+    table = np.array(values).reshape(-1, 5)
+    ids = sorted(places, key=_natural_order)
+    agents = np.argsort([places[label] for label in ids])[table[:, 1].astype(np.int64)]
+    order = np.lexsort((table[:, 2], agents))
+    lines, table = table[order, 0].astype(np.int64), table[order]
+    recording = Recording(path.name, ids, agents[order], table[:, 2], table[:, 3:] * metres_per_unit, metres_per_unit)
+    for row in np.flatnonzero(recording.continues() & (np.diff(recording.times) == 0))[:1]:
+        raise InputError(
+            f"{path}, line {lines[row + 1]}: id {ids[recording.agents[row]]} is in frame {recording.times[row]:.12g} "
+            f"twice; see also line {lines[row]}.\nKeep each recording in a file of its own."
+        )
+    return recording
+
+
+def _number(cell: str, column: str, path: Path, line: int) -> float:
+    try:
+        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        raise InputError(
+            f"{path}, line {line}: the {column} is {cell[:40]!r}, not a number.\n"
+            "If that is a header, name its frame, id, x and y columns: data.columns=[…]."
+        ) from None
+
+
+def _natural_order(label: str) -> tuple[float, list[str], str]:
+    """2 before 10, and ped2 before ped10, so that how ids are spelt does not change the order of examples."""
+    try:
+        value = float(label)
+    except ValueError:
+        value = math.inf
+    return value if math.isfinite(value) else math.inf, [part.zfill(20) for part in re.split(r"(\d+)", label)], label
+
+
+def _has_ids_first(recording: Recording) -> bool:
+    """Whether people would move far more smoothly if the first two columns were swapped."""
+    order = np.lexsort((recording.agents, recording.times))
+    as_read = np.hypot(*np.diff(recording.positions, axis=0).T)[recording.continues()]
+    swapped = np.hypot(*np.diff(recording.positions[order], axis=0).T)[np.diff(recording.times[order]) == 0]
+    is_numeric = all(math.isfinite(_natural_order(label)[0]) for label in recording.ids)
+    if not is_numeric or len(swapped) < 20 or len(recording.ids) < len(np.unique(recording.times)):
+        return False
+    return len(as_read) > 0 and bool(np.median(as_read) > max(3 * np.median(swapped), 1.5))

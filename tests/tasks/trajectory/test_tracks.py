@@ -1,0 +1,152 @@
+"""Reading tracks, and cutting them into windows."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from lehr.errors import InputError
+from lehr.files.locations import data_home
+from lehr.files.tables import TableOptions
+from lehr.tasks.trajectory.data import EthUcy, TrackFiles
+from lehr.tasks.trajectory.motion import constant_velocity
+from lehr.tasks.trajectory.reading import read_recording
+from support import needs_data, walkers, write_rows
+
+ROWS = walkers()
+
+
+def load(path, **options):
+    return TrackFiles(Path(path), batch_size=1, **options).load()
+
+
+def everything(windows):
+    return windows[torch.arange(len(windows))]
+
+
+@needs_data("eth_ucy")
+@pytest.mark.parametrize(
+    ("scene", "counts", "errors"),
+    [
+        ("eth", (30307, 5422, 364), (1.0755, 2.2819)),
+        ("hotel", (29676, 5203, 1197), (0.3194, 0.6142)),
+        ("univ", (9874, 2800, 24334), (0.5242, 1.1651)),
+        ("zara1", (28577, 5184, 2356), (0.4272, 0.9524)),
+        ("zara2", (26076, 4262, 5910), (0.3239, 0.7244)),
+    ],
+)
+def test_window_counts_and_constant_velocity_are_the_known_answers(scene, counts, errors):
+    splits = EthUcy(scene, batch_size=1).load()
+    assert (len(splits.train), len(splits.val), len(splits.test)) == counts
+    batch = everything(splits.test)
+    distances = (constant_velocity(batch.past, 12) - batch.future[:, 0]).norm(dim=2)
+    assert (distances.mean(), distances[:, -1].mean()) == pytest.approx(errors, abs=6e-5)
+
+
+def test_no_window_crosses_a_cut():
+    splits = load(write_rows("t.txt", [(t, 1, t * t / 1000, 0) for t in range(200)]), observed=3, predicted=2)
+    first_times = {
+        name: ((everything(getattr(splits, name)).future[:, 0, 0, 0] * 1000 - 1) / 2 - 2).round().tolist()
+        for name in ("train", "val", "test")
+    }
+    assert first_times == {"train": [*range(136)], "val": [*range(140, 166)], "test": [*range(170, 196)]}
+
+
+def test_neighbours_are_the_nearest_within_the_radius():
+    rows = [(t, name, t / 2, y) for t in range(200) for name, y in {"me": 0, "near": 1, "next": -3, "too far": 9}.items()]
+    past = everything(load(write_rows("t.txt", rows), neighbours=3).train).past
+    mine = past.positions[0]  # "me" sorts first
+    assert mine[:, -1].tolist() == [[0, 0], [0, 1], [0, -3], [0, 0]] and mine[1, 0].tolist() == [-3.5, 1]
+    assert past.seen[0, :, -1].tolist() == [True, True, True, False]
+
+
+def test_min_observed_admits_late_starts_and_gaps():
+    path = write_rows("t.txt", [(t, 1, t / 2, 0) for t in range(200) if t != 50])
+    whole, partial = (load(path, observed=4, predicted=2, min_observed=least).train for least in (None, 2))
+    assert len(partial) - len(whole) == 2 + 3  # two late starts, and three histories that hold the gap
+    batch = everything(partial)
+    torch.testing.assert_close(constant_velocity(batch.past, 2), batch.future[:, 0])
+
+
+FORMS = {
+    "unsorted": lambda: write_rows("f.txt", ROWS[::-1]),
+    "text ids": lambda: write_rows("f.txt", [(f, f"ped{i}", x, y) for f, i, x, y in ROWS]),
+    "other frame numbers": lambda: write_rows("f.txt", [(f * 6 + 780, i, x, y) for f, i, x, y in ROWS]),
+    "seconds": lambda: write_rows("f.csv", [("time", "id", "x", "y"), *((f"{f / 30:.3f}", *r) for f, *r in ROWS)], ","),
+    "height last": lambda: write_rows("f.txt", [(*row, 1.5 + row[1] / 100) for row in ROWS]),
+    "height between": lambda: write_rows("f.txt", [(f, i, x, 0, y) for f, i, x, y in ROWS]),
+    "header in any order": lambda: write_rows(
+        "f.csv", [("Y", "note", "Track ID", "X", "Frame"), *((y, "", i, x, f) for f, i, x, y in ROWS)], ","
+    ),
+    "decimal commas": lambda: write_rows("f.csv", [[str(v).replace(".", ",") for v in row] for row in ROWS], ";"),
+    "laboratory": lambda: write_rows(
+        "f.txt",
+        [
+            ["# framerate: 2.5 fps"],
+            ["# id frame x/cm y/cm z/cm"],
+            *((i, f, x * 100, y * 100, 170) for f, i, x, y in ROWS),
+        ],
+    ),
+    "trajnet": lambda: write_rows(
+        "f.ndjson", [['{"scene": {}}'], *([json.dumps({"track": dict(zip("fpxy", r, strict=True))})] for r in ROWS)]
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_gives_the_clean_files_windows(form):
+    assert load(FORMS[form]()).fingerprint == load(write_rows("clean.txt", ROWS)).fingerprint
+
+
+def test_options_name_columns_and_units_outright():
+    path = write_rows("f.txt", [(i, f, x / 0.3048, y / 0.3048) for f, i, x, y in ROWS])
+    assert load(path, columns=[1, 0, 2, 3], unit="ft").fingerprint == load(write_rows("clean.txt", ROWS)).fingerprint
+
+
+@pytest.mark.parametrize("fps", [25, 23.98])
+def test_resampling_is_exact_for_steady_motion_and_never_looks_ahead(fps):
+    def resampled(rows):
+        return read_recording(write_rows("t.txt", rows), TableOptions()).resampled(0.4 * fps)
+
+    steady = resampled([(f, 1, f / fps, 0) for f in range(500)])
+    assert steady.positions[:, 0] == pytest.approx(0.4 * np.arange(len(steady.times)))
+    swerving = resampled([(f, 1, f / fps, 9 * (f > 20 * 0.4 * fps)) for f in range(500)])
+    assert (swerving.positions[:21] == steady.positions[:21]).all() and swerving.positions[21, 1] == 9
+
+
+@needs_data("samples")
+@pytest.mark.parametrize(
+    ("name", "options", "people", "first"),
+    [
+        ("eth_original_obsmat.txt", {}, 360, (8.4568443, 3.5880664)),
+        ("trajnetpp_crowds_zara01.ndjson", {}, 148, (5.35, -2.99)),
+        ("dut_intersection_01_ped.csv", {"fps": 23.98, "observed": 2, "predicted": 1}, 13, (5.5522943, 7.7300829)),
+    ],
+)
+def test_real_files_are_read(name, options, people, first):
+    data = TrackFiles(data_home() / "samples" / name, batch_size=1, **options)
+    (recording,) = data.recordings()
+    assert len(recording.ids) == people and recording.positions[0] == pytest.approx(first)
+    strides = everything(data.load().train).future[:, 0, 0].norm(dim=1)
+    assert 0.25 < strides.median() < 0.7  # walking pace
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([*ROWS[:5], ROWS[2], *ROWS[5:]], "line 6: id 0 is in frame 2 twice; see also line 3"),
+        ([*ROWS[:5], (900, 1, "nan", 0)], "line 6: .* not finite"),
+        ([*ROWS[:5], (900, 1, 0, "-inf")], "line 6: .* not finite"),
+        ([*ROWS[:5], (900, 1, 0, "north")], "line 6: the y is 'north'"),
+        (ROWS[:11], "longest track has 11"),
+        (ROWS[:25], "too short to split"),
+        ([(i, f, x, y) for f, i, x, y in ROWS], r"data.columns=\[1,0,2,3\]"),
+        ([(*row, row[2] + row[3]) for row in ROWS], "5 columns, and no header"),
+        ([("frame", "id", "x [px]", "y [px]"), *ROWS], "data.unit"),
+    ],
+)
+def test_faulty_files_are_refused(rows, message):
+    with pytest.raises(InputError, match=message):
+        load(write_rows("t.txt", rows))
