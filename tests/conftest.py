@@ -7,9 +7,14 @@ for variable in ("LEHR_DATA", "LEHR_CACHE"):
     if os.environ.get(variable):
         os.environ[variable] = os.path.abspath(os.environ[variable])  # noqa: PTH100
 
+from lehr.startup import import_lightning  # noqa: E402
+
+import_lightning()
+
 import pytest  # noqa: E402
 import torch  # noqa: E402
 from hypothesis import settings  # noqa: E402
+from lehr.files.locations import cache_home  # noqa: E402
 from support import Command, write_graph  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -20,6 +25,15 @@ settings.load_profile("seeded")
 def _own_folder_and_seed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    """Derived data goes to a temporary folder. Compiled kernels are shared, since they take long to make."""
+    kernels, cache = cache_home() / "kernels", tmp_path_factory.mktemp("cache")
+    kernels.mkdir(parents=True, exist_ok=True)
+    (cache / "kernels").symlink_to(kernels)
+    os.environ["LEHR_CACHE"] = str(cache)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """A tiny run of each family, which the contract and stored-run tests go through."""
 
-from support import walkers, write_graph, write_rows
+from support import walkers, write_graph, write_rows, write_shapes, write_text
 
 
 def transe(folder):
@@ -20,4 +20,23 @@ def trajectory(folder):
     ]
 
 
-FAMILIES = {"transe": transe, "trajectory": trajectory}
+def bert(folder):
+    data = ["data=text", f"data.path={write_text(folder / 'text.txt')}", "data.seq_len=16", "data.batch_size=6"]
+    return ["model=bert", *data, "model.layers=1", "model.width=8", "model.positions=16", "model.dropout=0.1"]
+
+
+def _images(folder):
+    return ["data=images", f"data.path={write_shapes(folder / 'shapes.npz')}", "data.size=8", "data.batch_size=8"]
+
+
+def vqvae(folder):
+    return ["model=vqvae", *_images(folder), "model.width=4", "model.blocks=1", "model.codebook_size=16"]
+
+
+def vq_transformer(folder):
+    stage = ["model.width=4", "model.blocks=0", "model.codebook_size=16", "trainer.max_steps=3"]
+    sizes = ["model.layers=1", "model.width=8", "model.heads=2", "model.dropout=0.1"]
+    return ["model=vq_transformer", *_images(folder), *sizes, *(f"first_stage.{key}" for key in stage)]
+
+
+FAMILIES = {family.__name__: family for family in (transe, trajectory, bert, vqvae, vq_transformer)}

@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -100,7 +101,7 @@ def start_training(*arguments, **options):
 
 def wandb_leet(*arguments):
     command = [sys.executable, "-m", "wandb", "leet", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return subprocess.run(command, capture_output=True, text=True).stdout
 
 
 def walkers(people=24):
@@ -119,4 +120,24 @@ def walkers(people=24):
 
 def write_rows(path, rows, delimiter="\t"):
     Path(path).write_text("".join(delimiter.join(map(str, row)) + "\n" for row in rows))
+    return Path(path)
+
+
+def sentences(count=60):
+    dice = random.Random(0)
+    parts = [("The cat", "A café owner", "Nobody"), ("likes", "rebuilds", "sees"), ("the river.", "unhappiness, often.")]
+    return [" ".join(map(dice.choice, parts)) for _ in range(count)]
+
+
+def write_text(path):
+    Path(path).write_text("\n".join(sentences()) + "\n", "utf-8")
+    return Path(path)
+
+
+def write_shapes(path, count=40, **more):
+    """8 × 8 grey images of a bar, lying or standing."""
+    images = np.zeros((count, 8, 8), np.uint8)
+    for i, image in enumerate(images):
+        (image if i % 2 else image.T)[i // 2 % 7 :][:2] = 255 - 3 * i
+    np.savez(path, images=images, labels=np.array(["standing", "lying"])[np.arange(count) % 2], **more)
     return Path(path)

@@ -34,7 +34,7 @@ class Crash(Exception):
 
 @contextmanager
 def stopping_at(step: int, crash: bool = False) -> Iterator[None]:
-    """Stop the run inside the block when it has done `step` steps: with a SIGTERM, or with a `Crash`."""
+    """Stop the run inside the block, or its first stage, after `step` steps: with a SIGTERM, or with a `Crash`."""
     end_step, stopped = Supervisor._end_step, False
 
     def stop(self: Supervisor, *arguments: Any, **options: Any) -> None:
@@ -70,7 +70,10 @@ def check_contract(overrides: Sequence[str], folder: Path, config_dirs: Sequence
         train(compose([*overrides, *common, "logger=none", f"run_dir={run.path}"], catalog), catalog)
 
     start(alone)
-    for step, crash in sorted({1: False, 4: False, 6: True, epoch_end: False}.items()):
+    stops = sorted({1: False, 4: False, 6: True, epoch_end: False}.items())
+    if stage := assembly.plan.first_stage:
+        stops = [(step, crash) for step, crash in stops if step <= stage.trainer.max_steps] + stops
+    for step, crash in stops:
         with stopping_at(step, crash):
             start(stopped)
     resume(stopped, [], catalog)

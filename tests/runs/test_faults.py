@@ -89,7 +89,7 @@ def test_a_non_finite_value_overwrites_nothing(lehr, tiny, monkeypatch, fault):
 
     def bad_step(self, *arguments):
         step(self, *arguments)
-        if self.global_step == 8 and fault == "weight":
+        if self.global_step == 7 and fault == "weight":
             self.entities.weight.data[3, 0] = torch.nan
 
     monkeypatch.setattr(TransE, "losses", bad_losses)

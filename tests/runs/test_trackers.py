@@ -31,7 +31,7 @@ def test_a_resumed_run_keeps_its_wandb_id(lehr, tiny):
     with stopping_at(5):
         lehr("train", *tiny, "logger=wandb", code=143)
     lehr("resume", "run")
-    assert {run.name.rpartition("-")[2] for run in offline_runs()} == {record()["id"]}
+    assert [path.stem for path in Path("run").rglob("*.wandb")] == [f"run-{record()['id']}"] * 2
 
 
 def test_a_failed_run_is_failed_in_wandb(lehr, tiny):

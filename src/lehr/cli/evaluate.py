@@ -9,6 +9,7 @@ from argparse import ArgumentParser, Namespace
 
 from lehr.cli import parsing
 from lehr.cli.printing import print_json, print_table
+from lehr.startup import import_lightning
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -19,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     folder = parsing.folder_of(arguments)
-
+    import_lightning()
     from lehr.runs.stored import evaluate
 
     if (metrics := evaluate(folder, arguments.overrides, parsing.catalog_of(arguments))) is None:

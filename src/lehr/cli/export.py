@@ -6,6 +6,7 @@ lehr export RUN out=DIR [checkpoint=last] [overwrite=true]
 from argparse import ArgumentParser, Namespace
 
 from lehr.cli import parsing
+from lehr.startup import import_lightning
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -15,7 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     folder = parsing.folder_of(arguments)
-
+    import_lightning()
     from lehr.runs.stored import export
 
     for path in export(folder, arguments.overrides, parsing.catalog_of(arguments)):

@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 
 from lehr.cli import parsing
 from lehr.cli.printing import print_json, print_table, printable
+from lehr.startup import import_lightning
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -17,7 +18,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     folder = parsing.folder_of(arguments)
-
+    import_lightning()
     from lehr.runs.stored import predict
 
     prediction = predict(folder, arguments.overrides, parsing.catalog_of(arguments))

@@ -9,6 +9,7 @@ from argparse import ArgumentParser, Namespace
 
 from lehr.cli import parsing
 from lehr.cli.printing import print_summary
+from lehr.startup import import_lightning
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -18,7 +19,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     folder, catalog = parsing.folder_of(arguments), parsing.catalog_of(arguments)
-
+    import_lightning()
     from lehr.runs.training import resume
 
     print_summary(resume(folder, arguments.overrides, catalog), catalog)

@@ -15,6 +15,7 @@ import yaml
 from lehr.cli import parsing
 from lehr.cli.printing import print_summary
 from lehr.config import compose
+from lehr.startup import import_lightning
 
 _GROUP_ORDER = ("model", "data", "experiment", "optimizer", "schedule", "trainer", "callbacks", "logger", "debug")
 
@@ -40,7 +41,7 @@ def run(arguments: Namespace) -> None:
     if arguments.cfg:
         print(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), end="")
         return
-
+    import_lightning()
     from lehr.runs.training import train
 
     print_summary(train(config, catalog, ["lehr", "train", *overrides, *catalog.as_arguments()]), catalog)

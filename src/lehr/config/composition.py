@@ -21,9 +21,9 @@ def scheduled_key(name: str) -> str:
     return "optimizer.lr" if name == "lr" else f"model.{name}"
 
 
-def _base(factor: float = 1, *, _parent_: DictConfig, _root_: DictConfig) -> object:
+def _base(factor: float = 1, *, _parent_: DictConfig) -> object:
     """`${base:}` in a schedule is the number that it governs, and `${base:0.1}` a tenth of that."""
-    value = OmegaConf.select(_root_, scheduled_key(str(_parent_._key())))
+    value = OmegaConf.select(_parent_, f"...{scheduled_key(str(_parent_._key()))}")  # beside `schedules`
     return float(f"{value * factor:.15g}") if factor != 1 and isinstance(value, int | float) else value
 
 
@@ -43,6 +43,9 @@ def compose(arguments: Sequence[str], catalog: Catalog) -> Config:
                 f"{key} would do nothing: schedules.{name!s} replaces it.\n"
                 f"Change the schedule's own keys, or add schedule@schedules.{name!s}=constant."
             )
+    for override in values:
+        if override.key.startswith("first_stage.") and OmegaConf.select(config, "model.first_stage"):
+            raise InputError(f"{override.key} would do nothing: model.first_stage names a run that is trained already.")
     return resolved
 
 

@@ -4,7 +4,7 @@ from lehr.core.data import DataModule, Examples, HeldOutFraction, Splits, finger
 from lehr.core.optimizers import OptimizerRecipe
 from lehr.core.results import Media, Prediction, Table
 from lehr.core.schedules import Schedule
-from lehr.core.task import Task, Totals
+from lehr.core.task import Probability, Task, Totals
 
 __all__ = [
     "DataModule",
@@ -13,6 +13,7 @@ __all__ = [
     "Media",
     "OptimizerRecipe",
     "Prediction",
+    "Probability",
     "Schedule",
     "Splits",
     "Table",

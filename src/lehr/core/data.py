@@ -89,6 +89,11 @@ class DataModule(LightningDataModule, ABC, Generic[Info]):
         self.eval_batch_size = eval_batch_size or batch_size
         self.num_workers = num_workers
 
+    @classmethod
+    def settle(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Values that replace some arguments in the run's config; see `Task.settle`."""
+        return {}
+
     @abstractmethod
     def load(self) -> Splits[Info]:
         """Read and split the data. Raise `InputError` for what the user must mend."""

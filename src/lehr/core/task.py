@@ -2,16 +2,20 @@
 
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import Annotated, Any, ClassVar, TypeAlias
 
+from pydantic import Field
 from pytorch_lightning import LightningModule
 from torch import Tensor
 from torch.optim import Optimizer
 
 from lehr.core import streams
+from lehr.core.data import Splits
 from lehr.core.optimizers import OptimizerRecipe
 from lehr.core.results import Media, Prediction
 from lehr.errors import InputError
+
+Probability = Annotated[float, Field(ge=0, le=1)]
 
 Totals: TypeAlias = dict[str, Tensor]
 """Sums over examples, by name. Those of batches and ranks are added up, so no mean of means is ever taken."""
@@ -34,12 +38,31 @@ class Task(LightningModule, ABC):
     metric_names: ClassVar[tuple[str, ...]] = ()
     """The keys of `metrics`. If given, a misspelt `monitor.metric` is caught before training."""
 
+    first_stage_type: ClassVar["type[Task] | None"] = None
+    """For a model that builds on a trained one. The constructor's `first_stage` is then such a task; keep it in
+    `self.first_stage`. Lehr gives it the weights of the run `model.first_stage`, or trains one first."""
+
     sparse_gradients: bool = False
     """Whether all its gradients are sparse, as those of `nn.Embedding(sparse=True)` are."""
 
     seed: int = 0
     optimizer_recipe: OptimizerRecipe
     latest_losses: dict[str, Tensor]
+
+    @classmethod
+    def settle(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Values for arguments that were left open, such as a published model's sizes. The run's config keeps them."""
+        return {}
+
+    def initialise(self) -> None:
+        """Set starting weights that come from outside. Unlike the constructor, it is not called for a stored run."""
+
+    def require_fit(self, trained_on: Any) -> None:
+        """As a first stage: raise `InputError` if weights trained on data with this info cannot serve here."""
+
+    def prepare(self, data: Splits) -> Splits:
+        """The examples that this task is given, if it derives them from the datamodule's with its own weights."""
+        return data
 
     @abstractmethod
     def losses(self, batch: Any) -> dict[str, Tensor]:
@@ -53,8 +76,8 @@ class Task(LightningModule, ABC):
         """Figures to log as `val/NAME` and `test/NAME`: by default, each total divided by the one named "count"."""
         return {name: float(total / totals["count"]) for name, total in totals.items() if name != "count"}
 
-    def media(self, totals: Totals, data: Any) -> Media:
-        """Pictures and tables of the best checkpoint, given its test totals and the `Splits`."""
+    def media(self, totals: Totals, data: Splits) -> Media:
+        """The best checkpoint's pictures and tables, given its test totals. It runs on the CPU, without gradients."""
         return {}
 
     def predict(self, *args: Any, **kwargs: Any) -> Prediction:

@@ -30,10 +30,10 @@ def replacing(path: Path) -> Iterator[Path]:
     with reporting_write_errors(path):
         try:
             yield partial
-            _flush_to_disk(partial)
+            flush_to_disk(partial)
             partial.replace(path)
             if os.name == "posix":
-                _flush_to_disk(path.parent, os.O_RDONLY)
+                flush_to_disk(path.parent, os.O_RDONLY)
         finally:
             with suppress(OSError):
                 partial.unlink()
@@ -51,7 +51,7 @@ def write_output(path: Path, content: str | bytes | memoryview) -> None:
     write_atomically(path, content)
 
 
-def _flush_to_disk(path: Path, flags: int = os.O_RDWR) -> None:
+def flush_to_disk(path: Path, flags: int = os.O_RDWR) -> None:
     descriptor = os.open(path, flags)
     try:
         os.fsync(descriptor)

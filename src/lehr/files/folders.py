@@ -8,13 +8,14 @@ from lehr.errors import InputError
 
 log = logging.getLogger(__name__)
 
+SPLIT_NAMES = {"train": ("train", "training"), "val": ("valid", "val", "validation", "dev"), "test": ("test",)}
 _NOT_DATA = ("readme", "license", "licence")
 
 
-def files_at(path: Path, suffixes: Collection[str]) -> list[Path]:
+def files_at(path: Path, suffixes: Collection[str], key: str = "data.path") -> list[Path]:
     """The file itself; or, sorted, the files of these kinds (gzipped too) in the folder and below it."""
     if not path.exists():
-        raise InputError(f"data.path={path}: no such file or folder.")
+        raise InputError(f"{key}={path}: no such file or folder.")
     if not path.is_dir():
         return [path]
     visible = [
@@ -24,11 +25,24 @@ def files_at(path: Path, suffixes: Collection[str]) -> list[Path]:
     ]
     is_data = {file: kind_of(file) in suffixes and file.stem.casefold() not in _NOT_DATA for file in visible}
     if not any(is_data.values()):
-        raise InputError(f"data.path={path} has no files that end in {', '.join(filter(None, suffixes))}.")
+        raise InputError(f"{key}={path} has no files that end in {', '.join(filter(None, suffixes))}.")
     if skipped := [file.name for file in visible if not is_data[file]]:
         names = ", ".join(skipped[:3]) + ", …" * (len(skipped) > 3)
         log.warning("Skipped %d other file%s in %s: %s", len(skipped), "s" * (len(skipped) > 1), path, names)
     return [file for file in visible if is_data[file]]
+
+
+def split_files(folder: Path) -> dict[str, Path]:
+    """The files named for a split, such as train.txt or wiki.valid.raw, under "train", "val" and "test"."""
+    files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith((".", "~$")))
+    found = {}
+    for split, names in SPLIT_NAMES.items():
+        matches = [path for path in files if set(path.name.casefold().split(".")) & set(names)]
+        if len(matches) > 1:
+            raise InputError(f"{folder} has {' and '.join(path.name for path in matches)}. Keep one of them there.")
+        if matches:
+            found[split] = matches[0]
+    return found
 
 
 def kind_of(path: Path) -> str:

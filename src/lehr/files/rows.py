@@ -127,6 +127,8 @@ def _delimiter_of(sample: list[str], fewest_cells: int) -> str:
         agreeing, width = max((count, width) for width, count in counts.items())
         widths[delimiter] = width, agreeing / counts.total()
     has_rare_sign = widths["\t"][0] > 1 or widths[";"][0] > 1
+    if fewest_cells == 1:  # free text, which is full of every sign: only the header can tell
+        return max(_DELIMITERS[:3][::-1], key=sample[0].count)
     for wanted in (fewest_cells, 2):
         fitting = [sign for sign, (width, share) in widths.items() if width >= wanted and share >= 0.5]
         if signs := [sign for sign in fitting if sign != " " or not has_rare_sign]:

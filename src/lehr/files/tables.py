@@ -26,12 +26,14 @@ class Layout:
     Attributes:
         row_name: what one row is, for messages ("a triple").
         columns: in their usual order, each with the names that headers give it, in lower case, likeliest first.
+        cells_may_be_empty: for free text. A row with an empty cell is skipped, and one may begin with "# ".
         guess: the columns' positions in rows that have more cells and no header, if they can be told.
     """
 
     row_name: str
     columns: Mapping[str, Sequence[str]]
     guess: Callable[[list[list[str]]], list[int] | None] = lambda rows: None
+    cells_may_be_empty: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class TableReader:
             if all(row):
                 if cells != header:  # files that were joined repeat it
                     yield number, row
-            elif len(row) > 1:
+            elif not self.layout.cells_may_be_empty:
                 raise InputError(
                     f"{self.source}, line {number}: the {list(self.layout.columns)[row.index('')]} is empty."
                 )
@@ -93,7 +95,7 @@ class TableReader:
     def _is_comment(self, cells: list[str]) -> bool:
         """A `#` row is data only if it fills the columns and does not read as prose, as `#1 Hits` may."""
         fills = len(cells) >= self.width and not any(cells[self.width :]) and all(cells[i] for i in self.positions)
-        return not fills or (len(self.positions) > 1 and re.match(r"#(\s|#|$)", cells[0]) is not None)
+        return not fills or (not self.layout.cells_may_be_empty and re.match(r"#(\s|#|$)", cells[0]) is not None)
 
     def _find_header(self) -> list[int] | None:
         if self.options.header is False:

@@ -18,12 +18,30 @@ class Assembly:
     plan: Plan
     data: DataModule
     task: Task
+    is_initialised: bool = False
+    is_prepared: bool = False
+
+    def initialise(self) -> None:
+        """Give the task its starting weights. A run that has a checkpoint never needs them."""
+        if not self.is_initialised:
+            streams.reseed(self.plan.seed, "initialise")
+            self.task.initialise()
+            self.is_initialised = True
+
+    def prepare(self) -> None:
+        """Let the task derive its examples, once it has its weights."""
+        if not self.is_prepared:
+            self.data.splits, self.is_prepared = self.task.prepare(self.data.splits), True
 
 
 def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = None) -> Assembly:
     """With `info`, the fields of a stored run's `Splits.info`, the data is read for that run's model."""
     config = machine.with_launched_ranks(config)
     plan = check(config, catalog)
+    settled = {"model": plan.model.cls.settle(plan.model.arguments), "data": plan.data.cls.settle(plan.data.arguments)}
+    if any(settled.values()):
+        config = config | {key: config[key] | values for key, values in settled.items()}
+        plan = check(config, catalog)
     machine.set_up(plan.trainer)
     data = plan.data.build()
     data.seed = plan.seed
@@ -42,7 +60,8 @@ def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = Non
 
 
 def build_task(plan: Plan, info: Any) -> Task:
+    stages = {"first_stage": build_task(plan.first_stage, info)} if plan.first_stage else {}
     streams.reseed(plan.seed, "weights")
-    task = plan.model.build(info)
+    task = plan.model.build(info, **stages)
     task.seed, task.optimizer_recipe = plan.seed, plan.optimizer.build()
     return task

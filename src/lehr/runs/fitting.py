@@ -36,6 +36,9 @@ def fit(assembly: Assembly, start: Checkpoint | None, request: StopRequest, reco
     stopped_early = progress.stop_reason is not None and progress.max_steps == run.max_steps
     if start and progress.best_step is not None and (run.step >= run.max_steps or stopped_early):
         return
+    if start:
+        restore(assembly.task, plan, start)
+    assembly.prepare()
 
     callbacks: list[pl.Callback] = [
         ScheduledValues(plan.build_schedules()),
@@ -63,6 +66,7 @@ def fit(assembly: Assembly, start: Checkpoint | None, request: StopRequest, reco
 
 def evaluate(assembly: Assembly, checkpoint: Checkpoint, split: Literal["val", "test"]) -> Evaluation:
     restore(assembly.task, assembly.plan, checkpoint)
+    assembly.prepare()
     evaluation = Evaluation()
     evaluation.run = _run_state(assembly, checkpoint["global_step"])
     with _trainer(assembly.plan.trainer, [evaluation], []) as trainer:

@@ -59,6 +59,10 @@ class RunFolder:
             return cls(path)
 
     @property
+    def first_stage(self) -> "RunFolder":
+        return RunFolder(self.path / "first_stage")
+
+    @property
     def holds_run(self) -> bool:
         """run.json is written last when a run is set up, so the other files are there whenever it is."""
         return self.record_path.is_file()

@@ -5,17 +5,16 @@ import os
 import sys
 import threading
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from lehr.config import Catalog, Config
-from lehr.errors import InputError, Interrupted, LehrError
+from lehr.errors import InputError, LehrError
 from lehr.runs import fitting, ranks
 from lehr.runs.assembly import Assembly, assemble
 from lehr.runs.checkpoints import Checkpoint
-from lehr.runs.signals import deferring_signals
+from lehr.runs.signals import StopRequest, deferring_signals
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,7 @@ class Job:
     config_folders: list[Path]
     fingerprint: str
     checkpoint: Checkpoint | None
+    initial_weights: dict[str, Any] | None = None
     split: Literal["val", "test"] | None = None
     info: dict[str, Any] | None = None
 
@@ -36,22 +36,26 @@ class Job:
         )
 
 
-def follow() -> None:
-    """Call it inside the process group. Rank 0 sends None if there is nothing to do."""
+def follow(*membership: Any) -> None:
+    """Join the process group, as `ranks.joined` does. Rank 0 sends None when there is no more to do."""
     logging.getLogger("lehr").setLevel(logging.ERROR)
-    with deferring_signals() as request:
-        job: Job | None = ranks.share(None)
-        if job is None:
-            return
-        assembly = assemble(job.config, Catalog(job.config_folders), job.info)
-        if assembly.data.splits.fingerprint != job.fingerprint:
-            raise InputError("this rank's data differs from rank 0's.")
-        if job.split is not None:
-            assert job.checkpoint is not None
-            fitting.evaluate(assembly, job.checkpoint, job.split)
-        else:
-            fitting.fit(assembly, job.checkpoint, request, recorder=None)
-            fitting.evaluate(assembly, ranks.share({}), "test")
+    with deferring_signals() as request, ranks.joined(*membership):
+        while (job := ranks.share(cast(Job | None, None))) is not None:
+            _do(job, request)
+
+
+def _do(job: Job, request: StopRequest) -> None:
+    assembly = assemble(job.config, Catalog(job.config_folders), job.info)
+    if assembly.data.splits.fingerprint != job.fingerprint:
+        raise InputError("this rank's data differs from rank 0's.")
+    if job.initial_weights is not None:
+        assembly.task.load_state_dict(job.initial_weights)
+    if job.split is not None:
+        assert job.checkpoint is not None
+        fitting.evaluate(assembly, job.checkpoint, job.split)
+    else:
+        fitting.fit(assembly, job.checkpoint, request, recorder=None)
+        fitting.evaluate(assembly, ranks.share({}), "test")
 
 
 def _end_with_rank_zero() -> None:
@@ -59,17 +63,13 @@ def _end_with_rank_zero() -> None:
     os._exit(1)
 
 
-def _main(address: str, rank: str, world_size: str) -> None:
+def main() -> None:
+    address, rank, world_size = sys.argv[1:]
     print("ready", flush=True)
     os.dup2(2, 1)
     threading.Thread(target=_end_with_rank_zero, daemon=True).start()
-    with ranks.joined(address, int(rank), int(world_size)), suppress(Interrupted):
-        try:
-            follow()
-        except (LehrError, RuntimeError):
-            time.sleep(3)  # if rank 0 has met the same fault, or caused this one, it reports it and ends this process
-            raise
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    try:
+        follow(address, int(rank), int(world_size))
+    except (LehrError, RuntimeError):
+        time.sleep(3)  # if rank 0 has met the same fault, or caused this one, it reports it and ends this process
+        raise

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
@@ -18,6 +18,8 @@ from lehr.errors import InputError, advice
 from lehr.runs.trackers.base import Tracker
 
 T = TypeVar("T")
+
+_STAGE_TRAINER_KEYS = ("max_steps", "val_check_interval", "gradient_clip_val")
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,19 @@ class _TopLevel:
     trainer: dict
     logger: dict
     callbacks: dict | None = None
+    first_stage: dict | None = None
+
+
+@dataclass(frozen=True)
+class _FirstStage:
+    """What a first stage has of its own. Its data, seed and hardware are the run's."""
+
+    name: str
+    model: dict
+    optimizer: dict
+    schedules: dict
+    monitor: dict
+    trainer: dict
 
 
 @dataclass(frozen=True)
@@ -73,8 +88,8 @@ class Component(Generic[T]):
     cls: type[T]
     arguments: dict[str, Any]
 
-    def build(self, *leading: Any) -> T:
-        return self.cls(*leading, **self.arguments)
+    def build(self, *leading: Any, **replaced: Any) -> T:
+        return self.cls(*leading, **(self.arguments | replaced))
 
     def as_config(self) -> Config:
         return {"_target_": self.target} | plain(self.arguments)
@@ -93,10 +108,11 @@ class Plan:
     trainer: TrainerSettings
     callbacks: dict[str, Component[pl.Callback]]
     logger: Component[Tracker]
+    first_stage: "Plan | None"
 
     def as_config(self) -> Config:
         """What a run stores: every key with its checked value, so that later defaults cannot change the run."""
-        return {
+        config = {
             "name": self.name,
             "seed": self.seed,
             "run_dir": str(self.run_dir) if self.run_dir else None,
@@ -109,6 +125,11 @@ class Plan:
             "callbacks": {name: callback.as_config() for name, callback in self.callbacks.items()},
             "logger": self.logger.as_config(),
         }
+        if self.first_stage:
+            stage = self.first_stage.as_config()
+            stage["trainer"] = {key: stage["trainer"][key] for key in _STAGE_TRAINER_KEYS}
+            config["first_stage"] = {field.name: stage[field.name] for field in fields(_FirstStage)}
+        return config
 
     def build_schedules(self) -> dict[str, Schedule]:
         return {name: schedule.build() for name, schedule in self.schedules.items()}
@@ -142,7 +163,25 @@ def check(config: Config, catalog: Catalog) -> Plan:
             if section is not None
         },
         logger=_component(Tracker, top.logger, "logger", catalog),
+        first_stage=_first_stage(config, model.cls, catalog),
     )
+
+
+def _first_stage(config: Config, task: type[Task], catalog: Catalog) -> Plan | None:
+    if task.first_stage_type is None:
+        if config.get("first_stage"):
+            raise InputError(f"first_stage: model={config['name']} has no first stage.")
+        return None
+    stage = _settings(_FirstStage, config.get("first_stage") or {}, "first_stage")
+    own = bind(
+        {key: parameters_of(TrainerSettings)[key] for key in _STAGE_TRAINER_KEYS}, stage.trainer, "first_stage.trainer"
+    )
+    trainer, logger = config["trainer"] | {"max_epochs": None} | own, {"_target_": f"{Tracker.__module__}.Tracker"}
+    try:
+        _class_of(task.first_stage_type, stage.model, "model", catalog)
+        return check(config | vars(stage) | {"trainer": trainer, "logger": logger, "first_stage": None}, catalog)
+    except InputError as error:
+        raise InputError(f"in first_stage, {error}") from None
 
 
 def _settings(cls: type[T], section: Mapping[str, Any], key: str) -> T:
@@ -172,6 +211,8 @@ def _component(base: type[T], section: Any, key: str, catalog: Catalog) -> Compo
     parameters = parameters_of(cls)
     if issubclass(cls, Task):
         del parameters[next(iter(parameters))]  # the datamodule's info, which Lehr passes itself
+        if cls.first_stage_type is not None:
+            parameters["first_stage"] = Parameter(Path | None, None)  # a run, from which Lehr makes the task
     values = {name: value for name, value in section.items() if name != "_target_"}
     if key == "data" and "path" in values.keys() - parameters.keys() and issubclass(cls, DataModule):
         own = [name for name, other in _data_options(cls.info_type, catalog).items() if "path" in parameters_of(other)]

@@ -18,6 +18,8 @@ from lehr.runs.plan import TrainerSettings
 
 T = TypeVar("T")
 
+_FOLLOWER = "import lehr.startup as s; s.import_lightning(); import lehr.runs.follower as f; f.main()"
+
 
 def is_follower() -> bool:
     """Whether torchrun started this process as a rank other than 0."""
@@ -69,6 +71,7 @@ def leading(settings: TrainerSettings) -> Iterator[None]:
             stack.enter_context(joined(address, 0, settings.devices))
         try:
             yield
+            share(None)  # no further job
         except RuntimeError as error:
             for rank, follower in enumerate(followers, start=1):
                 with suppress(subprocess.TimeoutExpired):
@@ -79,7 +82,7 @@ def leading(settings: TrainerSettings) -> Iterator[None]:
 @contextmanager
 def _follower(address: str, rank: int, world_size: int) -> Iterator[subprocess.Popen]:
     """It prints a line once it is ready, and ends when its standard input closes, so it never outlives rank 0."""
-    command = [sys.executable, "-m", "lehr.runs.follower", address, str(rank), str(world_size)]
+    command = [sys.executable, "-c", _FOLLOWER, address, str(rank), str(world_size)]
     environment = os.environ | {"LOCAL_RANK": str(rank), "NODE_RANK": "0"}
     pipe = subprocess.PIPE
     # In a session of its own, it hears of a Ctrl-C from rank 0, at the step where all stop.

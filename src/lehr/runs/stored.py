@@ -53,8 +53,7 @@ class ExportOptions(CheckpointChoice):
 def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> dict[str, float] | None:
     """The metrics of a checkpoint, on the run's data or on other data. Ranks other than 0 get None."""
     if ranks.is_follower():
-        with ranks.joined():
-            follow()
+        follow()
         return None
     options, arguments = _take(EvaluationOptions, arguments)
     keys = [Override.parse(argument).key for argument in arguments]

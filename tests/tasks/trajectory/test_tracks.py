@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from support import needs_data, walkers, write_rows
 
 from lehr.errors import InputError
 from lehr.files.locations import data_home
@@ -13,7 +14,6 @@ from lehr.files.tables import TableOptions
 from lehr.tasks.trajectory.data import EthUcy, TrackFiles
 from lehr.tasks.trajectory.motion import constant_velocity
 from lehr.tasks.trajectory.reading import read_recording
-from support import needs_data, walkers, write_rows
 
 ROWS = walkers()
 
@@ -55,7 +55,9 @@ def test_no_window_crosses_a_cut():
 
 
 def test_neighbours_are_the_nearest_within_the_radius():
-    rows = [(t, name, t / 2, y) for t in range(200) for name, y in {"me": 0, "near": 1, "next": -3, "too far": 9}.items()]
+    rows = [
+        (t, name, t / 2, y) for t in range(200) for name, y in {"me": 0, "near": 1, "next": -3, "too far": 9}.items()
+    ]
     past = everything(load(write_rows("t.txt", rows), neighbours=3).train).past
     mine = past.positions[0]  # "me" sorts first
     assert mine[:, -1].tolist() == [[0, 0], [0, 1], [0, -3], [0, 0]] and mine[1, 0].tolist() == [-3.5, 1]

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 class TensorBoardTracker(Tracker):
     def __init__(self) -> None:
+        self.is_started = False
         if importlib.util.find_spec("tensorboard") is None:
             raise InputError("logger=tensorboard needs TensorBoard: pip install tensorboard")
 
@@ -26,6 +27,7 @@ class TensorBoardTracker(Tracker):
         # What was logged after the checkpoint will be logged again, so TensorBoard is told to forget it.
         step = folder.read_record()["step"]
         self.writer = SummaryWriter(str(folder.path / "tensorboard"), purge_step=step + 1 if step else None)
+        self.is_started = True
         lines = yaml.safe_dump(config, sort_keys=False).splitlines()
         self.writer.add_text("config", "\n".join(f"    {line}" for line in lines))
         log.info("To watch: tensorboard --logdir %s", shlex.quote(str(folder.path)))
@@ -40,4 +42,5 @@ class TensorBoardTracker(Tracker):
         self.writer.add_image(f"media/{name}", imread(path)[..., :3], step, dataformats="HWC")
 
     def finish(self, summary: dict[str, float], exit_code: int) -> None:
-        self.writer.close()
+        if self.is_started:
+            self.writer.close()

@@ -51,6 +51,8 @@ class WandbTracker(Tracker):
                 reason = " (not logged in)"
             except Exception as error:
                 reason = f" ({type(error).__name__} when connecting)"
+                wandb.teardown()  # the failed attempt still holds the run's id
+                wandb.setup(quiet)
         self.run = self._open(folder, run_id, config, "disabled" if mode == "disabled" else "offline")
         if mode != "disabled":
             runs = f"{shlex.quote(str(folder.path / 'wandb'))}/offline-*"

@@ -12,11 +12,12 @@ from torch import Tensor
 from lehr.core import DataModule, HeldOutFraction, Splits, fingerprint
 from lehr.errors import InputError
 from lehr.files.downloads import github_file
+from lehr.files.folders import split_files
 from lehr.files.rows import split_lines
 from lehr.files.tables import TableOptions, TableReader
 from lehr.tasks.graph import splitting
 from lehr.tasks.graph.graph import Graph
-from lehr.tasks.graph.reading import TRIPLES, Rows, numbered, positions, read_triples, renumbered, split_files
+from lehr.tasks.graph.reading import TRIPLES, Rows, numbered, positions, read_triples, renumbered
 
 _SPLITS = ("train", "val", "test")
 

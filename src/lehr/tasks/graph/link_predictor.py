@@ -11,7 +11,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from lehr.core import Media, Prediction, Table, Task, Totals
+from lehr.core import Media, Prediction, Splits, Table, Task, Totals
 from lehr.core.kernels import fused_kernels_apply
 from lehr.errors import InputError, advice
 from lehr.tasks.graph import losses, negatives, ranking
@@ -121,12 +121,12 @@ class LinkPredictor(Task):
     def metrics(self, totals: Totals) -> dict[str, float]:
         return ranking.means(totals["sums"].sum((0, 1)))
 
-    def media(self, totals: Totals, data: Any) -> Media:
+    def media(self, totals: Totals, data: Splits) -> Media:
         from lehr.tasks.graph.pictures import embedding_map
 
         return {
             "by_relation": ranking.by_relation(totals["sums"], self.graph.relations),
-            "embeddings": embedding_map(self.entities.weight.detach().cpu(), self.graph),
+            "embeddings": embedding_map(self.entities.weight.detach(), self.graph),
         }
 
     def predict(

@@ -28,26 +28,11 @@ TRIPLES = Layout(
     },
 )
 
-_SPLIT_NAMES = {"train": ("train", "training"), "val": ("valid", "val", "validation", "dev"), "test": ("test",)}
-
 
 def read_triples(path: Path, options: TableOptions) -> Rows:
     if kind_of(path) == ".nt":
         return parse_ntriples(read_lines(path, options.encoding), str(path))
     return TableReader.open(path, TRIPLES, options)
-
-
-def split_files(folder: Path) -> dict[str, Path]:
-    """The files named train, valid and test, with any extension."""
-    files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
-    found = {}
-    for split, names in _SPLIT_NAMES.items():
-        matches = [path for path in files if path.name.partition(".")[0].casefold() in names]
-        if len(matches) > 1:
-            raise InputError(f"{folder} has {' and '.join(path.name for path in matches)}. Keep one of them there.")
-        if matches:
-            found[split] = matches[0]
-    return found
 
 
 def numbered(rows: Mapping[str, Rows]) -> tuple[list[str], list[str], dict[str, Tensor]]:

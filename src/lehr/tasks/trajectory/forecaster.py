@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from lehr.core import Media, Prediction, Splits, Task, Totals
+from lehr.core import Media, Prediction, Probability, Splits, Task, Totals
 from lehr.tasks.trajectory import metrics, motion, outputs
 from lehr.tasks.trajectory.network import ForecastNetwork, Posterior
 from lehr.tasks.trajectory.windows import Batch, Tracks
@@ -42,10 +42,10 @@ class TrajectoryForecaster(Task):
         kl_floor: NonNegativeFloat = 0.07,
         information_weight: NonNegativeFloat = 1.0,
         best_weight: NonNegativeFloat = 200.0,
-        likeliest_weight: NonNegativeFloat = 10.0,
+        likeliest_weight: NonNegativeFloat = 50.0,
         speed_range: Annotated[float, Field(ge=1)] = 1.6,
         noise: NonNegativeFloat = 0.05,
-        shortening: Annotated[float, Field(ge=0, le=1)] = 0.1,
+        shortening: Probability = 0.1,
         kde_samples: Annotated[int, Field(ge=3)] = 200,
     ) -> None:
         super().__init__()
@@ -112,8 +112,7 @@ class TrajectoryForecaster(Task):
         from lehr.tasks.trajectory.pictures import forecast_grid
 
         batch = data.test[torch.linspace(0, len(data.test) - 1, min(9, len(data.test))).long()]
-        with torch.no_grad():
-            return {"forecasts": forecast_grid(batch, self.network.cpu()(batch.past), self.shape.synthetic)}
+        return {"forecasts": forecast_grid(batch, self.network(batch.past), self.shape.synthetic)}
 
     def predict(
         self,

@@ -80,7 +80,9 @@ def _metres(unit: str | float, path: Path) -> float:
 def _trajnet_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Sequence[str]]]:
     for number, line in enumerate(read_lines(path, encoding), start=1):
         try:
-            entry: dict[str, Any] = json.loads(line, parse_int=str, parse_float=str) if line.strip() else {"scene": None}
+            entry: dict[str, Any] = (
+                json.loads(line, parse_int=str, parse_float=str) if line.strip() else {"scene": None}
+            )
             if "scene" not in entry and "prediction_number" not in entry["track"]:
                 yield number, [str(entry["track"][key]) for key in "fpxy"]
         except (ValueError, KeyError, TypeError, RecursionError):

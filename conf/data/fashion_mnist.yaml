@@ -1,0 +1,6 @@
+# Fashion-MNIST (Xiao et al. 2017)
+_target_: lehr.tasks.image.data.FashionMnist
+size: 28 # pixels along a side
+batch_size: 64 # training images, for each process
+eval_batch_size: 256
+num_workers: 0 # processes that prepare batches

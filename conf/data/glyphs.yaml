@@ -1,0 +1,7 @@
+# Letters and digits, drawn on the spot from the fonts that ship with matplotlib
+_target_: lehr.tasks.image.data.Glyphs
+count: 7200
+size: 28 # pixels along a side
+batch_size: 64 # training images, for each process
+eval_batch_size: 256
+num_workers: 0 # processes that prepare batches

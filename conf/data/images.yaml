@@ -1,0 +1,13 @@
+# Your own images
+_target_: lehr.tasks.image.data.ImageFiles
+path: ??? # a folder, whose subfolders are classes; or an .npz
+size: 32 # each image's central square is scaled to this side
+channels: null # 1 or 3; by default 1 if all images are grey
+sources: null # a folder of images of the same names, for model.condition=paired
+vectors: null # a table whose rows are an image's name and its numbers, for model.condition=vector
+val_fraction: 0.05
+test_fraction: 0.05
+split_seed: 0 # apart from the run's seed, so that all seeds share one split
+batch_size: 64 # training images, for each process
+eval_batch_size: 256
+num_workers: 0 # processes that prepare batches

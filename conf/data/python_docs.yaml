@@ -1,0 +1,11 @@
+# The English documentation that ships with Python
+_target_: lehr.tasks.text.data.PythonDocs
+tokenizer: ${oc.select:model.pretrained,null} # a hub name, a folder or a file; null trains a WordPiece vocabulary
+vocab_size: 2000 # of a trained vocabulary
+lowercase: true # for a trained vocabulary
+seq_len: 64 # tokens in a block, with [CLS] and [SEP]
+pack: true # false starts a padded block for each document
+eval_blocks: null # validate and test on only this many blocks
+batch_size: 32 # blocks, for each process
+eval_batch_size: 64
+num_workers: 0 # processes that prepare batches

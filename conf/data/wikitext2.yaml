@@ -1,0 +1,11 @@
+# WikiText-2 (Merity et al. 2016; CC BY-SA 3.0)
+_target_: lehr.tasks.text.data.WikiText2
+tokenizer: ${oc.select:model.pretrained,null} # a hub name, a folder or a file; null trains a WordPiece vocabulary
+vocab_size: 8000 # of a trained vocabulary
+lowercase: true # for a trained vocabulary
+seq_len: 128 # tokens in a block, with [CLS] and [SEP]
+pack: true # false starts a padded block for each document
+eval_blocks: null # validate and test on only this many blocks
+batch_size: 32 # blocks, for each process
+eval_batch_size: 64
+num_workers: 0 # processes that prepare batches

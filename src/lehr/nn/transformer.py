@@ -1,0 +1,79 @@
+"""The transformer block: BERT's with `norm_first=False`, GPT-2's with `norm_first=True`."""
+
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+
+class KeyValueCache:
+    """One block's keys and values so far, in memory that is allocated once."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self.length = capacity, 0
+
+    def extended(self, keys_and_values: Tensor) -> Tensor:
+        """Append (2, batch, heads, new, size), and return all that is held."""
+        if self.length == 0:
+            self.store = keys_and_values.new_empty(*keys_and_values.shape[:3], self.capacity, keys_and_values.shape[4])
+        start, self.length = self.length, self.length + keys_and_values.shape[3]
+        self.store[:, :, :, start : self.length] = keys_and_values
+        return self.store[:, :, :, : self.length]
+
+    def reorder(self, rows: Tensor) -> None:
+        self.store[:, :, :, : self.length] = self.store[:, rows, :, : self.length]
+
+
+class Block(nn.Module):
+    def __init__(
+        self, width: int, heads: int, inner_width: int, dropout: float, norm_first: bool, norm_eps: float = 1e-5
+    ) -> None:
+        super().__init__()
+        self.heads, self.norm_first = heads, norm_first
+        self.query_key_value, self.attention_out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.expand, self.contract = nn.Linear(width, inner_width), nn.Linear(inner_width, width)
+        self.attention_norm, self.feed_forward_norm = nn.LayerNorm(width, norm_eps), nn.LayerNorm(width, norm_eps)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(
+        self,
+        states: Tensor,
+        visible: Tensor | None = None,
+        causal: bool = False,
+        cache: KeyValueCache | None = None,
+        wanted: Tensor | None = None,
+    ) -> Tensor:
+        """(batch, length, width) to the same.
+
+        Args:
+            visible: (batch, 1, length or 1, length), false where a position may not attend to another.
+            cache: the earlier positions. After the first call, give one new position at a time.
+            wanted: places in the flattened (batch · length) positions. Only those are computed: (wanted, width).
+        """
+        attended = self._attend(self.attention_norm(states) if self.norm_first else states, visible, causal, cache)
+        if wanted is not None:
+            states, attended = (tensor.flatten(0, 1).index_select(0, wanted) for tensor in (states, attended))
+        states = states + self.dropout(self.attention_out(attended))
+        if self.norm_first:
+            return states + self._feed_forward(self.feed_forward_norm(states))
+        states = self.attention_norm(states)
+        return self.feed_forward_norm(states + self._feed_forward(states))
+
+    def _attend(self, states: Tensor, visible: Tensor | None, causal: bool, cache: KeyValueCache | None) -> Tensor:
+        projected = self.query_key_value(states).unflatten(2, (3, self.heads, -1))
+        queries, keys, values = (part.transpose(1, 2) for part in projected.unbind(2))
+        if cache is not None:
+            causal = causal and cache.length == 0
+            keys, values = cache.extended(projected[:, :, 1:].permute(2, 0, 3, 1, 4))
+        dropout = self.dropout.p if self.training else 0.0
+        return scaled_dot_product_attention(queries, keys, values, visible, dropout, causal).transpose(1, 2).flatten(2)
+
+    def _feed_forward(self, states: Tensor) -> Tensor:
+        return self.dropout(self.contract(nn.functional.gelu(self.expand(states))))
+
+
+def initialise_weights(network: nn.Module, deviation: float = 0.02) -> None:
+    """Normal weights, cut off at two deviations, and zero biases."""
+    for module in network.modules():
+        if isinstance(module, nn.Linear | nn.Embedding):
+            nn.init.trunc_normal_(module.weight, std=deviation, a=-2 * deviation, b=2 * deviation)
+        if isinstance(module, nn.Linear) and module.bias is not None:
+            nn.init.zeros_(module.bias)

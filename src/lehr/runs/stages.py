@@ -1,0 +1,50 @@
+"""A first stage that another run has trained. The run that builds on it keeps a copy in its first_stage/ folder."""
+
+from pathlib import Path
+
+from lehr.config import Catalog, Config
+from lehr.core import Task
+from lehr.errors import InputError
+from lehr.files.atomic import write_output
+from lehr.runs.checkpoints import Checkpoints, load_tensors, serialised
+from lehr.runs.folder import RunFolder
+from lehr.runs.plan import Plan, check
+
+
+def named_run(plan: Plan) -> RunFolder | None:
+    path = plan.model.arguments["first_stage"] if plan.first_stage else None
+    return RunFolder(path) if path else None
+
+
+def with_named_first_stage(config: Config, catalog: Catalog) -> Config:
+    """The config, with the first stage's model as the run `model.first_stage` has it."""
+    if not isinstance(config.get("model"), dict) or not config["model"].get("first_stage"):
+        return config
+    plan = check(config, catalog)
+    if (source := named_run(plan)) is None or (wanted := plan.model.cls.first_stage_type) is None:
+        return config
+    own_copy = RunFolder(plan.run_dir).first_stage if plan.run_dir else None
+    theirs = check(
+        (own_copy if own_copy and own_copy.holds_run else RunFolder.open(source.path)).read_config(), catalog
+    )
+    if not issubclass(theirs.model.cls, wanted):
+        raise InputError(f"model.first_stage={source.path} is a {theirs.name} run, not a {wanted.__name__} run.")
+    return config | {"first_stage": config["first_stage"] | {"model": theirs.model.as_config()}}
+
+
+def load_first_stage(task: Task, source: RunFolder, plan: Plan) -> None:
+    stage = task.get_submodule("first_stage")
+    assert isinstance(stage, Task)
+    stage.require_fit(plan.data.cls.info_type(**load_tensors(source.info_path)))
+    try:
+        stage.load_state_dict(Checkpoints(source.checkpoints).for_use("best")["state_dict"])
+    except RuntimeError as error:
+        raise InputError(f"the first stage in {source.path} does not fit its config or this data.") from error
+
+
+def copy_run(source: RunFolder, target: RunFolder) -> None:
+    write_output(
+        Checkpoints(target.checkpoints).path("best"), serialised(Checkpoints(source.checkpoints).for_use("best"))
+    )
+    for path in filter(Path.exists, (source.config_path, source.info_path, source.metrics_path, source.record_path)):
+        write_output(target.path / path.name, path.read_bytes())

@@ -1,0 +1,193 @@
+"""Datamodules for images: a user's files, drawn glyphs, and Fashion-MNIST."""
+
+import gzip
+import json
+from abc import abstractmethod
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor
+
+from lehr.core import DataModule, HeldOutFraction, Splits, fingerprint, streams
+from lehr.errors import InputError
+from lehr.files.cache import cached_folder, identity
+from lehr.files.downloads import github_file
+from lehr.tasks.image.glyphs import CHARACTERS, draw_glyphs
+from lehr.tasks.image.reading import squared
+from lehr.tasks.image.store import Collection, Images, ImageSet
+from lehr.tasks.image.user_files import ImageFolder, collect_arrays
+
+Side = Annotated[int, Field(ge=4, le=1024)]
+
+_SPLITS = ("train", "val", "test")
+_CACHE_FORMAT = 1
+
+
+class ImageData(DataModule[Images]):
+    """A subclass collects its images. The splits that it does not name are drawn from the training images."""
+
+    info_type = Images
+    source: str
+    val_fraction = test_fraction = 0.05
+    split_seed = 0
+    channels: int | None = None
+
+    def __init__(self, size: Side = 32, **loading: Any) -> None:
+        super().__init__(**loading)
+        self.size = size
+
+    @abstractmethod
+    def identity(self) -> Any:
+        """JSON values that change whenever the images do."""
+
+    @abstractmethod
+    def collect(self, channels: int | None, size: int) -> Collection: ...
+
+    def load(self) -> Splits[Images]:
+        return self._splits(self.channels, self.size, None)
+
+    def load_for(self, info: Images) -> Splits[Images]:
+        """At the run's size, with its classes. Other images than its own are tested whole, unless they come split."""
+        return self._splits(info.channels, info.size, info)
+
+    def _splits(self, channels: int | None, size: int, run: Images | None) -> Splits[Images]:
+        key = fingerprint(_CACHE_FORMAT, self.identity(), channels, size)
+        folder = cached_folder("images", key, lambda target: self.collect(channels, size).write(target))
+        summary = json.loads((folder / "summary.json").read_bytes())
+        count, vector_size = np.load(folder / "vectors.npy", "r").shape
+        labels = summary["labels"] or []
+        classes = (
+            run.classes
+            if run and run.classes and labels
+            else sorted(set(labels), key=lambda name: name.zfill(20 * name.isdigit()))
+        )
+        places = {name: place for place, name in enumerate(classes)}
+        ids = torch.tensor([places.get(label, -1) for label in labels] or [0] * count)
+        info = Images(
+            summary["shape"][0], size, classes, vector_size, (folder / "sources").stat().st_size > 0, summary["content"]
+        )
+        is_other = run is not None and run.content != info.content and "test" not in (summary["splits"] or ())
+        rows = (
+            [torch.arange(0), torch.arange(0), torch.arange(count)]
+            if is_other
+            else self._rows(summary["splits"] or ["train"] * count, is_training=run is None)
+        )
+        details = [f"{len(classes)} classes"] * bool(classes) + [
+            f"{n} {name.replace('_', ' ')}" for name, n in summary["counts"].items() if n
+        ]
+        description = (
+            f"Read {self.source}: {', '.join([f'{count:,} images', *details])}; "
+            f"in {'grey' if info.channels == 1 else 'colour'}, {size} × {size}.\n"
+            f"It is used as {len(rows[0]):,} training, {len(rows[1]):,} validation and {len(rows[2]):,} test images."
+        )
+        train, val, test = (ImageSet(folder, info, part, ids) for part in rows)
+        counts = summary["counts"] | {"classes": len(classes)}
+        return Splits(info, train, val, test, fingerprint(info.content, *rows), description, counts)
+
+    def _rows(self, named: list[str], is_training: bool) -> list[Tensor]:
+        rows = {split: torch.tensor([i for i, name in enumerate(named) if name == split]).long() for split in _SPLITS}
+        pool = rows["train"][torch.randperm(len(rows["train"]), generator=streams.generator(self.split_seed, "split"))]
+        for split, fraction in (("val", self.val_fraction), ("test", self.test_fraction)):
+            if split not in named:
+                rows[split], pool = pool.tensor_split([max(1, round(fraction * len(rows["train"])))])
+        if len(pool) == 0 and is_training:
+            raise InputError(f"{self.source} has {len(rows['train'])} training images, too few to hold any out.")
+        return [pool.sort().values, rows["val"], rows["test"]]
+
+
+class ImageFiles(ImageData):
+    def __init__(
+        self,
+        path: Path,
+        channels: Literal[1, 3] | None = None,
+        sources: Path | None = None,
+        vectors: Path | None = None,
+        val_fraction: HeldOutFraction = 0.05,
+        test_fraction: HeldOutFraction = 0.05,
+        split_seed: NonNegativeInt = 0,
+        **images: Any,
+    ) -> None:
+        super().__init__(**images)
+        self.path, self.channels, self.sources, self.vectors, self.source = path, channels, sources, vectors, str(path)
+        self.val_fraction, self.test_fraction, self.split_seed = val_fraction, test_fraction, split_seed
+
+    @cached_property
+    def folder(self) -> ImageFolder:
+        return ImageFolder(self.path, self.sources, self.vectors)
+
+    def identity(self) -> Any:
+        if not self.path.is_file():
+            if self.vectors and not self.vectors.is_file():
+                raise InputError(f"data.vectors={self.vectors}: no such file.")
+            files = [*self.folder.files, *self.folder.source_files, *filter(None, [self.vectors])]
+            return [str(self.path), *([str(file), *identity(file)] for file in files)]
+        if self.path.suffix.lower() != ".npz":
+            raise InputError(f"data.path={self.path} must be a folder of images, or an .npz file.")
+        if self.sources or self.vectors:
+            raise InputError("with an .npz file, sources and vectors are arrays of those names in it.")
+        return identity(self.path)
+
+    def collect(self, channels: int | None, size: int) -> Collection:
+        return collect_arrays(self.path, channels, size) if self.path.is_file() else self.folder.collect(channels, size)
+
+
+class Glyphs(ImageData):
+    source = "letters and digits drawn from matplotlib's fonts"
+
+    def __init__(self, count: PositiveInt = 7200, size: Side = 28, **loading: Any) -> None:
+        super().__init__(size, **loading)
+        self.count = count
+
+    def identity(self) -> Any:
+        return ["glyphs", self.count, version("matplotlib"), version("pillow")]
+
+    def collect(self, channels: int | None, size: int) -> Collection:
+        characters = [CHARACTERS[i % len(CHARACTERS)] for i in range(self.count)]
+        return Collection((image.repeat(channels or 1, 0) for image in draw_glyphs(characters, size)), characters)
+
+
+_FASHION = {
+    name: github_file(
+        "fashion_mnist",
+        "zalandoresearch/fashion-mnist",
+        "b2617bb6d3ffa2e429640350f613e3291e10b141",
+        f"data/fashion/{name}-ubyte.gz",
+        sha256,
+    )
+    for name, sha256 in {
+        "train-images-idx3": "3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84",
+        "train-labels-idx1": "a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845",
+        "t10k-images-idx3": "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073",
+        "t10k-labels-idx1": "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
+    }.items()
+}
+_GARMENTS = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
+
+
+class FashionMnist(ImageData):
+    source = "Fashion-MNIST"
+
+    def __init__(self, size: Side = 28, **loading: Any) -> None:
+        super().__init__(size, **loading)
+
+    def identity(self) -> Any:
+        return [file.sha256 for file in _FASHION.values()]
+
+    def collect(self, channels: int | None, size: int) -> Collection:
+        def read(kind: str, header_bytes: int) -> list[np.ndarray]:
+            contents = (gzip.decompress(_FASHION[f"{part}-{kind}"].fetch().read_bytes()) for part in ("train", "t10k"))
+            return [np.frombuffer(content, np.uint8, offset=header_bytes) for content in contents]
+
+        train, test = read("labels-idx1", 8)
+        pixels = (image for part in read("images-idx3", 16) for image in part.reshape(-1, 28, 28))
+        return Collection(
+            (squared(Image.fromarray(image), channels or 1, size) for image in pixels),
+            [_GARMENTS[label] for label in (*train, *test)],
+            splits=["train"] * len(train) + ["test"] * len(test),
+        )

@@ -1,0 +1,104 @@
+"""Images on disk, written as a stream and read through a memory map, with their labels and other conditions."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lehr.errors import InputError
+
+
+@dataclass(frozen=True)
+class Images:
+    """`classes` is empty, and `vector_size` 0, for data without labels or vectors."""
+
+    channels: int
+    size: int
+    classes: list[str]
+    vector_size: int
+    has_sources: bool
+    content: str
+
+
+@dataclass
+class Collection:
+    """What a datamodule finds. `images` and `sources` yield (channels, size, size) bytes; all are in one order.
+
+    Attributes:
+        splits: "train", "val" or "test" for each image, if the data comes split.
+    """
+
+    images: Iterable[np.ndarray]
+    labels: list[str] | None = None
+    vectors: np.ndarray | None = None
+    sources: Iterable[np.ndarray] | None = None
+    splits: list[str] | None = None
+    counts: dict[str, int] = field(default_factory=dict)
+
+    def write(self, folder: Path) -> None:
+        digest, sizes, shape = hashlib.sha256(), {}, ()
+        for name, stream in (("images", self.images), ("sources", self.sources)):
+            with (folder / name).open("wb") as file:
+                count = 0
+                for image in () if stream is None else stream:
+                    count, shape, pixels = count + 1, image.shape, image.tobytes()
+                    digest.update(pixels)
+                    file.write(pixels)
+            sizes[name] = None if stream is None else count
+        sizes |= {
+            name: None if v is None else len(v) for name, v in (("labels", self.labels), ("vectors", self.vectors))
+        }
+        for name, size in sizes.items():
+            if size not in (None, sizes["images"]):
+                raise InputError(f"there are {sizes['images']:,} images, but {size:,} {name}.")
+        vectors = np.zeros((sizes["images"] or 0, 0)) if self.vectors is None else self.vectors
+        np.save(folder / "vectors.npy", vectors.astype(np.float32))
+        digest.update(vectors.astype(np.float32).tobytes() + json.dumps([self.labels, shape]).encode())
+        summary = {"shape": shape, "labels": self.labels, "splits": self.splits, "counts": self.counts}
+        (folder / "summary.json").write_text(json.dumps(summary | {"content": digest.hexdigest()[:16]}))
+
+
+class Batch(NamedTuple):
+    """Images are (batch, channels, size, size) from 0 to 1. What the data lacks has size 0, or is 0."""
+
+    images: Tensor
+    labels: Tensor
+    vectors: Tensor
+    sources: Tensor
+
+
+@dataclass
+class ImageSet:
+    """The images of one split: `rows` of a folder that `Collection.write` has filled."""
+
+    folder: Path
+    info: Images
+    rows: Tensor
+    labels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, indices: Tensor) -> Batch:
+        rows = self.rows[indices].numpy()
+        sources = self._pixels("sources", rows) if self.info.has_sources else torch.empty(len(rows), 0)
+        return Batch(self._pixels("images", rows), *self.conditions(indices), sources)
+
+    def conditions(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        rows = self.rows[indices]
+        if not self.info.vector_size:
+            return self.labels[rows], torch.empty(len(rows), 0)
+        return self.labels[rows], torch.from_numpy(np.load(self.folder / "vectors.npy", "r")[rows.numpy()])
+
+    def _pixels(self, name: str, rows: np.ndarray) -> Tensor:
+        # Mapped anew, so that pages read do not pile up in memory.
+        stored = np.memmap(self.folder / name, np.uint8, "r").reshape(
+            -1, self.info.channels, self.info.size, self.info.size
+        )
+        return torch.from_numpy(stored[rows]) / 255

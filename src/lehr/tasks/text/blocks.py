@@ -1,0 +1,89 @@
+"""Stored tokens as batches of blocks: `[CLS]`, tokens, `[SEP]`, then padding."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lehr.tasks.text.token_store import DOCUMENT_START, ID_BITS, WORD_START
+from lehr.tasks.text.vocabulary import SpecialIds
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """What a model must know of its text.
+
+    Attributes:
+        tokenizer: as JSON, so that the run needs no network later.
+        token_counts: (vocabulary,) in the training split.
+        content: a hash of all the tokens.
+    """
+
+    tokenizer: str
+    token_counts: Tensor
+    seq_len: int
+    has_pairs: bool
+    content: str
+
+
+class Batch(NamedTuple):
+    """Each is (batch, length), but for `numbers`: each block's place in its split.
+
+    Attributes:
+        documents: which of the block's documents a position belongs to, from 1; 0 for padding.
+        segments: 1 in the second text of a pair, else 0.
+    """
+
+    ids: Tensor
+    word_starts: Tensor
+    documents: Tensor
+    segments: Tensor
+    numbers: Tensor
+
+
+class Blocks:
+    """Packed, the split's tokens are cut every `seq_len` − 2. Otherwise each document starts a block of its own."""
+
+    def __init__(self, stem: Path, special: SpecialIds, corpus: Corpus, packed: bool, most: int | None = None) -> None:
+        self.path, self.special, self.has_pairs = stem.with_suffix(".tokens"), special, corpus.has_pairs
+        self.room, self.total = corpus.seq_len - 2, self.path.stat().st_size // 4
+        self.bounds: np.ndarray | None = None
+        if not packed or corpus.has_pairs:
+            ends = np.fromfile(stem.with_suffix(".ends"), np.int64)
+            starts = np.append(0, ends)[:-1]
+            pieces = np.ones_like(ends) if corpus.has_pairs else -((starts - ends) // self.room)
+            within = np.arange(pieces.sum()) - np.repeat(pieces.cumsum() - pieces, pieces)
+            self.bounds = np.append(np.repeat(starts, pieces) + within * self.room, self.total)
+        count = -(-self.total // self.room) if self.bounds is None else len(self.bounds) - 1
+        self.count = min(count, most or count)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, numbers: Tensor) -> Batch:
+        tokens = np.memmap(self.path, np.int32, "r")  # mapped anew, so that pages read do not pile up in memory
+        rows = [self._row(tokens, number) for number in numbers.tolist()]
+        stored = np.full((len(rows), 2 + max(map(len, rows))), self.special.pad, np.int64)
+        stored[:, 0] = self.special.cls
+        for target, row in zip(stored, rows, strict=True):
+            target[1 : 1 + len(row)], target[1 + len(row)] = row, self.special.sep
+        flagged = torch.from_numpy(stored)
+        ids, is_real = flagged & ID_BITS, torch.arange(stored.shape[1]) < torch.tensor([[2 + len(r)] for r in rows])
+        begins_document, begins_word = flagged & DOCUMENT_START > 0, flagged & WORD_START > 0
+        begins_document[:, 1], begins_word[:, 1] = False, True
+        is_separator = ids == self.special.sep
+        segments = ((is_separator.cumsum(1) > is_separator) & is_real & self.has_pairs).long()
+        return Batch(ids, begins_word, (1 + begins_document.cumsum(1)) * is_real, segments, numbers)
+
+    def _row(self, tokens: np.ndarray, number: int) -> np.ndarray:
+        if self.bounds is None:
+            return tokens[number * self.room : (number + 1) * self.room]
+        row = tokens[self.bounds[number] : self.bounds[number + 1]]
+        if len(row) <= self.room:
+            return row
+        first = int((row & ID_BITS == self.special.sep).argmax())  # a pair that is too long: trim the longer text
+        kept = min(first, max((self.room - 1) // 2, self.room - (len(row) - first)))
+        return np.concatenate([row[:kept], row[first : first + self.room - kept]])

@@ -1,0 +1,235 @@
+"""Datamodules for text: a user's files, Python's own documentation, and WikiText-2."""
+
+import json
+import math
+import re
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from pydoc_data import topics
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from tokenizers import Tokenizer
+
+from lehr.core import DataModule, HeldOutFraction, Splits, fingerprint
+from lehr.errors import InputError
+from lehr.files.cache import cached_folder, identity
+from lehr.files.downloads import github_file
+from lehr.files.folders import files_at, split_files
+from lehr.tasks.text import hub
+from lehr.tasks.text.blocks import Blocks, Corpus
+from lehr.tasks.text.documents import SUFFIXES, Document, DocumentReader, cut, size_of
+from lehr.tasks.text.token_store import TokenWriter
+from lehr.tasks.text.vocabulary import SpecialIds, load_tokenizer, train_tokenizer
+
+_SPLITS = ("train", "val", "test")
+_CACHE_FORMAT = 1
+_CHARACTERS_FOR_A_VOCABULARY = 8_000_000
+
+
+class TextData(DataModule[Corpus]):
+    """A subclass gives the documents of the splits it has. Those it lacks are cut from the end of "train"."""
+
+    info_type = Corpus
+    source: str
+    has_pairs = False
+    val_fraction = test_fraction = 0.05
+
+    def __init__(
+        self,
+        tokenizer: str | None = None,
+        vocab_size: Annotated[int, Field(ge=10)] = 8000,
+        lowercase: bool = True,
+        seq_len: Annotated[int, Field(ge=5)] = 128,
+        pack: bool = True,
+        eval_blocks: PositiveInt | None = None,
+        **loading: Any,
+    ) -> None:
+        super().__init__(**loading)
+        self.tokenizer_name, self.vocab_size, self.lowercase = tokenizer, vocab_size, lowercase
+        self.seq_len, self.pack, self.eval_blocks = seq_len, pack, eval_blocks
+
+    @classmethod
+    def settle(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {"tokenizer": hub.absolute(arguments["tokenizer"])} if arguments["tokenizer"] else {}
+
+    @abstractmethod
+    def identities(self) -> dict[str, Any]:
+        """For each split that there is, JSON values that change whenever its documents do."""
+
+    @abstractmethod
+    def documents(self, split: str) -> Iterator[Document]: ...
+
+    def load(self) -> Splits[Corpus]:
+        if "train" not in self.identities():
+            raise InputError(f"{self.source} has no file named train, such as train.txt.")
+        return self._splits(load_tokenizer(self.tokenizer_name).to_str() if self.tokenizer_name else None)
+
+    def load_for(self, info: Corpus) -> Splits[Corpus]:
+        """With the run's tokenizer. Other text than the run's own is tested whole, unless it has a test file."""
+        whole = "test" not in self.identities()
+        try:
+            splits = self._splits(info.tokenizer)
+            whole = whole and splits.info.content != info.content
+        except InputError:
+            if not whole:
+                raise
+        splits = self._splits(info.tokenizer, all_for_testing=True) if whole else splits
+        return replace(splits, info=replace(splits.info, token_counts=info.token_counts))
+
+    def _splits(self, tokenizer: str | None, all_for_testing: bool = False) -> Splits[Corpus]:
+        settings = [
+            self.val_fraction,
+            self.test_fraction,
+            all_for_testing,
+            tokenizer or [self.vocab_size, self.lowercase],
+        ]
+        key = fingerprint(_CACHE_FORMAT, self.identities(), settings)
+        folder = cached_folder("text", key, lambda target: self._tokenise(target, tokenizer, all_for_testing))
+        summary, tokenizer = (
+            json.loads((folder / "summary.json").read_bytes()),
+            (folder / "tokenizer.json").read_text("utf-8"),
+        )
+        content = fingerprint(summary["digests"])
+        corpus = Corpus(
+            tokenizer, torch.from_numpy(np.load(folder / "counts.npy")), self.seq_len, self.has_pairs, content
+        )
+        special = SpecialIds.of(Tokenizer.from_str(tokenizer))
+        train, val, test = (
+            Blocks(folder / split, special, corpus, self.pack, None if split == "train" else self.eval_blocks)
+            for split in _SPLITS
+        )
+        counts = {name: summary[name] for name in ("documents", "tokens")} | {"vocabulary": len(corpus.token_counts)}
+        is_as_given = all_for_testing or len(self.identities()) == len(_SPLITS)
+        description = (
+            f"Read {self.source}: {counts['documents']:,} documents, {counts['tokens']:,} tokens from a vocabulary of "
+            f"{counts['vocabulary']:,}.\n{'It has' if is_as_given else 'Split in order into'} {len(train):,} training, "
+            f"{len(val):,} validation and {len(test):,} test blocks of up to {self.seq_len} tokens."
+        )
+        return Splits(corpus, train, val, test, content, description, counts)
+
+    def _tokenise(self, folder: Path, stored_tokenizer: str | None, all_for_testing: bool) -> None:
+        present = list(self.identities())
+        words = characters = 0
+        for document in self.documents("train") if "train" in present else ():
+            words, characters = words + size_of(document), characters + sum(map(len, document))
+        if words == 0 and "train" in present:
+            raise InputError(f"{self.source} is empty: it has no text.")
+        if stored_tokenizer:
+            tokenizer = Tokenizer.from_str(stored_tokenizer)
+        else:
+            stride = math.ceil(characters / _CHARACTERS_FOR_A_VOCABULARY)  # an even sample keeps memory flat
+            texts = (text for split, document in self._assigned(words) if split == "train" for text in document)
+            chunks = (text[start : start + 10_000] for text in texts for start in range(0, len(text), 10_000))
+            sample = (chunk for place, chunk in enumerate(chunks) if place % stride == 0)
+            tokenizer = train_tokenizer(sample, self.vocab_size, self.lowercase)
+        (folder / "tokenizer.json").write_text(tokenizer.to_str(), "utf-8")
+        tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text
+        with ExitStack() as files:
+            separator = SpecialIds.of(tokenizer).sep
+            writers = {split: TokenWriter(folder / split, tokenizer, separator, files) for split in _SPLITS}
+            everything = (("test", document) for split in present for document in self.documents(split))
+            for split, document in everything if all_for_testing else self._assigned(words):
+                writers[split].add(document)
+            for writer in writers.values():
+                writer.flush()
+        np.save(folder / "counts.npy", writers["train"].counts)
+        summary = {
+            "digests": [writer.digest.hexdigest() for writer in writers.values()],
+            "documents": sum(writer.documents for writer in writers.values()),
+            "tokens": sum(writer.length for writer in writers.values()),
+        }
+        (folder / "summary.json").write_text(json.dumps(summary))
+
+    def _assigned(self, training_words: int) -> Iterator[tuple[str, Document]]:
+        """Every document with its split."""
+        present, fractions = list(self.identities()), {"val": self.val_fraction, "test": self.test_fraction}
+        held = {
+            split: max(1, round(share * training_words)) for split, share in fractions.items() if split not in present
+        }
+        if "train" in present:
+            sizes = {"train": training_words - sum(held.values())} | held
+            if sizes["train"] < 1:
+                raise InputError(f"{self.source} has too little text to split into training, validation and test.")
+            ends, names = np.cumsum(list(sizes.values())).tolist(), list(sizes)
+            for part, document in cut(self.documents("train"), ends, tolerance=min(sizes.values()) // 2):
+                yield names[part], document
+        for split in (split for split in present if split != "train"):
+            yield from ((split, document) for document in self.documents(split))
+
+
+class TextFiles(TextData):
+    """A file; a folder with files named train, valid and test; or any other folder, read in the order of its names."""
+
+    def __init__(
+        self,
+        path: Path,
+        field: str = "text",
+        second_field: str | None = None,
+        val_fraction: HeldOutFraction = 0.05,
+        test_fraction: HeldOutFraction = 0.05,
+        delimiter: str | None = None,
+        encoding: str | None = None,
+        **tokenising: Any,
+    ) -> None:
+        super().__init__(**tokenising)
+        self.path, self.source, self.has_pairs = path, str(path), second_field is not None
+        self.val_fraction, self.test_fraction = val_fraction, test_fraction
+        self.reader = DocumentReader((field, second_field) if second_field else (field,), delimiter, encoding)
+
+    @cached_property
+    def files(self) -> dict[str, list[Path]]:
+        everything = files_at(self.path, SUFFIXES)
+        named = split_files(self.path) if self.path.is_dir() else {}
+        held_out = {split: [path] for split, path in named.items() if split != "train"}
+        rest = [named["train"]] if "train" in named else [path for path in everything if path not in named.values()]
+        return ({"train": rest} if rest else {}) | held_out
+
+    def identities(self) -> dict[str, Any]:
+        return {split: [asdict(self.reader), *map(identity, paths)] for split, paths in self.files.items()}
+
+    def documents(self, split: str) -> Iterator[Document]:
+        return self.reader.read(self.files[split])
+
+
+class PythonDocs(TextData):
+    source = "the documentation that ships with Python"
+
+    def identities(self) -> dict[str, Any]:
+        return {"train": fingerprint(topics.topics)}
+
+    def documents(self, split: str) -> Iterator[Document]:
+        """Paragraphs. Many topics repeat others, and a repeat could fall into both training and test."""
+        paragraphs = (" ".join(part.split()) for text in topics.topics.values() for part in text.split("\n\n"))
+        return (
+            (paragraph,)
+            for paragraph in dict.fromkeys(re.sub(r"[-=*+|]{3,}", "", p).strip() for p in paragraphs)
+            if paragraph
+        )
+
+
+_EXAMPLES = ("pytorch/examples", "77f55b912142e11fcfdf5b530231fb9c52f181e8")
+_WIKITEXT = {
+    split: github_file("wikitext2", *_EXAMPLES, f"word_language_model/data/wikitext-2/{name}.txt", sha256)
+    for split, name, sha256 in [
+        ("train", "train", "9e9fa1ad55b1c2c95b08e37dd8e653f638fac2c6de904b79e813611eefbc985f"),
+        ("val", "valid", "f0737ed31fc1329026e95cb8b98e19c2a182c39c240ab909dc31abf2f8af58e8"),
+        ("test", "test", "d790b833ef8cf03a90db7bf1271b7520b83c45ce07ba3c1a9699df81e239eca0"),
+    ]
+}
+
+
+class WikiText2(TextData):
+    source = "WikiText-2"
+
+    def identities(self) -> dict[str, Any]:
+        return {split: file.sha256 for split, file in _WIKITEXT.items()}
+
+    def documents(self, split: str) -> Iterator[Document]:
+        return DocumentReader().read([_WIKITEXT[split].fetch()])

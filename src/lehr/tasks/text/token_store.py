@@ -1,0 +1,72 @@
+"""A split's tokens on disk, written as a stream and read through a memory map, so that memory stays flat."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from lehr.tasks.text.documents import Document
+
+ID_BITS = 2**29 - 1
+WORD_START, DOCUMENT_START = 2**29, 2**30
+"""Flags in each stored int32, above the token's id."""
+
+_CHARACTERS_AT_ONCE = 2**18
+_LONGEST_PIECE = 2**14
+
+
+class TokenWriter:
+    """Writes `NAME.tokens`, and `NAME.ends` with each document's end. A pair is stored as `first [SEP] second`."""
+
+    def __init__(self, stem: Path, tokenizer: Tokenizer, separator: int, files: ExitStack) -> None:
+        self.tokenizer, self.separator = tokenizer, separator
+        self.tokens, self.ends = (files.enter_context(stem.with_suffix(s).open("wb")) for s in (".tokens", ".ends"))
+        self.counts = np.zeros(max(tokenizer.get_vocab().values()) + 1, np.int64)
+        self.digest = hashlib.sha256()
+        self.waiting: list[tuple[str, bool, bool]] = []
+        self.characters = self.length = self.document_start = self.documents = 0
+
+    def add(self, document: Document) -> None:
+        for place, text in enumerate(document, start=1):
+            for piece, is_last in _pieces(text):
+                self.waiting.append((piece, is_last and place < len(document), is_last and place == len(document)))
+                self.characters += len(piece) + 16
+                if self.characters > _CHARACTERS_AT_ONCE:
+                    self.flush()
+
+    def flush(self) -> None:
+        encodings = self.tokenizer.encode_batch([piece for piece, _, _ in self.waiting], add_special_tokens=False)
+        ids, words, starts, ends = [], [], [], []
+        for encoding, (_, is_first_of_pair, ends_document) in zip(encodings, self.waiting, strict=True):
+            before = len(ids)
+            ids += encoding.ids + [self.separator] * is_first_of_pair
+            words += encoding.word_ids + [-1] * is_first_of_pair
+            if len(ids) > before:
+                starts.append((before, WORD_START | DOCUMENT_START * (self.length + before == self.document_start)))
+            if ends_document and self.length + len(ids) > self.document_start:
+                self.document_start = self.length + len(ids)
+                ends.append(self.document_start)
+        tokens = np.array(ids, np.int32)
+        self.counts += np.bincount(tokens, minlength=len(self.counts))
+        tokens[1:][np.diff(words) != 0] |= WORD_START
+        places, flags = np.array(starts, np.int32).reshape(-1, 2).T
+        tokens[places] |= flags
+        self.digest.update(tokens.data)
+        self.tokens.write(tokens.data)
+        self.ends.write(np.array(ends, np.int64).data)
+        self.length, self.documents = self.length + len(tokens), self.documents + len(ends)
+        self.waiting, self.characters = [], 0
+
+
+def _pieces(text: str) -> Iterator[tuple[str, bool]]:
+    """A text in pieces that end before a space, each with whether it is the last."""
+    start = 0
+    while len(text) - start > _LONGEST_PIECE:
+        end = text.rfind(" ", start + 1, start + _LONGEST_PIECE)
+        end = end if end > 0 else start + _LONGEST_PIECE
+        yield text[start:end], False
+        start = end
+    yield text[start:], True

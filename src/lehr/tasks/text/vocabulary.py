@@ -1,0 +1,100 @@
+"""Tokenizers: a published one, or WordPiece trained on the user's text."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from torch import Tensor
+
+from lehr.errors import InputError
+from lehr.tasks.text import hub
+
+_SPELLINGS = {
+    "pad": ("[PAD]", "<pad>"),
+    "unk": ("[UNK]", "<unk>"),
+    "cls": ("[CLS]", "<s>"),
+    "sep": ("[SEP]", "</s>"),
+    "mask": ("[MASK]", "<mask>"),
+}
+_SPECIAL_TOKENS = [spellings[0] for spellings in _SPELLINGS.values()]
+
+
+class SpecialIds(NamedTuple):
+    pad: int
+    unk: int
+    cls: int
+    sep: int
+    mask: int
+
+    @staticmethod
+    def of(tokenizer: Tokenizer) -> "SpecialIds":
+        ids = []
+        for spellings in _SPELLINGS.values():
+            found = [id_ for id_ in map(tokenizer.token_to_id, spellings) if id_ is not None]
+            if not found:
+                raise InputError(f"the tokenizer has no {spellings[0]} token, which masked language modelling needs.")
+            ids.append(found[0])
+        return SpecialIds(*ids)
+
+
+def ordinary_tokens(tokenizer: Tokenizer) -> Tensor:
+    """(vocabulary,) true for the ids that may be masked or drawn: all but the special ones."""
+    ids = list(tokenizer.get_vocab().values())
+    ordinary = torch.zeros(max(ids) + 1, dtype=torch.bool)
+    ordinary[ids] = True
+    added = [id_ for id_, token in tokenizer.get_added_tokens_decoder().items() if token.special]
+    ordinary[[*SpecialIds.of(tokenizer), *added]] = False
+    return ordinary
+
+
+def load_tokenizer(name: str) -> Tokenizer:
+    """From a hub name, a model's folder, a tokenizer.json or a vocab.txt."""
+    is_file = Path(name).expanduser().is_file()
+    path = Path(name).expanduser() if is_file else hub.require_file(name, "tokenizer.json", "vocab.txt")
+    settings_path = path.with_name("tokenizer_config.json") if is_file else hub.find_file(name, "tokenizer_config.json")
+    settings = hub.read_settings(settings_path if settings_path and settings_path.exists() else None)
+    try:
+        if path.suffix == ".json":
+            tokenizer = Tokenizer.from_file(str(path))
+        else:
+            vocabulary = models.WordPiece.read_file(str(path))
+            has_capitals = any(letter in vocabulary for letter in "AETАЕТΑΕΤ")  # Latin, Cyrillic or Greek
+            lowercase = settings.get("do_lower_case", not has_capitals)
+            tokenizer = _word_piece(vocabulary, lowercase, settings.get("strip_accents"))
+    except InputError:
+        raise
+    except Exception as error:  # the library raises nothing more specific
+        raise InputError(f"{path} is not a tokenizer: {error}.") from error
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
+
+
+def train_tokenizer(texts: Iterable[str], size: int, lowercase: bool) -> Tokenizer:
+    """The same vocabulary every time.
+
+    The library breaks ties between merges by token id, and numbers the `##` letters in a random order. Giving it all
+    letters beforehand, as if they were special tokens, fixes their ids.
+    """
+    sample = list(texts)
+    learner = _word_piece({token: id_ for id_, token in enumerate(_SPECIAL_TOKENS)}, lowercase, strip_accents=False)
+    letters = sorted({letter for text in sample for letter in set(learner.normalizer.normalize_str(text))} - {" "})
+    inner = [f"##{letter}" for letter in letters if len(learner.pre_tokenizer.pre_tokenize_str(f"a{letter}")) == 1]
+    fixed = [*_SPECIAL_TOKENS, *letters, *inner]
+    learner.train_from_iterator(
+        sample, trainers.WordPieceTrainer(vocab_size=size, special_tokens=fixed, show_progress=False)
+    )
+    return _word_piece(learner.get_vocab(with_added_tokens=False), lowercase, strip_accents=False)
+
+
+def _word_piece(vocabulary: dict[str, int], lowercase: bool, strip_accents: bool | None) -> Tokenizer:
+    tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
+    special = SpecialIds.of(tokenizer)
+    tokenizer.add_special_tokens([tokenizer.id_to_token(id_) for id_ in special])
+    tokenizer.normalizer = normalizers.BertNormalizer(lowercase=lowercase, strip_accents=strip_accents)
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", special.sep), ("[CLS]", special.cls))
+    tokenizer.decoder = decoders.WordPiece()
+    return tokenizer
