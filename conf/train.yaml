@@ -5,6 +5,8 @@ defaults:
   - logger: wandb
   - model: transe
   - experiment: null
+  - sweep: null
+  - launcher: null
   - debug: null
 
 seed: 0 # decides the initial weights, the order of batches and every random draw in training

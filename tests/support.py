@@ -125,7 +125,11 @@ def write_rows(path, rows, delimiter="\t"):
 
 def sentences(count=60):
     dice = random.Random(0)
-    parts = [("The cat", "A café owner", "Nobody"), ("likes", "rebuilds", "sees"), ("the river.", "unhappiness, often.")]
+    parts = [
+        ("The cat", "A café owner", "Nobody"),
+        ("likes", "rebuilds", "sees"),
+        ("the river.", "unhappiness, often."),
+    ]
     return [" ".join(map(dice.choice, parts)) for _ in range(count)]
 
 

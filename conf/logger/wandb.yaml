@@ -7,3 +7,4 @@ group: null
 tags: []
 notes: null
 mode: auto # auto, online or offline; auto follows WANDB_MODE if that is set
+shared_folder: false # keep wandb/ beside the run's folder, not in it; a sweep sets this

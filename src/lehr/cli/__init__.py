@@ -4,12 +4,22 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from lehr.cli import evaluate, export, predict, resume, train
+from lehr.cli import dashboard, evaluate, export, predict, report, resume, train, wandb_sweep
 from lehr.cli.parsing import command_parser
 from lehr.errors import InputError, Interrupted, LehrError, advice
+from lehr.runs import agent
 from lehr.runs.console import show_messages
 
-COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "predict": predict, "export": export}
+COMMANDS = {
+    "train": train,
+    "resume": resume,
+    "eval": evaluate,
+    "predict": predict,
+    "export": export,
+    "report": report,
+    "dashboard": dashboard,
+    "wandb-sweep": wandb_sweep,
+}
 
 __all__ = ["main"]
 
@@ -32,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(argv: list[str]) -> None:
     if not argv or argv[0] in ("-h", "--help"):
-        lines = [f"  {name:<9}{(module.__doc__ or '').splitlines()[0]}" for name, module in COMMANDS.items()]
+        lines = [f"  {name:<13}{(module.__doc__ or '').splitlines()[0]}" for name, module in COMMANDS.items()]
         print("usage: lehr COMMAND …\n", *lines, "\n`lehr COMMAND --help` says more.", sep="\n")
     elif argv[0] == "--version":
         from importlib.metadata import version
@@ -44,7 +54,7 @@ def _dispatch(argv: list[str]) -> None:
         command = COMMANDS[argv[0]]
         parser = command_parser(argv[0], command.__doc__)
         command.configure(parser)
-        arguments = parser.parse_intermixed_args(argv[1:])
+        arguments = parser.parse_intermixed_args(agent.as_overrides(argv[1:]) if command is train else argv[1:])
         if arguments.help:
             print(parser.format_help() + (train.listing(arguments) if command is train else ""), end="")
         else:

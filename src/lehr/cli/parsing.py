@@ -1,6 +1,7 @@
 """What the commands' parsers share."""
 
 import argparse
+from pathlib import Path
 from typing import NoReturn
 
 from lehr.config import Catalog
@@ -43,3 +44,13 @@ def folder_of(arguments: argparse.Namespace) -> RunFolder:
     if arguments.run is None:
         raise InputError("name a run's folder, such as runs/transe/20260101-120000-a1b2c3.")
     return RunFolder.open(arguments.run)
+
+
+def add_paths(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="a run, or a folder with runs below it")
+
+
+def paths_of(arguments: argparse.Namespace) -> list[Path]:
+    if not arguments.paths:
+        raise InputError("name a folder of runs, such as runs/.")
+    return arguments.paths

@@ -3,6 +3,7 @@
 lehr resume RUN
 lehr resume RUN trainer.max_steps=5000    extend it
 lehr resume RUN data.path=NEW             the data has moved
+lehr resume SWEEP [sweep.trials=60]       the same for a sweep
 """
 
 from argparse import ArgumentParser, Namespace
@@ -10,6 +11,7 @@ from argparse import ArgumentParser, Namespace
 from lehr.cli import parsing
 from lehr.cli.printing import print_summary
 from lehr.startup import import_lightning
+from lehr.sweeps.folder import SweepFolder
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -18,7 +20,13 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    folder, catalog = parsing.folder_of(arguments), parsing.catalog_of(arguments)
+    catalog = parsing.catalog_of(arguments)
+    if arguments.run and (sweep_folder := SweepFolder(arguments.run)).record_path.is_file():
+        from lehr.cli.sweeping import sweep
+
+        sweep([*sweep_folder.stored_arguments(), *arguments.overrides, f"run_dir={arguments.run}"], catalog)
+        return
+    folder = parsing.folder_of(arguments)
     import_lightning()
     from lehr.runs.training import resume
 

@@ -3,6 +3,8 @@
   lehr train model=transe data=umls model.dim=100 optimizer.lr=0.01
   lehr train experiment=transe_fb15k237 seed=1
   lehr train schedule@schedules.lr=cyclical schedules.lr.stepsize=200
+  lehr train -m data=umls seed=0,1,2 optimizer.lr=0.01,0.001
+  lehr train -m sweep=transe
 
 The command line beats experiment=, which beats the model's own file.
 """
@@ -15,13 +17,29 @@ import yaml
 from lehr.cli import parsing
 from lehr.cli.printing import print_summary
 from lehr.config import compose
+from lehr.config.overrides import Override
+from lehr.errors import InputError
+from lehr.runs import agent
 from lehr.startup import import_lightning
 
-_GROUP_ORDER = ("model", "data", "experiment", "optimizer", "schedule", "trainer", "callbacks", "logger", "debug")
+_FREE_TEXT = ("logger.", "data.path", "data.delimiter", "data.field", "model.pretrained", "model.first_stage")
+_GROUP_ORDER = (
+    "model",
+    "data",
+    "experiment",
+    "sweep",
+    "optimizer",
+    "schedule",
+    "trainer",
+    "callbacks",
+    "logger",
+    "debug",
+)
 
 
 def configure(parser: ArgumentParser) -> None:
     parsing.add_overrides(parser)
+    parser.add_argument("-m", "--multirun", action="store_true", help="a run for each value of seed=0,1,2, or sweep=")
     parser.add_argument("--cfg", action="store_true", help="print the config with all its keys, and stop")
 
 
@@ -36,11 +54,23 @@ def listing(arguments: Namespace) -> str:
 
 def run(arguments: Namespace) -> None:
     catalog = parsing.catalog_of(arguments)
-    overrides = [override for override in arguments.overrides if not (arguments.cfg and override == "job")]
-    config = compose(overrides, catalog)  # Hydra's users write `--cfg job`
+    overrides = [
+        override for override in arguments.overrides if not (arguments.cfg and override == "job")
+    ]  # as in Hydra
+    if arguments.multirun and not arguments.cfg:
+        from lehr.cli.sweeping import sweep
+
+        sweep(overrides, catalog)
+        return
+    for override in map(Override.parse, overrides):
+        is_for_sweeps = override.key.partition(".")[0] in ("sweep", "launcher") and not agent.is_running()
+        if (is_for_sweeps and not arguments.cfg) or (override.sweep and not override.key.startswith(_FREE_TEXT)):
+            raise InputError(f"{override.key}={override.raw} asks for several runs. Add -m to sweep.")
+    config = compose(overrides, catalog)
     if arguments.cfg:
         print(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), end="")
         return
+    config = {key: value for key, value in config.items() if key != "sweep"}  # `wandb agent` does the sweeping
     import_lightning()
     from lehr.runs.training import train
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from lehr.errors import InputError, advice
 
@@ -30,6 +31,7 @@ class Catalog:
             if str(folder) not in sys.path:
                 sys.path.append(str(folder))  # its YAML files name classes in the Python files beside them
         self.folders = [*self.user_folders, _shipped("conf"), _shipped("experiments")]
+        self.composed: dict[tuple[str, ...], Any] = {}
 
     @cached_property
     def groups(self) -> dict[str, dict[str, Path]]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import cast
 
+import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from lehr.config.catalog import Catalog
@@ -11,7 +12,7 @@ from lehr.config.overrides import Override
 from lehr.config.values import Config, flatten, spelled
 from lehr.errors import InputError
 
-_OPTIONAL_GROUPS = ("experiment", "debug", "schedule", "callbacks")
+_OPTIONAL_GROUPS = ("experiment", "sweep", "debug", "schedule", "callbacks")
 _SWAPPABLE_GROUPS = ("data", "optimizer", "schedule", "logger")
 _KEYS_OF_A_SOURCE = ("_target_", "name", "path")
 
@@ -33,7 +34,7 @@ OmegaConf.register_new_resolver("base", _base, replace=True)
 def compose(arguments: Sequence[str], catalog: Catalog) -> Config:
     """The resolved config of `lehr train ARGUMENTS`. Its keys and values are checked later, by `lehr.runs.plan`."""
     choices, values = _sorted_out(arguments, catalog)
-    config = _compose_choices(choices, Loader(catalog))
+    config = _compose_choices(choices, Loader(catalog)).config
     resolved = _with_values(config, values, catalog)
     for name, schedule in config.schedules.items() if isinstance(config.schedules, DictConfig) else ():
         key = scheduled_key(str(name))
@@ -47,6 +48,24 @@ def compose(arguments: Sequence[str], catalog: Catalog) -> Config:
         if override.key.startswith("first_stage.") and OmegaConf.select(config, "model.first_stage"):
             raise InputError(f"{override.key} would do nothing: model.first_stage names a run that is trained already.")
     return resolved
+
+
+def as_preset(arguments: Sequence[str], catalog: Catalog) -> str:
+    """The text of a file for `experiment=` that composes to the same run, whatever the defaults later become."""
+    choices, values = _sorted_out(arguments, catalog)
+    loader = Loader(catalog)
+    composed = _compose_choices(choices, loader)
+    _with_values(composed.config, values, catalog)
+    base = loader.load([f"model={composed.choices['model']}"])
+    defaults = [
+        {f"{'override ' * (key in base.choices)}/{key}": option}
+        for key, option in sorted(composed.choices.items(), key=lambda item: item[0] in base.choices)
+        if key.partition("@")[0] in ("model", "data", "optimizer", "schedule") and option
+    ]
+    body = cast(Config, OmegaConf.to_container(composed.config))
+    body["schedules"] = dict.fromkeys(base.config.schedules) | body["schedules"]
+    body = {key: value for key, value in body.items() if key not in ("run_dir", "logger", "sweep", "launcher")}
+    return "# @package _global_\n" + yaml.safe_dump({"defaults": defaults} | body, sort_keys=False, allow_unicode=True)
 
 
 def amend(stored: Config, arguments: Sequence[str], catalog: Catalog) -> Config:
@@ -94,7 +113,7 @@ def _check_choice(choice: Override, catalog: Catalog) -> None:
         catalog.require(choice.group, spelled(option))
 
 
-def _compose_choices(choices: list[Override], loader: Loader) -> DictConfig:
+def _compose_choices(choices: list[Override], loader: Loader) -> Composed:
     def load(overrides: list[Override], present: Composed | None = None) -> Composed:
         arguments = []
         for override in overrides:
@@ -108,7 +127,7 @@ def _compose_choices(choices: list[Override], loader: Loader) -> DictConfig:
     layers = [load([choice for choice in choices if choice.group not in _SWAPPABLE_GROUPS])]
     if any(choice.group in _SWAPPABLE_GROUPS for choice in choices):
         layers.append(load(choices, present=layers[0]))
-    if layers[0].choices.get("experiment"):
+    if layers[0].choices.get("experiment") or layers[0].choices.get("sweep"):
         layers.insert(0, loader.load([f"model={layers[0].choices['model']}"]))
     for earlier in layers[:-1]:
         _drop_leftovers(layers[-1], earlier, loader)
@@ -116,7 +135,7 @@ def _compose_choices(choices: list[Override], loader: Loader) -> DictConfig:
         if choice.key == "trainer":
             # `trainer=gpu` on the command line beats a preset's trainer keys, as every other argument does.
             layers[-1].config.trainer.merge_with(_hardware(loader.option("trainer", choice.value)))
-    return layers[-1].config
+    return layers[-1]
 
 
 def _hardware(trainer: Config) -> Config:

@@ -1,5 +1,6 @@
 """Hydra's composition over a catalog, without Hydra's global state, and with its errors put briefly."""
 
+import copy
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -37,6 +38,13 @@ class Loader:
         self.hydra = ConfigLoaderImpl(search_path)
 
     def load(self, choices: Sequence[str], name: str = "train") -> Composed:
+        """A sweep's jobs mostly make the same choices, so each set of them is composed once."""
+        key = (name, *choices)
+        if key not in self.catalog.composed:
+            self.catalog.composed[key] = self._load(choices, name)
+        return copy.deepcopy(self.catalog.composed[key])
+
+    def _load(self, choices: Sequence[str], name: str) -> Composed:
         with explaining_errors(self.catalog), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*Defaults list is missing `_self_`")
             config = self.hydra.load_configuration(name, list(choices), RunMode.RUN, from_shell=False)

@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override as HydraOverride
 from hydra.errors import HydraException
 
 from lehr.errors import InputError
@@ -40,11 +42,23 @@ class Override:
         return self.raw
 
     @property
+    def sweep(self) -> HydraOverride | None:
+        """Hydra's reading of the value, if it is several: `1,2`, `range(3)`, `interval(0,1)`."""
+        is_path = self.key.rpartition(".")[2] in _PATH_KEYS
+        if self.key == "run_dir" or (is_path and ("," not in self.raw or Path(self.text).exists())):
+            return None
+        parsed = self._parsed()
+        return parsed if parsed and parsed.is_sweep_override() else None
+
+    def _parsed(self) -> HydraOverride | None:
+        try:
+            return OverridesParser.create().parse_override(f"key={self.raw}")
+        except HydraException:
+            return None
+
+    @property
     def value(self) -> Any:
         if self.key.rpartition(".")[2] in _PATH_KEYS and self.raw != "null":
             return self.text
-        try:
-            parsed = OverridesParser.create().parse_override(f"key={self.raw}")
-        except HydraException:
-            return self.text
-        return self.text if parsed.is_sweep_override() else parsed.value()
+        parsed = self._parsed()
+        return self.text if parsed is None or parsed.is_sweep_override() else parsed.value()

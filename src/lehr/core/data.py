@@ -165,5 +165,5 @@ def _unchanged(batch: Any) -> Any:
 
 def _leave_signals_to_the_trainer(worker_id: int) -> None:
     """Terminals and schedulers signal every process of a job, but the trainer needs its workers to end the step."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    for name in ("SIGINT", "SIGTERM", "SIGUSR2"):
+        signal.signal(getattr(signal, name, signal.SIGINT), signal.SIG_IGN)

@@ -1,16 +1,13 @@
 """What a task hands back to be shown: tables, pictures and predictions."""
 
-import csv
-import io
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from lehr.files.spreadsheets import to_csv
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]+$)")
 
 
 @dataclass(frozen=True)
@@ -22,13 +19,7 @@ class Table:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
     def to_csv(self) -> str:
-        """CSV in which text stays text: a spreadsheet would run a cell such as `=1+1` without its leading quote."""
-        output = io.StringIO()
-        csv.writer(output, lineterminator="\n").writerows(
-            [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
-            for row in [self.columns, *self.rows]
-        )
-        return output.getvalue()
+        return to_csv([self.columns, *self.rows])
 
 
 Media: TypeAlias = "dict[str, Figure | Table]"

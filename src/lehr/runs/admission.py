@@ -9,19 +9,12 @@ from lehr.config import Catalog
 from lehr.config.values import differences, spelled
 from lehr.errors import InputError
 from lehr.files.atomic import write_atomically
-from lehr.runs import stages
+from lehr.runs import agent, stages
 from lehr.runs.assembly import Assembly
 from lehr.runs.checkpoints import serialised
 from lehr.runs.folder import RunFolder
 from lehr.runs.plan import check
 from lehr.runs.provenance import provenance
-
-FREE_KEYS = (
-    *("run_dir", "logger", "callbacks.progress", "data.path", "data.num_workers"),
-    *("trainer.checkpoint_minutes", "trainer.threads", "trainer.accelerator"),
-    *("trainer.profile", "trainer.detect_anomaly"),
-)
-"""Keys that say where and how a run is carried out, not which run it is."""
 
 
 def admit(
@@ -63,7 +56,7 @@ def _set_up(folder: RunFolder, assembly: Assembly, command: Sequence[str]) -> No
         {
             "status": "running",
             "step": 0,
-            "id": secrets.token_hex(6),
+            "id": agent.run_id() or secrets.token_hex(6),
             "metrics": {},
             "data": {"fingerprint": splits.fingerprint} | sizes | splits.counts,
             "timing": {"train_seconds": 0.0},

@@ -19,23 +19,25 @@ from lehr.callbacks.losses import TrainingLosses
 from lehr.callbacks.scheduling import ScheduledValues, set_scheduled_values
 from lehr.core import Task
 from lehr.errors import InputError
-from lehr.runs import machine
+from lehr.runs import machine, ranks
 from lehr.runs.assembly import Assembly
 from lehr.runs.checkpoints import PROGRESS_KEY, Checkpoint, RunCheckpointIO
 from lehr.runs.plan import Plan, TrainerSettings
 from lehr.runs.recorder import Recorder
 from lehr.runs.signals import StopRequest
-from lehr.runs.supervisor import Progress, Supervisor
+from lehr.runs.supervisor import PRUNED, Progress, Supervisor
 
 
-def fit(assembly: Assembly, start: Checkpoint | None, request: StopRequest, recorder: Recorder | None) -> None:
-    """Train from `start`, or from the beginning, to the run's end."""
+def fit(assembly: Assembly, start: Checkpoint | None, request: StopRequest, recorder: Recorder | None) -> str | None:
+    """Train from `start`, or from the beginning, to the run's end. If that came early, return the reason."""
     plan, settings = assembly.plan, assembly.plan.trainer
     progress = Progress(**start[PROGRESS_KEY]) if start else Progress()
     run = _run_state(assembly, start["global_step"] if start else 0)
     stopped_early = progress.stop_reason is not None and progress.max_steps == run.max_steps
+    if progress.stop_reason == PRUNED and ranks.share(recorder is not None and recorder.pruner is None):
+        stopped_early = False  # outside its search, a pruned run goes on
     if start and progress.best_step is not None and (run.step >= run.max_steps or stopped_early):
-        return
+        return progress.stop_reason
     if start:
         restore(assembly.task, plan, start)
     assembly.prepare()
@@ -62,6 +64,7 @@ def fit(assembly: Assembly, start: Checkpoint | None, request: StopRequest, reco
             trainer.fit(assembly.task, datamodule=assembly.data, ckpt_path=path)
         else:
             trainer.validate(assembly.task, datamodule=assembly.data, ckpt_path=path, verbose=False)
+    return run.stop_reason
 
 
 def evaluate(assembly: Assembly, checkpoint: Checkpoint, split: Literal["val", "test"]) -> Evaluation:

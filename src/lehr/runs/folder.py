@@ -11,13 +11,40 @@ from typing import Any
 import filelock
 import yaml
 
-from lehr.config.values import Config, flatten
+from lehr.config.values import Config, flatten, is_under
 from lehr.errors import InputError
 from lehr.files.atomic import PARTIAL_SUFFIX, reporting_write_errors, write_atomically
 
 FORMAT = 1
 
+FREE_KEYS = (
+    *("run_dir", "logger", "callbacks.progress", "data.path", "data.num_workers"),
+    *("trainer.checkpoint_minutes", "trainer.threads", "trainer.accelerator"),
+    *("trainer.profile", "trainer.detect_anomaly"),
+)
+"""Keys that say where and how a run is carried out, not which run it is."""
+
+_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _RECORD_KEYS = {"status": str, "step": int, "id": str, "metrics": dict, "data": dict, "timing": dict}
+
+
+def defining(config: Config) -> dict[str, Any]:
+    """The keys that say which run a config is, flattened."""
+    return {key: value for key, value in flatten(config).items() if not is_under(key, FREE_KEYS)}
+
+
+def read_versioned(path: Path, required: dict[str, type]) -> dict[str, Any]:
+    """A JSON record in a format that this version reads."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}.") from error
+    version = record.get("format") if isinstance(record, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(f"{path.parent} has format {version}, newer than this Lehr's {FORMAT}. Upgrade Lehr.")
+    if version != FORMAT or not all(isinstance(record.get(key), kind) for key, kind in required.items()):
+        raise InputError(f"{path} is damaged, or is not from Lehr.")
+    return record
 
 
 class RunFolder:
@@ -69,10 +96,19 @@ class RunFolder:
 
     def refuse_if_foreign(self) -> None:
         """Never write among files that are not a run's. A scheduler's or a shell's log may lie there."""
+        if (self.path / "sweep.json").exists():
+            raise InputError(f"run_dir={self.path} holds a sweep. Choose another.")
         if self.holds_run or self.lock_path.exists() or not self.path.exists():
             return
         if not self.path.is_dir() or any(entry.suffix not in (".out", ".err") for entry in self.path.iterdir()):
             raise InputError(f"run_dir={self.path} exists and is not a run's folder. Choose a new or empty one.")
+
+    def is_in_use(self) -> bool:
+        try:
+            with self.locked():
+                return False
+        except InputError:
+            return True
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -94,16 +130,7 @@ class RunFolder:
             lock.release()
 
     def read_record(self) -> dict[str, Any]:
-        try:
-            record = json.loads(self.record_path.read_bytes())
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot read {self.record_path}: {error}.") from error
-        version = record.get("format") if isinstance(record, dict) else None
-        if isinstance(version, int) and version > FORMAT:
-            raise InputError(f"{self.path} has format {version}, newer than this Lehr's {FORMAT}. Upgrade Lehr.")
-        if version != FORMAT or not all(isinstance(record.get(key), kind) for key, kind in _RECORD_KEYS.items()):
-            raise InputError(f"{self.record_path} is damaged, or is not from Lehr.")
-        return record
+        return read_versioned(self.record_path, _RECORD_KEYS)
 
     def write_record(self, record: dict[str, Any]) -> None:
         write_atomically(self.record_path, json.dumps({"format": FORMAT} | record, indent=2) + "\n")
@@ -111,11 +138,13 @@ class RunFolder:
     def read_config(self) -> Config:
         """Plain values alone: a stored config is data, and must not read the environment."""
         try:
-            config = yaml.safe_load(self.config_path.read_bytes())
+            config = yaml.load(text := self.config_path.read_bytes(), _SAFE_LOADER)
         except (OSError, yaml.YAMLError) as error:
             raise InputError(f"cannot read {self.config_path}: {error}") from error
         if not isinstance(config, dict):
             raise InputError(f"{self.config_path} is not a config.")
+        if b"*" in text and any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, _SAFE_LOADER)):
+            raise InputError(f"{self.config_path} holds a YAML alias, which a stored config may not.")
         for key, value in flatten(config).items():
             if "${" in str(value):
                 raise InputError(f"{self.config_path}: {key} holds an interpolation, which a stored config may not.")

@@ -15,6 +15,7 @@ from lehr.runs import fitting, ranks
 from lehr.runs.assembly import Assembly, assemble
 from lehr.runs.checkpoints import Checkpoint
 from lehr.runs.signals import StopRequest, deferring_signals
+from lehr.runs.supervisor import PRUNED
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,7 @@ def _do(job: Job, request: StopRequest) -> None:
     if job.split is not None:
         assert job.checkpoint is not None
         fitting.evaluate(assembly, job.checkpoint, job.split)
-    else:
-        fitting.fit(assembly, job.checkpoint, request, recorder=None)
+    elif fitting.fit(assembly, job.checkpoint, request, recorder=None) != PRUNED:
         fitting.evaluate(assembly, ranks.share({}), "test")
 
 

@@ -1,9 +1,9 @@
 """Everything that a run writes while it trains: its record, log, checkpoints and media, and the tracker's copy."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 from lehr.core import Media, Table
 from lehr.core.figures import save_figure
@@ -15,10 +15,13 @@ from lehr.runs.trackers.base import Tracker
 
 log = logging.getLogger(__name__)
 
+Pruner: TypeAlias = Callable[[int, float], bool]
+"""Given a step and the monitored metric there, whether a search wants the run to end."""
+
 
 class Recorder:
-    def __init__(self, folder: RunFolder, tracker: Tracker) -> None:
-        self.folder, self.tracker = folder, tracker
+    def __init__(self, folder: RunFolder, tracker: Tracker, pruner: Pruner | None = None) -> None:
+        self.folder, self.tracker, self.pruner = folder, tracker, pruner
         self.record = folder.read_record()
         self.metrics_log = MetricsLog(folder.metrics_path)
         self.checkpoints = Checkpoints(folder.checkpoints)

@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+STOP_SIGNALS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)]
+"""SIGUSR2 is how submitit has Slurm warn a job that its time is running out."""
+
 
 @dataclass
 class StopRequest:
@@ -26,7 +29,7 @@ def deferring_signals() -> Iterator[StopRequest]:
                 os.write(2, b"\nStopping at the end of this step. Ctrl-C again leaves at once.\n")
 
     may_handle = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if may_handle}
+    before = {number: signal.signal(number, note) for number in STOP_SIGNALS if may_handle}
     try:
         yield request
     finally:

@@ -21,6 +21,8 @@ from lehr.runs.checkpoints import PROGRESS_KEY, Checkpoint
 from lehr.runs.recorder import Recorder
 from lehr.runs.signals import StopRequest
 
+PRUNED = "pruned"
+
 
 @dataclass
 class Progress:
@@ -88,6 +90,9 @@ class Supervisor(Callback):
         if run.improves(metrics[run.monitor], self.progress.best_metrics.get(run.monitor)):
             self.progress.best_step, self.progress.best_metrics = run.step, metrics
         self.line |= metrics if run.step else self.scheduled.measure() | metrics
+        pruner = self.recorder.pruner if self.recorder else None
+        if ranks.share(pruner is not None and run.step < run.max_steps and pruner(run.step, metrics[run.monitor])):
+            run.stop_reason = run.stop_reason or PRUNED
         trainer.should_stop = run.stop_reason is not None
         self._end_step(trainer, validated=True)
 

@@ -12,15 +12,15 @@ from lehr.config import Catalog, Config, amend
 from lehr.core import streams
 from lehr.errors import Interrupted, LehrError, RunError
 from lehr.runs import console, fitting, machine, ranks, stages
-from lehr.runs.admission import FREE_KEYS, admit, resume_command
+from lehr.runs.admission import admit, resume_command
 from lehr.runs.assembly import Assembly, assemble
 from lehr.runs.checkpoints import PROGRESS_KEY, Checkpoint
-from lehr.runs.folder import RunFolder
+from lehr.runs.folder import FREE_KEYS, RunFolder
 from lehr.runs.follower import Job, follow
 from lehr.runs.provenance import changes_that_affect_results, provenance
-from lehr.runs.recorder import Recorder
+from lehr.runs.recorder import Pruner, Recorder
 from lehr.runs.signals import StopRequest, deferring_signals
-from lehr.runs.supervisor import Progress
+from lehr.runs.supervisor import PRUNED, Progress
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +31,14 @@ class Outcome:
     prediction_example: list[str] | None
 
 
-def train(config: Config, catalog: Catalog, command: Sequence[str] = ()) -> Outcome | None:
+def train(
+    config: Config, catalog: Catalog, command: Sequence[str] = (), pruner: Pruner | None = None
+) -> Outcome | None:
     """Train and test; the same config on an existing `run_dir` resumes. Ranks other than 0 get None."""
     if ranks.is_follower():
         follow()
         return None
-    return _carry_out(stages.with_named_first_stage(config, catalog), catalog, command, FREE_KEYS)
+    return _carry_out(stages.with_named_first_stage(config, catalog), catalog, command, FREE_KEYS, pruner)
 
 
 def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Outcome | None:
@@ -47,7 +49,9 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
     return _carry_out(config, catalog, (), (*FREE_KEYS, "trainer.max_steps", "trainer.max_epochs"))
 
 
-def _carry_out(config: Config, catalog: Catalog, command: Sequence[str], free_keys: Sequence[str]) -> Outcome:
+def _carry_out(
+    config: Config, catalog: Catalog, command: Sequence[str], free_keys: Sequence[str], pruner: Pruner | None = None
+) -> Outcome:
     assembly = assemble(config, catalog)
     plan, tracker = assembly.plan, assembly.plan.logger.build()
     if not (plan.run_dir and RunFolder(plan.run_dir).holds_run):  # all bad input is found before a folder is made
@@ -58,7 +62,7 @@ def _carry_out(config: Config, catalog: Catalog, command: Sequence[str], free_ke
     folder.refuse_if_foreign()
     with folder.locked():
         if admit(folder, assembly, catalog, command, free_keys):
-            recorder = Recorder(folder, tracker)
+            recorder = Recorder(folder, tracker, pruner)
             with (
                 console.copying_messages_to(folder.log_path),
                 deferring_signals() as request,
@@ -85,8 +89,10 @@ def _run(recorder: Recorder, assembly: Assembly, catalog: Catalog, request: Stop
     with recorder.tracking() as tracker:
         tracker.start(folder, recorder.record["id"], plan.as_config())
     ranks.share(Job.of(assembly, catalog, start, initial_weights=None if start else assembly.task.state_dict()))
-    fitting.fit(assembly, start, request, recorder)
-    _test(recorder, assembly)
+    if fitting.fit(assembly, start, request, recorder) == PRUNED:
+        recorder.update(status="pruned")
+    else:
+        _test(recorder, assembly)
 
 
 def _supply_first_stage(folder: RunFolder, assembly: Assembly, catalog: Catalog, request: StopRequest) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from lehr.config import Config
 from lehr.core import Table
+from lehr.runs import agent
 from lehr.runs.folder import RunFolder
 from lehr.runs.trackers.base import Tracker
 
@@ -30,8 +31,9 @@ class WandbTracker(Tracker):
         tags: tuple[str, ...] = (),
         notes: str | None = None,
         mode: Literal["auto", "online", "offline"] = "auto",
+        shared_folder: bool = False,
     ) -> None:
-        self.project, self.name, self.mode = project, name, mode
+        self.project, self.name, self.mode, self.shared_folder = project, name, mode, shared_folder
         self.labels: dict[str, Any] = {"entity": entity, "group": group, "tags": tags or None, "notes": notes}
         self.run: wandb.Run | None = None
 
@@ -55,8 +57,11 @@ class WandbTracker(Tracker):
                 wandb.setup(quiet)
         self.run = self._open(folder, run_id, config, "disabled" if mode == "disabled" else "offline")
         if mode != "disabled":
-            runs = f"{shlex.quote(str(folder.path / 'wandb'))}/offline-*"
+            runs = f"{shlex.quote(str(self._home(folder) / 'wandb'))}/offline-*"
             log.info("W&B is offline%s. To upload later: wandb login && wandb sync %s", reason, runs)
+
+    def _home(self, folder: RunFolder) -> Path:
+        return folder.path.absolute().parent if self.shared_folder else folder.path
 
     def _open(self, folder: RunFolder, run_id: str, config: Config, mode: Any) -> "wandb.Run":
         import wandb
@@ -66,8 +71,8 @@ class WandbTracker(Tracker):
             resume="allow" if mode == "online" else None,
             project=self.project or os.environ.get("WANDB_PROJECT") or "lehr",
             name=self.name or f"{config['name']}-{folder.path.absolute().name}",
-            dir=folder.path,
-            config=config,
+            dir=self._home(folder),
+            config=agent.unlocked(config),
             mode=mode,
             reinit="create_new",
             settings=wandb.Settings(

@@ -54,7 +54,8 @@ def sample(prior: Prior, prefix: Tensor, blank: Tensor, given: Tensor, length: i
         else:
             logits = prior.next_logits(codes[:, -1].repeat(copies), caches)
         if copies == 2:
-            logits = torch.lerp(*reversed(logits.chunk(2)), how.guidance)
+            conditional, unconditional = logits.chunk(2)
+            logits = unconditional.lerp(conditional, how.guidance)
         if how.beams == 1:
             chosen = how.draw(logits)
         else:

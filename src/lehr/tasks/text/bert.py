@@ -138,8 +138,8 @@ class MaskedLanguageModel(Task):
 
     def predict(self, text: str, second: str | None = None, k: PositiveInt = 5) -> Prediction:
         """The k likeliest tokens for each [MASK] in the text, or in the pair of it and `second`."""
-        mask = self.tokenizer.id_to_token(self.special.mask)
-        encoding = self.tokenizer.encode(*(part.replace("[MASK]", mask) for part in (text, second) if part is not None))
+        mask = str(self.tokenizer.id_to_token(self.special.mask))
+        encoding = self.tokenizer.encode(text.replace("[MASK]", mask), second and second.replace("[MASK]", mask))
         ids = torch.tensor([encoding.ids])
         if self.special.mask not in encoding.ids:
             raise InputError("the text has no [MASK] to fill in. Try \"text='Paris is the [MASK] of France.'\"")

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -39,7 +40,9 @@ class TokenWriter:
 
     def flush(self) -> None:
         encodings = self.tokenizer.encode_batch([piece for piece, _, _ in self.waiting], add_special_tokens=False)
-        ids, words, starts, ends = [], [], [], []
+        ids: list[int] = []
+        words: list[Any] = []
+        starts, ends = [], []
         for encoding, (_, is_first_of_pair, ends_document) in zip(encodings, self.waiting, strict=True):
             before = len(ids)
             ids += encoding.ids + [self.separator] * is_first_of_pair

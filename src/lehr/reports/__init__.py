@@ -1,0 +1,1 @@
+"""Comparing runs through their folders alone. Nothing here imports torch."""

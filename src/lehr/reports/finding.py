@@ -1,0 +1,87 @@
+"""Finding the runs under some paths."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lehr.config import Config
+from lehr.errors import InputError
+from lehr.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: RunFolder
+    config: Config
+    record: dict[str, Any]
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {k: v for k, v in self.record["metrics"].items() if type(v) in (int, float) and math.isfinite(v)}
+
+
+@dataclass(frozen=True)
+class Apart:
+    """A run that has no result: failed, pruned, interrupted, running or unreadable."""
+
+    path: Path
+    status: str
+    reason: str
+
+
+def find_runs(paths: Sequence[Path | str]) -> tuple[list[Run], list[Apart]]:
+    """The finished runs, and the others."""
+    folders, visited = [], set()
+    apart: list[Apart] = []
+    for path in paths:
+        if not Path(path).is_dir():
+            raise InputError(f"{path}: no such folder.")
+        for parent, children, files in os.walk(path, followlinks=True):
+            if (real := os.path.realpath(parent)) in visited:
+                children.clear()
+            elif "run.json" in files or {"config.yaml", "metrics.jsonl"} <= set(files):
+                folders.append(Path(parent))
+                children.clear()
+            else:
+                children[:] = sorted(name for name in children if name[0] != "." and name != "wandb")
+                apart += _jobs_that_never_started(Path(parent)) if "sweep.json" in files else []
+            visited.add(real)
+    finished = []
+    for path in folders:
+        try:
+            run = _read(RunFolder(path))
+        except InputError as error:
+            apart.append(Apart(path, "unreadable", str(error).splitlines()[0]))
+            continue
+        if run.record["status"] == "finished":
+            finished.append(run)
+        else:
+            reason = str(run.record.get("error") or f"at step {run.record['step']}")
+            apart.append(Apart(path, run.record["status"], reason.splitlines()[0]))
+    if not finished and not apart:
+        raise InputError(f"there are no runs in {', '.join(map(str, paths))}.")
+    return finished, apart
+
+
+def _read(folder: RunFolder) -> Run:
+    run = Run(folder, folder.read_config(), folder.read_record())
+    monitor = run.config.get("monitor")
+    if not (
+        isinstance(monitor, dict) and isinstance(monitor.get("metric"), str) and monitor.get("mode") in ("min", "max")
+    ):
+        raise InputError(f"{folder.config_path} has no monitor.")
+    return run
+
+
+def _jobs_that_never_started(sweep: Path) -> list[Apart]:
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        errors = json.loads((sweep / "sweep.json").read_bytes())["errors"].items()
+        return [
+            Apart(sweep / n, "failed", e.partition("\n")[0]) for n, e in errors if not (sweep / n / "run.json").exists()
+        ]
+    return []

@@ -1,0 +1,116 @@
+"""A report as one HTML page that needs nothing else: the charting library, the data and the pictures are in it."""
+
+import base64
+import html
+import statistics
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from plotly.colors import DEFAULT_PLOTLY_COLORS
+from plotly.offline import get_plotlyjs
+
+from lehr.reports import tables
+from lehr.reports.finding import Apart
+from lehr.reports.grouping import Comparison, Group, Summary
+from lehr.runs.metrics_log import read_metrics
+
+MOST_GROUPS_DRAWN = 10
+_MOST_POINTS = 400
+_MOST_PICTURE_BYTES = 2**22
+_COLOURS = [colour[4:-1] for colour in DEFAULT_PLOTLY_COLORS]  # "red, green, blue"
+
+
+def render(comparisons: list[Comparison], apart: list[Apart]) -> str:
+    sections = [
+        {
+            "title": comparison.title,
+            "rows": tables.rows(comparison),
+            "notes": comparison.notes(),
+            "is_cut": len(comparison.groups) > MOST_GROUPS_DRAWN,
+            "legend": [
+                (_label(comparison, group), colour) for group, colour in zip(comparison.groups, _COLOURS, strict=False)
+            ],
+            "curves": _curves(comparison),
+            "effects": [_effect(comparison, key) for key in comparison.keys],
+            "pictures": [picture for group in comparison.groups[:4] for picture in _pictures(comparison, group)],
+        }
+        for comparison in comparisons
+    ]
+    template = jinja2.Environment(autoescape=True).from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    return template.render(
+        sections=sections, apart=tables.apart_lines(apart), plotly=get_plotlyjs(), most=MOST_GROUPS_DRAWN
+    )
+
+
+def _label(comparison: Comparison, group: Group) -> str:
+    return " ".join(f"{tables.key_name(key)}={tables.value_text(key, group)}" for key in comparison.keys) or "all runs"
+
+
+def _chart(title: str, x_title: str, traces: list[dict[str, Any]], x_type: str = "linear") -> dict[str, Any]:
+    """Plotly reads some tags in its texts, so they are escaped here as well."""
+    axis = {"title": {"text": html.escape(x_title, quote=False)}, "type": x_type}
+    return {"data": traces, "layout": {"title": {"text": html.escape(title, quote=False)}, "xaxis": axis}}
+
+
+def _curves(comparison: Comparison) -> list[dict[str, Any]]:
+    """For each logged value, each group's mean over seeds, in a band of one deviation."""
+    charts: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for group, colour in zip(comparison.groups, _COLOURS, strict=False):
+        series: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for line in (line for run in group.runs for line in read_metrics(run.folder.metrics_path)):
+            for name, value in line.items():
+                is_shown = name in (comparison.monitor, "train/loss") or name.startswith("schedule/")
+                if is_shown and type(value) in (int, float):
+                    series[name][line["step"]].append(value)
+        for name, by_step in series.items():
+            steps = sorted(by_step)[:: len(by_step) // _MOST_POINTS + 1]
+            means, spreads = ([measure(by_step[step]) for step in steps] for measure in (statistics.fmean, _deviation))
+            edge = [m + s for m, s in zip(means, spreads, strict=True)] + [
+                m - s for m, s in zip(means, spreads, strict=True)
+            ][::-1]
+            band = {"x": steps + steps[::-1], "y": edge, "fill": "toself", "fillcolor": f"rgba({colour},0.2)"}
+            label = html.escape(_label(comparison, group), quote=False)
+            charts[name] += [band | {"mode": "none", "hoverinfo": "skip"}] * (len(group.runs) > 1)
+            mode = "lines" if len(steps) > 1 else "markers"
+            charts[name].append(
+                {"x": steps, "y": means, "mode": mode, "name": label, "marker": {"color": f"rgb({colour})"}}
+            )
+    order = sorted(charts, key=lambda name: (name != comparison.monitor, name != "train/loss", name))
+    return [_chart(name, "step", charts[name]) for name in order]
+
+
+def _deviation(values: list[float]) -> float:
+    return Summary.of(values).std or 0.0
+
+
+def _effect(comparison: Comparison, key: str) -> dict[str, Any]:
+    """Each run's monitored metric against one of the keys that vary."""
+    points = [
+        (group, run.metrics[comparison.monitor], _COLOURS[rank] if rank < len(_COLOURS) else "170,170,170")
+        for rank, group in enumerate(comparison.groups)
+        for run in group.runs
+        if comparison.monitor in run.metrics
+    ]
+    values: list[Any] = [group.settings.get(key) for group, _, _ in points]
+    if values and all(type(value) in (int, float) for value in values):
+        kind = "log" if min(values) > 0 and max(values) > 9 * min(values) else "linear"
+    else:
+        kind, values = "category", [html.escape(tables.value_text(key, group), quote=False) for group, _, _ in points]
+    marker = {"size": 8, "opacity": 0.8, "color": [f"rgb({colour})" for _, _, colour in points]}
+    trace = {"x": values, "y": [value for _, value, _ in points], "mode": "markers", "marker": marker}
+    return _chart(comparison.monitor, tables.key_name(key), [trace], kind)
+
+
+def _pictures(comparison: Comparison, group: Group) -> list[dict[str, str]]:
+    """Of the group's first run. A link is not followed, since it could lead out of someone else's folder."""
+    media = group.runs[0].folder.media
+    return [
+        {"caption": f"{path.stem}: {_label(comparison, group)}", "data": base64.b64encode(path.read_bytes()).decode()}
+        for path in sorted(media.glob("*.png"))
+        if path.is_file()
+        and not path.is_symlink()
+        and not media.is_symlink()
+        and path.stat().st_size < _MOST_PICTURE_BYTES
+    ]

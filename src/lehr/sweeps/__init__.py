@@ -1,0 +1,1 @@
+"""Many runs from one command: grids and searches, on this machine or on a cluster."""

@@ -1,0 +1,77 @@
+"""What a job's process does. Only such processes import torch; the sweep's own stays small."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from dataclasses import dataclass
+from multiprocessing import parent_process
+from pathlib import Path
+
+from lehr.config import Catalog, Config
+from lehr.errors import Interrupted, LehrError
+from lehr.sweeps.study import TrialPruner
+
+_MOST_BUILT = 24
+_ANY_MACHINE = {"accelerator": "cpu", "devices": 1, "num_nodes": 1}  # a cluster's login node has no GPU
+
+
+@dataclass(frozen=True)
+class Job:
+    number: int
+    own_arguments: list[str]
+    arguments: list[str]
+    config: Config
+    config_folders: list[Path]
+    pruner: TrialPruner | None = None
+
+
+def check_jobs(jobs: list[Job]) -> str | None:
+    """The first fault in any job's config or data. Each distinct pair of model and data is built once."""
+    from lehr.runs.assembly import assemble
+    from lehr.runs.plan import check
+    from lehr.runs.stages import with_named_first_stage
+
+    catalog, built = Catalog(jobs[0].config_folders), set()
+    for job in jobs:
+        try:
+            config = with_named_first_stage(job.config, catalog)
+            check(config, catalog).logger.build()
+            if (pair := repr([config["model"], config["data"]])) not in built and len(built) < _MOST_BUILT:
+                built.add(pair)
+                assemble(config | {"trainer": config["trainer"] | _ANY_MACHINE}, catalog).initialise()
+        except LehrError as error:
+            return f"in the job {' '.join(job.own_arguments)}:\n{error}" if job.own_arguments else str(error)
+    return None
+
+
+def run_job(job: Job) -> str | None:
+    """The job's fault, if it had one. Its messages go to its own train.log."""
+    from lehr.runs.training import train
+
+    logger = logging.getLogger("lehr")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(logging.NullHandler())
+    with Path(os.devnull).open("w") as sink:
+        stderr, sys.stderr = sys.stderr, sink  # not a terminal, so no progress bar is drawn
+        try:
+            train(job.config, Catalog(job.config_folders), ["lehr", "train", *job.arguments], job.pruner)
+        except Interrupted as stop:
+            sys.exit(stop.exit_code)
+        except Exception as error:
+            return str(error) if isinstance(error, LehrError) else f"{type(error).__name__}: {error}"
+        finally:
+            sys.stderr = stderr
+    return None
+
+
+def stop_with_the_sweep() -> None:
+    """If the sweep's process is killed, this one saves and ends, so that nothing holds the run when it resumes."""
+
+    def watch() -> None:
+        if parent := parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,146 @@
+import csv
+import io
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from scipy import stats
+from support import logged, wandb_leet
+
+from lehr.config import Catalog, compose
+
+SCORES = {0.01: [0.50, 0.52, 0.55], 0.1: [0.30, 0.33, 0.31]}
+ODD = "=1+1 <b>|&_50%</b></script><img src=x onerror=alert(1)>"
+
+
+def write_run(path, arguments, value, status="finished", fingerprint="f"):
+    Path(path).mkdir(parents=True)
+    Path(path, "config.yaml").write_text(yaml.safe_dump(compose([*arguments, f"run_dir={path}"], CATALOG)))
+    metrics = {"val/mrr": value, "test/mrr": 1 - value}
+    fields = {"format": 1, "status": status, "step": 20, "id": "x", "timing": {}, "data": {"fingerprint": fingerprint}}
+    Path(path, "run.json").write_text(json.dumps(fields | {"metrics": metrics}))
+    lines = [{"step": step, "val/mrr": value * step / 20, "schedule/lr": 0.1} for step in (10, 20)]
+    Path(path, "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+CATALOG = Catalog()
+
+
+@pytest.fixture(autouse=True)
+def runs(_own_folder_and_seed):
+    for lr, values in SCORES.items():
+        for seed, value in enumerate(values):
+            write_run(f"runs/{lr}/{seed}", [f"optimizer.lr={lr}", f"seed={seed}", f"trainer.threads={seed + 1}"], value)
+
+
+@pytest.fixture
+def odd_run():
+    write_run("runs/odd", [], 0.1)
+    config = yaml.safe_load(Path("runs/odd/config.yaml").read_text())
+    config["model"]["loss"] = ODD
+    Path("runs/odd/config.yaml").write_text(yaml.safe_dump(config))
+
+
+def test_seeds_are_pooled_and_ranked_on_validation(lehr):
+    best, other = lehr("report", "runs", "runs/0.1", "--json").json()
+    assert (best["config"], best["n"], other["config"], other["n"]) == (
+        {"optimizer.lr": 0.01},
+        3,
+        {"optimizer.lr": 0.1},
+        3,
+    )
+    summary, values = best["metrics"]["val/mrr"], SCORES[0.01]
+    assert (summary["mean"], summary["std"]) == pytest.approx((stats.tmean(values), stats.tstd(values)))
+    assert summary["ci95"] == pytest.approx(stats.t.interval(0.95, 2, stats.tmean(values), stats.sem(values)))
+    p = stats.ttest_ind(*SCORES.values(), equal_var=False).pvalue
+    assert f"is ahead of the next (Welch's test, p = {p:.2g})" in lehr("report", "runs").out
+
+
+def test_a_lead_within_seed_noise_is_called_so(lehr):
+    write_run("runs/close/0", ["seed=0"], 0.49)
+    assert "two seeds or more" in lehr("report", "runs").out
+    write_run("runs/close/1", ["seed=1"], 0.54)
+    assert "cannot be told from the next (Welch" in lehr("report", "runs").out
+
+
+def test_other_data_is_never_pooled_and_runs_without_a_result_stand_apart(lehr):
+    write_run("runs/other", ["optimizer.lr=0.01", "seed=9"], 0.9, fingerprint="g")
+    for status in ("failed", "pruned", "finished"):
+        write_run(f"runs/{status}", ["optimizer.lr=0.01", "seed=8"], 0.9, status)
+    Path("runs/finished/run.json").write_text("{")
+    result = lehr("report", "runs", "--json")
+    assert [(group["data"], group["n"]) for group in result.json()] == [("f", 3), ("f", 3), ("g", 1)]
+    assert all(
+        line in result.err for line in ("failed: runs/failed", "pruned: runs/pruned", "unreadable: runs/finished")
+    )
+    assert "no such folder" in lehr.refuses("report", "nowhere")
+
+
+def test_text_stays_text(lehr, odd_run):
+    rows = list(csv.DictReader(io.StringIO(lehr("report", "runs", "--csv").out)))
+    assert rows[2]["model.loss"] == f"'{ODD}" and float(rows[0]["val/mrr mean"]) == pytest.approx(0.5233333)
+    assert r"=1+1 \textless{}b\textgreater{}\textbar{}\&\_50\%" in lehr("report", "runs", "--latex").out
+    assert r"=1+1 \<b\>\|\&\_50%" in lehr("report", "runs", "--markdown").out
+
+
+def test_a_report_does_not_import_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "lehr", "report", "runs", "--html", "r.html"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "lehr.reports.page" in imports and "torch" not in imports.replace("array_api_compat", "")
+
+
+@pytest.mark.skipif(shutil.which("chromium") is None, reason="no chromium")
+def test_the_page_draws_and_sorts_offline(lehr, odd_run):
+    from matplotlib.figure import Figure
+    from playwright.sync_api import sync_playwright
+
+    Path("runs/0.01/0/media").mkdir()
+    Figure().savefig("runs/0.01/0/media/picture.png")
+    lehr("report", "runs", "--html", "report.html")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_context(offline=True).new_page()
+        faults = []
+        for event in ("pageerror", "dialog", "requestfailed"):
+            page.on(event, lambda fault: faults.append(fault))
+        page.goto(Path("report.html").absolute().as_uri())
+        assert page.locator(".chart .gtitle").all_text_contents() == ["val/mrr", "schedule/lr", "val/mrr", "val/mrr"]
+        assert page.locator(".chart").first.locator(".js-fill").count() == 2
+        assert ODD in page.locator("td").all_text_contents() and ODD in page.locator(".xtick").all_text_contents()
+        assert page.locator("img").count() == 1 and page.locator("img").evaluate("image => image.naturalWidth") > 0
+        column = page.locator("th").all_text_contents().index("optimizer.lr") + 1
+        for expected in (["0.005", "0.01", "0.1"], ["0.1", "0.01", "0.005"]):
+            page.get_by_role("button", name="optimizer.lr").click()
+            assert page.locator(f"td:nth-child({column})").all_text_contents() == expected
+        assert not faults
+
+
+def test_every_panel_of_the_dashboard_shows_what_the_runs_logged(lehr, tiny):
+    for lr in (0.01, 0.02):
+        lehr("train", *tiny, "logger=wandb", f"optimizer.lr={lr}", f"run_dir=real/{lr}")
+    assert "wandb login" in lehr("dashboard", "real").out
+    sections = json.loads(Path("lehr-dashboard.json").read_text())["spec"]["section"]["panelBankConfig"]["sections"]
+    panels = {section["name"]: [panel["config"] for panel in section["panels"]] for section in sections}
+    written = json.loads(wandb_leet("summary", *Path("real/0.01/wandb").glob("offline-*")))
+    charted = {name for found in panels.values() for panel in found for name in panel.get("metrics", [])}
+    assert (
+        charted == {name for line in logged("real/0.01") for name in line} - {"step"} <= written["history_keys"].keys()
+    )
+    assert {panel["xAxis"] for panel in panels["Validation"] + panels["Schedules"]} == {"step"}
+    assert panels["Pictures"][0]["mediaKeys"] == ["media/embeddings"] and "media/embeddings" in str(written["summary"])
+    assert [column["accessor"] for column in panels["Sweep"][0]["columns"]] == ["c::optimizer.lr", "summary:val/mrr"]
+
+
+def test_a_logged_in_user_gets_the_dashboards_address(lehr, monkeypatch):
+    from wandb_workspaces.workspaces import interface
+
+    sent = []
+    answer = {"upsertView": {"view": {"id": "1", "name": "nw-abc-v"}}}
+    monkeypatch.setattr("lehr.reports.dashboard.can_save", lambda: True)
+    monkeypatch.setattr(interface._api, "upsert_view2", lambda view: (sent.append(view), answer)[1])
+    monkeypatch.setattr(interface._api, "app_url", lambda: "http://127.0.0.1")
+    assert lehr("dashboard", "runs", "--entity", "lab").out == "http://127.0.0.1/lab/lehr?nw=abc\n"
+    assert (sent[0].entity, sent[0].project) == ("lab", "lehr")
