@@ -11,7 +11,7 @@ defaults:
 
 seed: 0 # decides the initial weights, the order of batches and every random draw in training
 run_dir: null # by default runs/MODEL/TIME-ID; the same config on an existing run resumes it
-name: ??? # the model's name in folders and trackers; set by the model's file
+name: ??? # the model's name in folders and trackers; by default its file's
 monitor:
   metric: val/loss # chooses the best checkpoint
   mode: min # min or max

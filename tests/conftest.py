@@ -14,9 +14,9 @@ import_lightning()
 import pytest  # noqa: E402
 import torch  # noqa: E402
 from hypothesis import settings  # noqa: E402
-from support import Command, write_graph  # noqa: E402
 
 from lehr.files.locations import cache_home  # noqa: E402
+from support import Command, write_graph  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -1,5 +1,7 @@
 """A tiny run of each family, which the contract and stored-run tests go through."""
 
+from PIL import Image
+
 from support import walkers, write_graph, write_rows, write_shapes, write_text
 
 
@@ -37,6 +39,17 @@ def vq_transformer(folder):
     stage = ["model.width=4", "model.blocks=0", "model.codebook_size=16", "trainer.max_steps=3"]
     sizes = ["model.layers=1", "model.width=8", "model.heads=2", "model.dropout=0.1"]
     return ["model=vq_transformer", *_images(folder), *sizes, *(f"first_stage.{key}" for key in stage)]
+
+
+def prediction_arguments(family):
+    Image.linear_gradient("L").save("query.png")
+    return {
+        "transe": ["head=e1", "relation=r0"],
+        "trajectory": [f"input={write_rows('query.txt', walkers(people=1))}"],
+        "bert": ["text=The cat [MASK] the river."],
+        "vqvae": ["input=query.png"],
+        "vq_transformer": ["n=2", "temperature=0"],
+    }[family]
 
 
 FAMILIES = {family.__name__: family for family in (transe, trajectory, bert, vqvae, vq_transformer)}

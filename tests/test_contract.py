@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from families import FAMILIES
-from support import needs_gpu
 
+from families import FAMILIES
 from lehr.config import Catalog
 from lehr.tasks.graph import TransE
 from lehr.testing import check_contract
+from support import needs_gpu
 
 SETTINGS = {
     "plain": [],

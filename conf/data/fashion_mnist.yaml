@@ -1,6 +1,8 @@
 # Fashion-MNIST (Xiao et al. 2017)
 _target_: lehr.tasks.image.data.FashionMnist
 size: 28 # pixels along a side
+noise: null # on training images: gaussian, poisson or fourier
+noise_level: 0.1 # its deviation, for pixels from 0 to 1
 batch_size: 64 # training images, for each process
 eval_batch_size: 256
 num_workers: 0 # processes that prepare batches

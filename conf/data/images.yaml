@@ -8,6 +8,8 @@ vectors: null # a table whose rows are an image's name and its numbers, for mode
 val_fraction: 0.05
 test_fraction: 0.05
 split_seed: 0 # apart from the run's seed, so that all seeds share one split
+noise: null # on training images: gaussian, poisson or fourier
+noise_level: 0.1 # its deviation, for pixels from 0 to 1
 batch_size: 64 # training images, for each process
 eval_batch_size: 256
 num_workers: 0 # processes that prepare batches

@@ -17,6 +17,7 @@ model:
   kl_floor: 0.07 # nats of KL that are free
   information_weight: 1.0 # rewards mutual information between past and latent; schedulable
   best_weight: 200.0 # of the best forecast's error; at 0 the likelihood trains the means; schedulable
+  final_weight: 0.5 # within that term, of the best final error beside the best mean error
   likeliest_weight: 50.0 # of the most likely forecast's error
   speed_range: 1.6 # training windows are rescaled by up to this factor either way
   noise: 0.05 # metres: the largest deviation of the noise added to half the training histories

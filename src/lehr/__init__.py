@@ -1,1 +1,16 @@
 """Lehr: research experiments on Lightning, Hydra and W&B that are right, fast and repeatable."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lehr.api import Run, load, train
+
+__all__ = ["Run", "load", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    """They are imported on first use, so that the command line does not pay for torch when it needs none."""
+    if name in __all__:
+        return getattr(importlib.import_module("lehr.api"), name)
+    raise AttributeError(f"module 'lehr' has no attribute {name!r}")

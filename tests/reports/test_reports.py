@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 from scipy import stats
-from support import logged, wandb_leet
 
 from lehr.config import Catalog, compose
+from support import logged, wandb_leet
 
 SCORES = {0.01: [0.50, 0.52, 0.55], 0.1: [0.30, 0.33, 0.31]}
 ODD = "=1+1 <b>|&_50%</b></script><img src=x onerror=alert(1)>"
@@ -131,7 +131,10 @@ def test_every_panel_of_the_dashboard_shows_what_the_runs_logged(lehr, tiny):
     )
     assert {panel["xAxis"] for panel in panels["Validation"] + panels["Schedules"]} == {"step"}
     assert panels["Pictures"][0]["mediaKeys"] == ["media/embeddings"] and "media/embeddings" in str(written["summary"])
-    assert [column["accessor"] for column in panels["Sweep"][0]["columns"]] == ["c::optimizer.lr", "summary:val/mrr"]
+    assert [column["accessor"] for column in panels["Sweep"][0]["columns"]] == [
+        "config:optimizer.value.lr",
+        "summary:val/mrr",
+    ]
 
 
 def test_a_logged_in_user_gets_the_dashboards_address(lehr, monkeypatch):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import LEHR, checkpoint, record
 
 from lehr.tasks.graph import TransE
 from lehr.testing import assert_same_run, stopping_at
+from support import LEHR, checkpoint, record
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import ROOT, checkpoint, logged, record
 
 from lehr.runs import machine
 from lehr.runs.plan import TrainerSettings
+from support import ROOT, checkpoint, logged, record
 
 TWO = ["trainer.devices=2", "trainer.accelerator=cpu"]
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from support import ROOT, checkpoint, logged, record, start_training, wait_for, write_graph
 
 from lehr.runs.folder import RunFolder
 from lehr.testing import assert_same_run, stopping_at
+from support import ROOT, checkpoint, logged, record, start_training, wait_for, write_graph
 
 ENDLESS = ["trainer.max_steps=1000000", "trainer.val_check_interval=1000000"]
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 import wandb
-from support import LEHR, logged, record, wandb_leet
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lehr.testing import stopping_at
+from support import LEHR, logged, record, wandb_leet
 
 
 def offline_runs():

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import LEHR, checkpoint, logged, record
 
 from lehr.callbacks.gradients import total_norm
 from lehr.runs.folder import RunFolder
 from lehr.tasks.graph import TransE
+from support import LEHR, checkpoint, logged, record
 
 
 def test_a_run_leaves_the_documented_folder(lehr, tiny):

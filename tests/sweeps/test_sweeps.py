@@ -9,7 +9,6 @@ import optuna
 import psutil
 import pytest
 import yaml
-from support import LEHR, logged, needs_data, record, wait_for, wandb_leet
 
 from lehr.config import Catalog, compose
 from lehr.config.composition import as_preset
@@ -17,6 +16,7 @@ from lehr.runs.folder import defining
 from lehr.runs.plan import check
 from lehr.sweeps.space import Dimension, Space, job_config
 from lehr.testing import assert_same_run
+from support import LEHR, logged, needs_data, record, wait_for, wandb_leet
 
 SLOW = ["trainer.max_steps=400", "trainer.val_check_interval=50", "trainer.log_every_n_steps=50"]
 

@@ -1,11 +1,11 @@
 """Lightning's callback, with hooks that follow Lehr's optimizer steps and its log."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import pytorch_lightning as pl
 
-from lehr.core import Task
+from lehr.core import DataModule, Task
 
 
 @dataclass
@@ -13,6 +13,7 @@ class RunState:
     """Where a run stands. Callbacks read it; to end training early, one sets `stop_reason` in `on_validated`."""
 
     task: Task
+    data: DataModule
     max_steps: int
     monitor: str
     mode: Literal["min", "max"]
@@ -33,6 +34,11 @@ class RunState:
 
 class Callback(pl.Callback):
     """Every hook runs on every rank. Return what must survive a resume from `state_dict`."""
+
+    schedulable: ClassVar[tuple[str, ...]] = ()
+    """Arguments that may follow a schedule, named CALLBACK_ARGUMENT. Keep each in an attribute of its own name."""
+
+    needs_dense_gradients: ClassVar[bool] = False
 
     run: RunState
     """Set before any hook is called."""

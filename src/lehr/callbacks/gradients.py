@@ -12,6 +12,20 @@ from lehr.callbacks.base import Callback
 from lehr.callbacks.losses import diverged
 
 
+def gradients_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    weights = [weight for group in optimizer.param_groups for weight in group["params"] if weight.grad is not None]
+    for weight in weights:
+        if weight.grad.is_sparse:
+            weight.grad = weight.grad.coalesce()  # once, for the norm and for the optimizer
+    return [weight.grad for weight in weights]
+
+
+def clip(gradients: Iterable[Tensor], norm: float, max_norm: float | None) -> None:
+    if max_norm is not None and norm > max_norm:
+        for gradient in gradients:
+            gradient.mul_(max_norm / norm)
+
+
 def total_norm(gradients: Iterable[Tensor]) -> float:
     """The L2 norm of all gradients together, sparse ones too."""
     values = [gradient.coalesce().values() if gradient.is_sparse else gradient for gradient in gradients]
@@ -27,17 +41,11 @@ class GradientGuard(Callback):
         self.max_norm = max_norm
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
-        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-        for weight in weights:
-            if weight.grad is not None and weight.grad.is_sparse:
-                weight.grad = weight.grad.coalesce()  # once, for the norm and for the optimizer
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        gradients = gradients_of(optimizer)
         norm = self.run.gradient_norm = total_norm(gradients)
         if not math.isfinite(norm):
             raise diverged(f"the gradient's norm is {norm}", self.run.step + 1)
-        if self.max_norm is not None and norm > self.max_norm:
-            for gradient in gradients:
-                gradient.mul_(self.max_norm / norm)
+        clip(gradients, norm, self.max_norm)
 
 
 class GradientNorm(Callback):

@@ -1,12 +1,10 @@
 """Speed and memory. These are the only logged values that differ between two runs of one config."""
 
-import sys
-
-import psutil
 import torch
 from pytorch_lightning import LightningModule, Trainer
 
 from lehr.callbacks.base import Callback
+from lehr.memory import peak_resident_bytes
 
 
 class Throughput(Callback):
@@ -30,11 +28,3 @@ class PeakMemory(Callback):
         if (device := self.run.task.device).type == "cuda":
             values["memory/peak_gpu_mb"] = torch.cuda.max_memory_allocated(device) / 2**20
         return values
-
-
-def peak_resident_bytes() -> int:
-    if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)

@@ -4,7 +4,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from lehr.cli import dashboard, evaluate, export, predict, report, resume, train, wandb_sweep
+from lehr.cli import average, dashboard, evaluate, export, predict, report, resume, train, wandb_sweep
 from lehr.cli.parsing import command_parser
 from lehr.errors import InputError, Interrupted, LehrError, advice
 from lehr.runs import agent
@@ -16,6 +16,7 @@ COMMANDS = {
     "eval": evaluate,
     "predict": predict,
     "export": export,
+    "average": average,
     "report": report,
     "dashboard": dashboard,
     "wandb-sweep": wandb_sweep,

@@ -3,6 +3,7 @@
 lehr eval RUN --json
 lehr eval RUN checkpoint=last split=val
 lehr eval RUN data=triples data.path=other/
+lehr eval RUN robustness=DIR    for images: curves under noise, and a Fourier heat map
 """
 
 from argparse import ArgumentParser, Namespace

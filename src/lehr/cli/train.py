@@ -17,24 +17,13 @@ import yaml
 from lehr.cli import parsing
 from lehr.cli.printing import print_summary
 from lehr.config import compose
+from lehr.config.catalog import GROUPS
 from lehr.config.overrides import Override
 from lehr.errors import InputError
 from lehr.runs import agent
 from lehr.startup import import_lightning
 
 _FREE_TEXT = ("logger.", "data.path", "data.delimiter", "data.field", "model.pretrained", "model.first_stage")
-_GROUP_ORDER = (
-    "model",
-    "data",
-    "experiment",
-    "sweep",
-    "optimizer",
-    "schedule",
-    "trainer",
-    "callbacks",
-    "logger",
-    "debug",
-)
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -46,7 +35,7 @@ def configure(parser: ArgumentParser) -> None:
 def listing(arguments: Namespace) -> str:
     catalog = parsing.catalog_of(arguments)
     lines = ["", "config groups:"]
-    for group in dict.fromkeys([*_GROUP_ORDER, *catalog.groups]):
+    for group in GROUPS:
         options = ", ".join(catalog.options(group)) or "none"
         lines.append(textwrap.fill(options, 100, initial_indent=f"  {group:<12}", subsequent_indent=" " * 14))
     return "\n".join(lines) + "\n"

@@ -9,6 +9,20 @@ from typing import Any
 
 from lehr.errors import InputError, advice
 
+GROUPS = (
+    "model",
+    "data",
+    "experiment",
+    "sweep",
+    "optimizer",
+    "schedule",
+    "trainer",
+    "callbacks",
+    "logger",
+    "launcher",
+    "debug",
+)
+
 _TARGET = re.compile(r"""_target_["']?\s*:\s*["']?([\w.]+)""")
 
 
@@ -28,8 +42,8 @@ class Catalog:
         for folder in self.user_folders:
             if not folder.is_dir():
                 raise InputError(f"--config-dir {folder}: no such folder.")
-            if str(folder) not in sys.path:
-                sys.path.append(str(folder))  # its YAML files name classes in the Python files beside them
+            # Its YAML files name classes in the Python files that lie in it, or beside it.
+            sys.path.extend(path for path in (str(folder), str(folder.parent)) if path not in sys.path)
         self.folders = [*self.user_folders, _shipped("conf"), _shipped("experiments")]
         self.composed: dict[tuple[str, ...], Any] = {}
 
@@ -38,7 +52,7 @@ class Catalog:
         """The file of each option of each group."""
         groups: dict[str, dict[str, Path]] = {}
         for folder in reversed(self.folders):
-            for path in sorted(folder.glob("*/**/*.yaml")):
+            for path in sorted(path for group in GROUPS for path in (folder / group).rglob("*.yaml")):
                 group, *option = path.relative_to(folder).with_suffix("").parts
                 groups.setdefault(group, {})["/".join(option)] = path
         return groups
@@ -46,7 +60,8 @@ class Catalog:
     @cached_property
     def targets(self) -> set[str]:
         """The classes that these files name. No config, least of all a stored one, may name another."""
-        return {target for folder in self.folders for path in folder.glob("**/*.yaml") for target in _targets(path)}
+        paths = (path for folder in self.folders for group in GROUPS for path in (folder / group).rglob("*.yaml"))
+        return {target for path in paths if not path.with_name("run.json").exists() for target in _targets(path)}
 
     def targets_in(self, group: str) -> dict[str, str]:
         """The class that each of a group's options names."""

@@ -1,7 +1,7 @@
 """The config of a command. The command line beats `experiment=`, which beats the model's file."""
 
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
@@ -17,14 +17,18 @@ _SWAPPABLE_GROUPS = ("data", "optimizer", "schedule", "logger")
 _KEYS_OF_A_SOURCE = ("_target_", "name", "path")
 
 
-def scheduled_key(name: str) -> str:
-    """The key of the number that `schedules.NAME` governs."""
+def scheduled_key(name: str, callbacks: Iterable[Any] | None) -> str:
+    """The key of the number that `schedules.NAME` governs, given the names of the config's callbacks."""
+    for callback in callbacks or ():
+        if name.startswith(f"{callback}_"):
+            return f"callbacks.{callback}.{name.removeprefix(f'{callback}_')}"
     return "optimizer.lr" if name == "lr" else f"model.{name}"
 
 
 def _base(factor: float = 1, *, _parent_: DictConfig) -> object:
     """`${base:}` in a schedule is the number that it governs, and `${base:0.1}` a tenth of that."""
-    value = OmegaConf.select(_parent_, f"...{scheduled_key(str(_parent_._key()))}")  # beside `schedules`
+    key = scheduled_key(str(_parent_._key()), OmegaConf.select(_parent_, "...callbacks"))  # ... is beside `schedules`
+    value = OmegaConf.select(_parent_, f"...{key}")
     return float(f"{value * factor:.15g}") if factor != 1 and isinstance(value, int | float) else value
 
 
@@ -37,7 +41,7 @@ def compose(arguments: Sequence[str], catalog: Catalog) -> Config:
     config = _compose_choices(choices, Loader(catalog)).config
     resolved = _with_values(config, values, catalog)
     for name, schedule in config.schedules.items() if isinstance(config.schedules, DictConfig) else ():
-        key = scheduled_key(str(name))
+        key = scheduled_key(str(name), config.get("callbacks"))
         follows_key = schedule is None or any(mark in str(schedule) for mark in ("${base:", f"${{{key}}}"))
         if not follows_key and any(override.key == key for override in values):
             raise InputError(
@@ -117,7 +121,7 @@ def _compose_choices(choices: list[Override], loader: Loader) -> Composed:
     def load(overrides: list[Override], present: Composed | None = None) -> Composed:
         arguments = []
         for override in overrides:
-            is_new = override.group == "schedule" and present is not None and override.key not in present.choices
+            is_new = override.group in _SWAPPABLE_GROUPS and present is not None and override.key not in present.choices
             if override.value is not None:
                 arguments.append(f"{'+' * is_new}{override.key}={spelled(override.value)}")
             elif override.group in ("schedule", "callbacks") and not is_new:
@@ -131,6 +135,8 @@ def _compose_choices(choices: list[Override], loader: Loader) -> Composed:
         layers.insert(0, loader.load([f"model={layers[0].choices['model']}"]))
     for earlier in layers[:-1]:
         _drop_leftovers(layers[-1], earlier, loader)
+    if OmegaConf.is_missing(layers[-1].config, "name"):
+        layers[-1].config.name = layers[-1].choices["model"].rpartition("/")[2]
     for choice in choices:
         if choice.key == "trainer":
             # `trainer=gpu` on the command line beats a preset's trainer keys, as every other argument does.

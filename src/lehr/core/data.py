@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from lehr.core import streams
 from lehr.core.batches import TrainingOrder, evaluation_batches
+from lehr.core.results import Media
 from lehr.errors import InputError
 
 Info = TypeVar("Info")
@@ -107,6 +108,10 @@ class DataModule(LightningDataModule, ABC, Generic[Info]):
         if fingerprint(*vars(splits.info).values()) != fingerprint(*vars(info).values()):
             raise InputError(f"this data does not fit the run: it has {splits.info}, and the run has {info}.")
         return splits
+
+    def robustness(self, measure: Callable[[Examples], float], metric: str) -> Media:
+        """Answer `lehr eval RUN robustness=DIR`. `measure` gives the monitored metric on perturbed test examples."""
+        raise InputError("robustness= needs data that has perturbations, as images do.")
 
     def training_order(self, rank: int = 0, world_size: int = 1) -> TrainingOrder:
         return TrainingOrder(len(self.splits.train), self.batch_size, self.seed, rank, world_size)

@@ -7,6 +7,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lehr.core.results import Table
 from lehr.errors import InputError
 from lehr.files.atomic import write_output
 
@@ -22,8 +23,16 @@ def save_figure(figure: Figure, path: Path) -> None:
         raise InputError(f"{path}: a picture's name must end in .png, .jpg, .svg or .pdf.")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure.savefig(picture, format=kind, dpi=110)
+        figure.savefig(picture, format=kind, dpi=110, bbox_inches="tight")
     write_output(path, picture.getbuffer())
+
+
+def save_media(item: Figure | Table, folder: Path, name: str) -> Path:
+    if isinstance(item, Table):
+        write_output(path := folder / f"{name}.csv", item.to_csv())
+    else:
+        save_figure(item, path := folder / f"{name}.png")
+    return path
 
 
 def as_typed(label: str, most_characters: int = 40) -> str:

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lehr.files.locations import cache_home
 
@@ -18,11 +19,14 @@ _plain_only = ContextVar("plain_only", default=False)
 
 @contextmanager
 def plain_kernels() -> Iterator[None]:
-    """Use each kernel's plain torch twin, which has second derivatives."""
-    token = _plain_only.set(True)
+    """Use only operations that have second derivatives: each kernel's twin, and torch's plain attention and LSTM."""
+    token, backends = _plain_only.set(True), (torch.backends.mkldnn.enabled, torch.backends.cudnn.enabled)
+    torch.backends.mkldnn.enabled = torch.backends.cudnn.enabled = False  # type: ignore[assignment]
     try:
-        yield
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
     finally:
+        torch.backends.mkldnn.enabled, torch.backends.cudnn.enabled = backends
         _plain_only.reset(token)
 
 

@@ -1,11 +1,13 @@
 """Optimizers as checked settings, from which torch's own fused optimizers are built."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Annotated
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor
 from torch.nn import Parameter
 
 from lehr.errors import InputError
@@ -19,6 +21,10 @@ class OptimizerRecipe(ABC):
 
     @abstractmethod
     def build(self, weights: list[Parameter]) -> torch.optim.Optimizer: ...
+
+    def losses(self, compute: Callable[[], dict[str, Tensor]], optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+        """A training batch's losses. An optimizer that needs more than their gradient gets it here."""
+        return compute()
 
     def build_sparse(self, weights: list[Parameter]) -> torch.optim.Optimizer:
         """An optimizer for sparse gradients, whose step leaves the other rows alone."""

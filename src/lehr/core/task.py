@@ -92,6 +92,10 @@ class Task(LightningModule, ABC):
         """Answer `lehr export`: fill the empty `folder` with files that other tools read without Lehr."""
         raise InputError(f"{type(self).__name__} has no `export` method.")
 
+    def vocabulary(self) -> object:
+        """What the rows of its weights stand for. Only runs for which this is equal can be averaged."""
+        return None
+
     def configure_optimizers(self) -> Optimizer:
         build = self.optimizer_recipe.build_sparse if self.sparse_gradients else self.optimizer_recipe.build
         return build([weight for weight in self.parameters() if weight.requires_grad])
@@ -100,7 +104,7 @@ class Task(LightningModule, ABC):
         accumulated = self.trainer.accumulate_grad_batches
         batch_number = self.global_step * accumulated + batch_idx % accumulated
         streams.reseed(self.seed, "step", self.global_rank, batch_number, device=self.device)
-        losses = self.losses(batch)
+        losses = self.optimizer_recipe.losses(lambda: self.losses(batch), self.trainer.optimizers[0])
         self.latest_losses = {name: value.detach() for name, value in losses.items()}
         return losses["loss"]
 

@@ -48,7 +48,7 @@ def build_workspace(runs: list[Run], entity: str | None, project: str | None) ->
         sections=[
             workspaces.Section(name=title, panels=found, is_open=True) for title, found in sections.items() if found
         ],
-        runset_settings=workspaces.RunsetSettings(filters=[workspaces.Metric("ID").isin(identities)]),
+        runset_settings=workspaces.RunsetSettings(filters=workspaces.And(workspaces.Metric("ID").isin(identities))),
     )
 
 

@@ -127,7 +127,10 @@ def _follows(key: str, columns: dict[str, list[Any]]) -> bool:
     """Whether a schedule's key is always the same multiple of the number that it governs, or of the run's length."""
     if not key.startswith("schedules.") or key.count(".") < 2:
         return False
-    bases = columns.get("trainer.max_steps" if key.endswith(".total_steps") else scheduled_key(key.split(".")[1]))
+    callbacks = {other.split(".")[1] for other in columns if other.startswith("callbacks.")}
+    bases = columns.get(
+        "trainer.max_steps" if key.endswith(".total_steps") else scheduled_key(key.split(".")[1], callbacks)
+    )
     pairs = list(zip(columns[key], bases or (), strict=False))
     if not pairs or not all(type(number) in (int, float) for pair in pairs for number in pair):
         return False

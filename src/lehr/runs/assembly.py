@@ -31,6 +31,7 @@ class Assembly:
     def prepare(self) -> None:
         """Let the task derive its examples, once it has its weights."""
         if not self.is_prepared:
+            streams.reseed(self.plan.seed, "prepare")
             self.data.splits, self.is_prepared = self.task.prepare(self.data.splits), True
 
 
@@ -56,6 +57,11 @@ def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = Non
     task = build_task(plan, data.splits.info)
     if task.sparse_gradients:
         task.optimizer_recipe.build_sparse([torch.nn.Parameter(torch.zeros(1))])  # to be refused now, if at all
+        for name, callback in plan.callbacks.items():
+            if getattr(callback.cls, "needs_dense_gradients", False):
+                raise InputError(
+                    f"callbacks.{name} needs dense gradients, and these are sparse. Set model.sparse=false."
+                )
     return Assembly(plan, data, task)
 
 

@@ -42,12 +42,13 @@ def fit(assembly: Assembly, start: Checkpoint | None, request: StopRequest, reco
         restore(assembly.task, plan, start)
     assembly.prepare()
 
+    chosen = {key: component.build() for key, component in plan.callbacks.items()}
     callbacks: list[pl.Callback] = [
-        ScheduledValues(plan.build_schedules()),
+        ScheduledValues(plan.build_schedules(), chosen),
         TrainingLosses(settings.log_every_n_steps),
         GradientGuard(settings.gradient_clip_val),
         Evaluation(),
-        *(component.build() for component in plan.callbacks.values()),
+        *chosen.values(),
     ]
     own = [callback for callback in callbacks if isinstance(callback, Callback)]
     supervisor = Supervisor(assembly, own, progress, request, recorder)
@@ -89,7 +90,7 @@ def restore(task: Task, plan: Plan, checkpoint: Checkpoint) -> None:
 
 def _run_state(assembly: Assembly, step: int) -> RunState:
     plan = assembly.plan
-    return RunState(assembly.task, plan.trainer.max_steps, plan.monitor.metric, plan.monitor.mode, step)
+    return RunState(assembly.task, assembly.data, plan.trainer.max_steps, plan.monitor.metric, plan.monitor.mode, step)
 
 
 class _Launched(LightningEnvironment):

@@ -1,14 +1,13 @@
 """Threads, devices and determinism for this process."""
 
-import ctypes
 import os
-import platform
 
 import psutil
 import torch
 
 from lehr.config import Config
 from lehr.errors import InputError
+from lehr.memory import keep_freed_memory
 from lehr.runs.plan import TrainerSettings
 
 _THREADS_AT_START = torch.get_num_threads()
@@ -50,17 +49,9 @@ def set_up(settings: TrainerSettings) -> None:
             f"{found} GPU{'s' * (found != 1)}. Use fewer devices, or trainer=cpu."
         )
     torch.set_num_threads(thread_count(settings))
-    _keep_freed_memory()
+    keep_freed_memory()
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
     # torch.use_deterministic_algorithms would also import the compiler stack, which takes a second.
     torch.set_deterministic_debug_mode("warn")
     torch.sparse.check_sparse_tensor_invariants.disable()  # the default, which torch warns about unless told
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-
-
-def _keep_freed_memory() -> None:
-    """By default glibc hands each step's large tensors back to the system, and the next step faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**29)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**27)

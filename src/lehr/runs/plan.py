@@ -9,7 +9,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 import pytorch_lightning as pl
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from lehr.callbacks.scheduling import LEARNING_RATE
+from lehr.callbacks.scheduling import LEARNING_RATE, callback_numbers
 from lehr.config import Catalog, Config
 from lehr.config.composition import scheduled_key
 from lehr.config.signatures import Parameter, bind, parameters_of, plain
@@ -143,6 +143,12 @@ def check(config: Config, catalog: Catalog) -> Plan:
     model = _component(Task, top.model, "model", catalog)
     optimizer = _component(OptimizerRecipe, top.optimizer, "optimizer", catalog)
     optimizer.build()
+    callbacks = {
+        name: _component(pl.Callback, section, f"callbacks.{name}", catalog)
+        for name, section in (top.callbacks or {}).items()
+        if section is not None
+    }
+    governed = _schedulable(model.cls, {name: callback.cls for name, callback in callbacks.items()})
     return Plan(
         name=top.name,
         seed=top.seed,
@@ -151,17 +157,13 @@ def check(config: Config, catalog: Catalog) -> Plan:
         data=_component(DataModule, top.data, "data", catalog),
         optimizer=optimizer,
         schedules={
-            name: _schedule(name, section, model.cls, trainer.max_steps, catalog)
+            name: _schedule(name, section, governed, trainer.max_steps, catalog)
             for name, section in top.schedules.items()
             if section is not None
         },
         monitor=_monitor(top.monitor, model.cls),
         trainer=trainer,
-        callbacks={
-            name: _component(pl.Callback, section, f"callbacks.{name}", catalog)
-            for name, section in (top.callbacks or {}).items()
-            if section is not None
-        },
+        callbacks=callbacks,
         logger=_component(Tracker, top.logger, "logger", catalog),
         first_stage=_first_stage(config, model.cls, catalog),
     )
@@ -245,8 +247,20 @@ def _monitor(section: Mapping[str, Any], task: type[Task]) -> Monitor:
     return monitor
 
 
-def _schedule(name: str, section: Any, task: type[Task], steps: int, catalog: Catalog) -> Component[Schedule]:
-    key, names = f"schedules.{name}", [LEARNING_RATE, *task.schedulable]
+def _schedulable(task: type[Task], callbacks: dict[str, type]) -> dict[str, tuple[str, Parameter]]:
+    """Each name that a schedule may have, with the key and the range of the number that it governs."""
+    numbers = {LEARNING_RATE: Parameter(Annotated[float, Field(ge=0)], None)}
+    numbers |= {name: parameters_of(task)[name] for name in task.schedulable}
+    numbers |= {
+        name: parameters_of(callbacks[key])[field] for name, (key, field) in callback_numbers(callbacks).items()
+    }
+    return {name: (scheduled_key(name, callbacks), parameter) for name, parameter in numbers.items()}
+
+
+def _schedule(
+    name: str, section: Any, names: dict[str, tuple[str, Parameter]], steps: int, catalog: Catalog
+) -> Component[Schedule]:
+    key = f"schedules.{name}"
     if name not in names:
         raise InputError(f"{key}: this model has no schedulable number named {name}.{advice(name, names)}")
     if not isinstance(section, dict) or "_target_" not in section:
@@ -256,10 +270,10 @@ def _schedule(name: str, section: Any, task: type[Task], steps: int, catalog: Ca
     component = _component(Schedule, section, key, catalog)
     schedule = component.build()
     values = [schedule(step) for step in (*range(min(steps, 1000)), *range(0, steps, steps // 1000 + 1), steps)]
-    governed = Parameter(Annotated[float, Field(ge=0)], None) if name == LEARNING_RATE else parameters_of(task)[name]
+    governed_key, governed = names[name]
     for extreme in (min(values), max(values)):
         try:
-            governed.checked(scheduled_key(name), extreme)
+            governed.checked(governed_key, extreme)
         except InputError as error:
             raise InputError(f"{key} reaches {error}") from None
     return component

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from lehr.core import Media, Table
-from lehr.core.figures import save_figure
-from lehr.files.atomic import write_output
+from lehr.core.figures import save_media
 from lehr.runs.checkpoints import Checkpoints
 from lehr.runs.folder import RunFolder
 from lehr.runs.metrics_log import MetricsLog
@@ -48,13 +47,11 @@ class Recorder:
 
     def save_media(self, step: int, media: Media) -> None:
         for name, item in media.items():
-            if isinstance(item, Table):
-                write_output(self.folder.media / f"{name}.csv", item.to_csv())
-                with self.tracking() as tracker:
+            path = save_media(item, self.folder.media, name)
+            with self.tracking() as tracker:
+                if isinstance(item, Table):
                     tracker.log_table(step, name, item)
-            else:
-                save_figure(item, path := self.folder.media / f"{name}.png")
-                with self.tracking() as tracker:
+                else:
                     tracker.log_picture(step, name, path)
 
     @contextmanager

@@ -4,7 +4,7 @@ import filecmp
 import logging
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -14,11 +14,12 @@ from lehr.config import Catalog, amend
 from lehr.config.overrides import Override
 from lehr.config.signatures import bind_text, parameters_of
 from lehr.config.values import is_under
-from lehr.core import Prediction, Task, streams
+from lehr.core import Examples, Prediction, Task, streams
+from lehr.core.figures import save_media
 from lehr.errors import InputError
 from lehr.files.atomic import reporting_write_errors
 from lehr.runs import fitting, machine, ranks
-from lehr.runs.assembly import assemble, build_task
+from lehr.runs.assembly import Assembly, assemble, build_task
 from lehr.runs.checkpoints import Checkpoints, load_tensors
 from lehr.runs.folder import RunFolder
 from lehr.runs.follower import Job, follow
@@ -42,6 +43,7 @@ class CheckpointChoice:
 @dataclass(frozen=True)
 class EvaluationOptions(CheckpointChoice):
     split: Literal["val", "test"] = "test"
+    robustness: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,12 +57,12 @@ def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> d
     if ranks.is_follower():
         follow()
         return None
-    options, arguments = _take(EvaluationOptions, arguments)
+    options, arguments = take_options(EvaluationOptions, arguments)
     keys = [Override.parse(argument).key for argument in arguments]
     for key in keys:
         if not (is_under(key, _EVALUATION_KEYS) or key.startswith("model.") or key == "trainer"):
-            raise InputError(f"{key} has no part in `lehr eval`. It takes checkpoint, split, data, data.*, model.* and "
-                             f"{', '.join(_EVALUATION_KEYS[2:])}.")  # fmt: skip
+            keys_taken = ["checkpoint", "split", "robustness", "data", "data.*", "model.*", *_EVALUATION_KEYS[2:]]
+            raise InputError(f"{key} has no part in `lehr eval`.\nIt takes {', '.join(keys_taken)}.")
     stored = check(folder.read_config(), catalog).as_config()
     stored["trainer"] |= {"accelerator": "auto", "devices": 1, "num_nodes": 1, "threads": None}
     stored["schedules"] = {name: value for name, value in stored["schedules"].items() if f"model.{name}" not in keys}
@@ -75,9 +77,25 @@ def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> d
         is_under(key, ["data"]) for key in keys
     ):
         log.warning("The data has changed since this run was trained.")
+    if options.robustness:
+        fitting.restore(assembly.task, assembly.plan, checkpoint)
+        _write_robustness(assembly, options.robustness)
     with ranks.leading(assembly.plan.trainer):
         ranks.share(Job.of(assembly, catalog, checkpoint, split=options.split, info=vars(info)))
         return fitting.evaluate(assembly, checkpoint, options.split).metrics
+
+
+@torch.no_grad()
+def _write_robustness(assembly: Assembly, out: Path) -> None:
+    task, splits, metric = assembly.task.eval(), assembly.data.splits, assembly.plan.monitor.metric.removeprefix("val/")
+
+    def measure(examples: Examples) -> float:
+        prepared = task.prepare(replace(splits, train=examples, val=examples, test=examples)).val
+        streams.reseed("robustness")
+        return task.metrics(task.tally(prepared[torch.arange(len(prepared))]))[metric]
+
+    for name, item in assembly.data.robustness(measure, metric).items():
+        log.info("Wrote %s", save_media(item, out, name))
 
 
 def load_task(folder: RunFolder, catalog: Catalog, checkpoint: str = "best") -> Task:
@@ -90,9 +108,12 @@ def load_task(folder: RunFolder, catalog: Catalog, checkpoint: str = "best") -> 
 
 
 def predict(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Prediction:
-    options, arguments = _take(CheckpointChoice, arguments)
+    options, arguments = take_options(CheckpointChoice, arguments)
     task = load_task(folder, catalog, options.checkpoint)
-    query = bind_text(parameters_of(task.predict), list(map(Override.parse, arguments)))
+    return ask(task, bind_text(parameters_of(task.predict), list(map(Override.parse, arguments))))
+
+
+def ask(task: Task, query: dict[str, Any]) -> Prediction:
     streams.reseed("prediction")
     with torch.no_grad():
         return task.predict(**query)
@@ -116,7 +137,7 @@ def export(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> lis
             return [made.replace(target) for made, target in moves.items()]
 
 
-def _take(cls: type[T], arguments: Sequence[str]) -> tuple[T, list[str]]:
+def take_options(cls: type[T], arguments: Sequence[str]) -> tuple[T, list[str]]:
     """A command's own options, and the other arguments."""
     parameters = parameters_of(cls)
     own = [override for override in map(Override.parse, arguments) if override.key in parameters]

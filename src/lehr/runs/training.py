@@ -38,7 +38,9 @@ def train(
     if ranks.is_follower():
         follow()
         return None
-    return _carry_out(stages.with_named_first_stage(config, catalog), catalog, command, FREE_KEYS, pruner)
+    return _carry_out(
+        assemble(stages.with_named_first_stage(config, catalog), catalog), catalog, command, FREE_KEYS, pruner
+    )
 
 
 def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Outcome | None:
@@ -46,13 +48,20 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
         follow()
         return None
     config = amend(folder.read_config(), arguments, catalog) | {"run_dir": str(folder.path)}
-    return _carry_out(config, catalog, (), (*FREE_KEYS, "trainer.max_steps", "trainer.max_epochs"))
+    return _carry_out(assemble(config, catalog), catalog, (), (*FREE_KEYS, "trainer.max_steps", "trainer.max_epochs"))
+
+
+def start_from(weights: dict[str, torch.Tensor], config: Config, catalog: Catalog, command: Sequence[str]) -> Outcome:
+    """A new run that begins with these weights."""
+    assembly = assemble(config, catalog)
+    assembly.task.load_state_dict(weights)
+    assembly.is_initialised = True
+    return _carry_out(assembly, catalog, command, FREE_KEYS)
 
 
 def _carry_out(
-    config: Config, catalog: Catalog, command: Sequence[str], free_keys: Sequence[str], pruner: Pruner | None = None
+    assembly: Assembly, catalog: Catalog, command: Sequence[str], free_keys: Sequence[str], pruner: Pruner | None = None
 ) -> Outcome:
-    assembly = assemble(config, catalog)
     plan, tracker = assembly.plan, assembly.plan.logger.build()
     if not (plan.run_dir and RunFolder(plan.run_dir).holds_run):  # all bad input is found before a folder is made
         assembly.initialise()

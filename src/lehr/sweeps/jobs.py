@@ -33,7 +33,7 @@ def check_jobs(jobs: list[Job]) -> str | None:
     from lehr.runs.plan import check
     from lehr.runs.stages import with_named_first_stage
 
-    catalog, built = Catalog(jobs[0].config_folders), set()
+    catalog, built = Catalog(jobs[0].config_folders), set[str]()
     for job in jobs:
         try:
             config = with_named_first_stage(job.config, catalog)

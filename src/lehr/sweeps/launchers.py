@@ -48,7 +48,7 @@ def launcher_for(settings: Config, folder: SweepFolder, catalog: Catalog) -> Lau
         return SubmititLauncher(executor, n_jobs, options, folder, catalog)
     for key in options:
         raise InputError(f"launcher.{key}: no such key. launcher=local has only n_jobs.")
-    return LocalLauncher(n_jobs)
+    return LocalLauncher(n_jobs or 1)
 
 
 class LocalLauncher(Launcher):

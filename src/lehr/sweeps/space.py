@@ -123,7 +123,7 @@ def _dimension(override: Override, catalog: Catalog, is_search: bool) -> Dimensi
         dimension = Dimension(sweep.filter(catalog.options(override.group)))
     elif isinstance(sweep, IntervalSweep):
         is_whole = isinstance(sweep.start, int) and isinstance(sweep.end, int)
-        dimension = Dimension(None, sweep.start, sweep.end, "log" in sweep.tags, 1 if is_whole else None)
+        dimension = Dimension(None, sweep.start or 0, sweep.end or 0, "log" in sweep.tags, 1 if is_whole else None)
     elif isinstance(sweep, RangeSweep) and is_search and isinstance(numbers := sweep.range(), range) and numbers:
         dimension = Dimension(None, min(numbers), max(numbers), "log" in sweep.tags, abs(numbers.step))
     else:

@@ -1,10 +1,10 @@
 from pathlib import Path
 
 import pytest
-from support import ROOT, needs_data, write_graph
 
 from lehr.errors import InputError
 from lehr.tasks.graph.data import Benchmark, Geography, Triples
+from support import ROOT, needs_data, write_graph
 
 
 def load(path, **options):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import checkpoint, needs_data, record
 
 from lehr.files.locations import data_home
+from support import checkpoint, needs_data, record
 
 
 def exported(folder):

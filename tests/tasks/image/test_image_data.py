@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import needs_data
 
 from lehr.errors import InputError
 from lehr.tasks.image import reading
 from lehr.tasks.image.data import FashionMnist, ImageFiles
+from support import needs_data
 
 GREY = np.kron(np.array([[0, 85], [170, 255]], np.uint8), np.ones((8, 8), np.uint8))
 COLOUR = np.stack([GREY, GREY.T, 255 - GREY], axis=2)

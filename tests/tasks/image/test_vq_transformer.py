@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import scipy.linalg
 import torch
-from families import FAMILIES
 from PIL import Image
-from support import checkpoint, record, write_shapes
 
+from families import FAMILIES
 from lehr.tasks.image import VQVAE, Images, VQTransformer, measures
 from lehr.tasks.image.codes import CodeBatch
 from lehr.tasks.image.prior import corrupt_codes
 from lehr.tasks.image.sampling import Sampling
+from support import checkpoint, record, write_shapes
 
 IMAGES = Images(1, 8, ["a", "b", "c", "d", "e"], 3, True, "")
 CONDITIONS = {

@@ -4,14 +4,14 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from families import FAMILIES
 from PIL import Image
 from safetensors.torch import load_file
-from support import checkpoint, logged
 
+from families import FAMILIES
 from lehr.tasks.image import VQVAE, Images
 from lehr.tasks.image.quantizers import Codebook, FiniteScalars, MovingAverageCodebook
 from lehr.tasks.image.store import Batch
+from support import checkpoint, logged
 
 
 def test_the_codebook_picks_the_nearest_and_each_term_moves_one_side():
@@ -65,7 +65,7 @@ def test_finite_scalars_reach_every_code(size):
 
 def test_metrics_equal_their_formulas_and_statistics_stay_in_float32():
     model = VQVAE(Images(3, 8, [], 0, False, ""), codebook_size=4, width=4)
-    batch = Batch(torch.rand(5, 3, 8, 8), None, None, None)
+    batch = Batch(images := torch.rand(5, 3, 8, 8), None, None, None, images)
     with torch.autocast("cpu", torch.bfloat16):
         model.losses(batch)
     assert {buffer.dtype for buffer in model.quantizer.state_dict().values()} == {torch.float32}

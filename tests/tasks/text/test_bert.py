@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from families import FAMILIES
 from safetensors.torch import load_file, save_file
-from support import logged, needs_data, record, write_text
 
+from families import FAMILIES
 from lehr.config import Catalog, compose
 from lehr.errors import InputError
 from lehr.files.locations import data_home
@@ -15,6 +14,7 @@ from lehr.runs.assembly import assemble
 from lehr.runs.folder import RunFolder
 from lehr.runs.stored import load_task
 from lehr.tasks.text import hub, vocabulary_loss
+from support import logged, needs_data, record, write_text
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 

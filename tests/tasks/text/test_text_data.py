@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import sentences, write_text
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from lehr.errors import InputError
 from lehr.tasks.text import token_store
 from lehr.tasks.text.data import PythonDocs, TextFiles
 from lehr.tasks.text.vocabulary import train_tokenizer
+from support import sentences, write_text
 
 LINES = sentences()
 

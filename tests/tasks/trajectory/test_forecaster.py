@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from families import FAMILIES
 from scipy.stats import gaussian_kde
-from support import logged, record, walkers, write_rows
 
+from families import FAMILIES
 from lehr.tasks.trajectory import Tracks, TrajectoryForecaster, metrics
 from lehr.tasks.trajectory.crowd import simulate_crowd
 from lehr.tasks.trajectory.forecaster import mutual_information
 from lehr.tasks.trajectory.windows import Windows
+from support import logged, record, walkers, write_rows
 
 SHAPE = Tracks(observed=8, predicted=12, neighbours=4, radius=3.0)
 CROWD = simulate_crowd(60)

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import needs_data, walkers, write_rows
 
 from lehr.errors import InputError
 from lehr.files.locations import data_home
@@ -14,6 +13,7 @@ from lehr.files.tables import TableOptions
 from lehr.tasks.trajectory.data import EthUcy, TrackFiles
 from lehr.tasks.trajectory.motion import constant_velocity
 from lehr.tasks.trajectory.reading import read_recording
+from support import needs_data, walkers, write_rows
 
 ROWS = walkers()
 

@@ -169,6 +169,9 @@ class LinkPredictor(Task):
             np.save(folder / "inverse_relations.npy", relations[self.relation_count :])
         (folder / "model.json").write_text(json.dumps(self.exported_settings(), indent=2) + "\n")
 
+    def vocabulary(self) -> object:
+        return self.graph.entities, self.graph.relations
+
     def exported_settings(self) -> dict[str, Any]:
         """What a reader needs, besides the vectors, to score a triple."""
         return {"model": type(self).__name__, "reciprocal": self.reciprocal}

@@ -3,22 +3,24 @@
 import gzip
 import json
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from lehr.core import DataModule, HeldOutFraction, Splits, fingerprint, streams
+from lehr.core import DataModule, Examples, HeldOutFraction, Media, Splits, fingerprint, streams
 from lehr.errors import InputError
 from lehr.files.cache import cached_folder, identity
 from lehr.files.downloads import github_file
 from lehr.tasks.image.glyphs import CHARACTERS, draw_glyphs
+from lehr.tasks.image.noise import Noise, NoiseKind
 from lehr.tasks.image.reading import squared
 from lehr.tasks.image.store import Collection, Images, ImageSet
 from lehr.tasks.image.user_files import ImageFolder, collect_arrays
@@ -38,9 +40,11 @@ class ImageData(DataModule[Images]):
     split_seed = 0
     channels: int | None = None
 
-    def __init__(self, size: Side = 32, **loading: Any) -> None:
+    def __init__(
+        self, size: Side = 32, noise: NoiseKind | None = None, noise_level: NonNegativeFloat = 0.1, **loading: Any
+    ) -> None:
         super().__init__(**loading)
-        self.size = size
+        self.size, self.noise = size, Noise(noise, noise_level) if noise else None
 
     @abstractmethod
     def identity(self) -> Any:
@@ -55,6 +59,11 @@ class ImageData(DataModule[Images]):
     def load_for(self, info: Images) -> Splits[Images]:
         """At the run's size, with its classes. Other images than its own are tested whole, unless they come split."""
         return self._splits(info.channels, info.size, info)
+
+    def robustness(self, measure: Callable[[Examples], float], metric: str) -> Media:
+        from lehr.tasks.image.robustness import robustness
+
+        return robustness(cast(ImageSet, self.splits.test), measure, metric)
 
     def _splits(self, channels: int | None, size: int, run: Images | None) -> Splits[Images]:
         key = fingerprint(_CACHE_FORMAT, self.identity(), channels, size)
@@ -87,6 +96,7 @@ class ImageData(DataModule[Images]):
             f"It is used as {len(rows[0]):,} training, {len(rows[1]):,} validation and {len(rows[2]):,} test images."
         )
         train, val, test = (ImageSet(folder, info, part, ids) for part in rows)
+        train.noise = self.noise
         counts = summary["counts"] | {"classes": len(classes)}
         return Splits(info, train, val, test, fingerprint(info.content, *rows), description, counts)
 

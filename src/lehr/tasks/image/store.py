@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from lehr.errors import InputError
+from lehr.tasks.image.noise import Noise
 
 
 @dataclass(frozen=True)
@@ -65,12 +66,17 @@ class Collection:
 
 
 class Batch(NamedTuple):
-    """Images are (batch, channels, size, size) from 0 to 1. What the data lacks has size 0, or is 0."""
+    """Images are (batch, channels, size, size) from 0 to 1. What the data lacks has size 0, or is 0.
+
+    Attributes:
+        clean: `images` before any noise.
+    """
 
     images: Tensor
     labels: Tensor
     vectors: Tensor
     sources: Tensor
+    clean: Tensor
 
 
 @dataclass
@@ -81,6 +87,7 @@ class ImageSet:
     info: Images
     rows: Tensor
     labels: Tensor
+    noise: Noise | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -88,7 +95,8 @@ class ImageSet:
     def __getitem__(self, indices: Tensor) -> Batch:
         rows = self.rows[indices].numpy()
         sources = self._pixels("sources", rows) if self.info.has_sources else torch.empty(len(rows), 0)
-        return Batch(self._pixels("images", rows), *self.conditions(indices), sources)
+        clean = self._pixels("images", rows)
+        return Batch(self.noise(clean) if self.noise else clean, *self.conditions(indices), sources, clean)
 
     def conditions(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         rows = self.rows[indices]

@@ -72,7 +72,7 @@ class VQTransformer(Task):
 
     def prepare(self, data: Splits) -> Splits:
         train, val, test = (
-            CodeSet.of(images, self.first_stage, self.kind, with_images)  # type: ignore[arg-type]
+            CodeSet(images, self.first_stage, self.kind, with_images)  # type: ignore[arg-type]
             for images, with_images in ((data.train, 0), (data.val, 0), (data.test, self.test_samples))
         )
         if self.kind == "class" and (test.originals.labels < 0).any():
@@ -174,6 +174,9 @@ class VQTransformer(Task):
     def export(self, folder: Path) -> None:
         stage = {"first_stage": self.first_stage.settings, "classes": self.images.classes}
         outputs.export(self, self.settings | {"prefix_length": self.prefix.length} | stage, folder)
+
+    def vocabulary(self) -> object:
+        return self.images.classes, self.first_stage.fingerprint()
 
     def _asked_condition(
         self, n: int, label: str | None, source: Path | None, vector: list[float] | None, out: Path | None

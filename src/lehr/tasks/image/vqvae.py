@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from lehr.core import Media, Prediction, Splits, Table, Task, Totals
+from lehr.core import Media, Prediction, Splits, Table, Task, Totals, fingerprint
 from lehr.errors import InputError
 from lehr.files.folders import files_at
 from lehr.tasks.image import autoencoder, outputs
@@ -68,6 +68,10 @@ class VQVAE(Task):
                 f"Set data.size={trained_on.size}, and for your own files data.channels={trained_on.channels}."
             )
 
+    def fingerprint(self) -> str:
+        """Changes whenever the meaning of its codes does."""
+        return fingerprint(self.settings, *(weight.cpu() for weight in self.state_dict().values()))
+
     def encode(self, images: Tensor) -> Tensor:
         """(batch, side²) codes, row by row."""
         return self._quantize(images).codes.view(len(images), -1)
@@ -77,14 +81,14 @@ class VQVAE(Task):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         quantized = self._quantize(batch.images)
-        error = torch.nn.functional.mse_loss(self._paint(quantized.vectors), batch.images)
+        error = torch.nn.functional.mse_loss(self._paint(quantized.vectors), batch.clean)
         loss = error + quantized.codebook_loss + self.commitment_weight * quantized.commitment_loss
         return {"loss": loss, "reconstruction": error, "commitment": quantized.commitment_loss}
 
     def tally(self, batch: Batch) -> Totals:
         codes = self.encode(batch.images)
         return {
-            "squared_error": (self.decode(codes) - batch.images).square().sum(dtype=torch.float64),
+            "squared_error": (self.decode(codes) - batch.clean).square().sum(dtype=torch.float64),
             "pixels": torch.tensor(batch.images.numel()),
             "uses": codes.flatten().bincount(minlength=self.codebook_size),
         }

@@ -163,6 +163,9 @@ class MaskedLanguageModel(Task):
     def export(self, folder: Path) -> None:
         interchange.export(self.encoder, self.sizes, self.tokenizer, folder)
 
+    def vocabulary(self) -> object:
+        return self.tokenizer.get_vocab()
+
     def _masking_now(self) -> Masking:
         return replace(self.masking, rate=self.mask_rate, word_dropout=self.word_dropout)
 

@@ -42,6 +42,7 @@ class TrajectoryForecaster(Task):
         kl_floor: NonNegativeFloat = 0.07,
         information_weight: NonNegativeFloat = 1.0,
         best_weight: NonNegativeFloat = 200.0,
+        final_weight: NonNegativeFloat = 0.5,
         likeliest_weight: NonNegativeFloat = 50.0,
         speed_range: Annotated[float, Field(ge=1)] = 1.6,
         noise: NonNegativeFloat = 0.05,
@@ -51,7 +52,7 @@ class TrajectoryForecaster(Task):
         super().__init__()
         self.shape, self.kde_samples = data, kde_samples
         self.kl_weight, self.kl_floor, self.information_weight = kl_weight, kl_floor, information_weight
-        self.best_weight, self.likeliest_weight = best_weight, likeliest_weight
+        self.best_weight, self.final_weight, self.likeliest_weight = best_weight, final_weight, likeliest_weight
         self.augmentation = (speed_range, noise, shortening)
         self.network = ForecastNetwork(data.observed, data.predicted, classes, hidden, width)
         self.posterior = Posterior(data.predicted, classes, hidden, width)
@@ -62,7 +63,7 @@ class TrajectoryForecaster(Task):
         future = motion.turned(future, forecast.rotation)
         errors = ((forecast.means - future[:, None]).square().sum(3) + 1e-8).sqrt()
         mean_errors = errors.mean(2)
-        best = (mean_errors.amin(1) + errors[:, :, -1].amin(1) / 2).mean()
+        best = (mean_errors.amin(1) + self.final_weight * errors[:, :, -1].amin(1)).mean()
         likeliest = mean_errors.gather(1, forecast.log_prior.argmax(1, keepdim=True)).mean()
 
         # Where the best-of-K term places the means, the likelihood's far larger gradient must not move them.

@@ -1,0 +1,4 @@
+_target_: spirals.Spirals
+arms: 3
+count: 1000
+batch_size: 100

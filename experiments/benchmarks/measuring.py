@@ -1,0 +1,51 @@
+"""What the benchmarks share. Each measurement gets a new process, so that none inherits another's memory or caches."""
+
+import multiprocessing
+import os
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+
+T = TypeVar("T")
+
+
+def apart(function: Callable[..., T], *arguments: Any) -> T:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_mb() -> float:
+    from lehr.memory import peak_resident_bytes
+
+    return peak_resident_bytes() / 2**20
+
+
+def lehr_run(overrides: str, steps: int) -> dict[str, float]:
+    """A whole run through Lehr's normal loop. The speed leaves out the first quarter of the steps, as warm-up."""
+    from lehr.startup import import_lightning
+
+    import_lightning()
+    from lehr.config import Catalog, compose
+    from lehr.runs.metrics_log import read_metrics
+    from lehr.runs.training import train
+
+    with tempfile.TemporaryDirectory() as folder:
+        length = f"trainer.max_steps={steps} trainer.val_check_interval={steps} trainer.log_every_n_steps={steps // 4}"
+        arguments = ["trainer=cpu", "logger=none", *length.split(), *overrides.split(), f"run_dir={folder}"]
+        outcome = train(compose(arguments, Catalog()), Catalog())
+        assert outcome is not None
+        record, lines = outcome.folder.read_record(), read_metrics(outcome.folder.metrics_path)
+    result = {"peak_mb": peak_mb(), "test_seconds": record["timing"]["test_seconds"], "test": record["data"]["test"]}
+    for name in ("steps_per_second", "examples_per_second"):
+        speeds = [line[f"speed/{name}"] for line in lines if f"speed/{name}" in line][1:]
+        result[name] = len(speeds) / sum(1 / speed for speed in speeds)
+    return result
+
+
+def show(what: str, ours: float, peer: str, theirs: float, bar: str, lower_is_better: bool = False) -> None:
+    ratio = theirs / ours if lower_is_better else ours / theirs
+    ours_text, theirs_text = (f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in (ours, theirs))
+    print(f"{what:<58} Lehr {ours_text:>8}  {peer} {theirs_text:>8}  {ratio:6.2f}× (wanted: {bar})", flush=True)

@@ -1,0 +1,30 @@
+"""Gaussian noise on the gradient (Neelakantan et al. 2015): g ← g · min(1, max_norm / ‖g‖) + N(0, std²)."""
+
+from typing import Any
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from pytorch_lightning import LightningModule, Trainer
+
+from lehr.callbacks.base import Callback
+from lehr.callbacks.gradients import clip, gradients_of, total_norm
+from lehr.core import streams
+
+
+class GradientNoise(Callback):
+    """The whole batch's gradient is clipped, not each example's, so this gives no guarantee of privacy."""
+
+    schedulable = ("std",)
+    needs_dense_gradients = True
+
+    def __init__(self, std: NonNegativeFloat = 1e-4, max_norm: PositiveFloat | None = 1.0) -> None:
+        self.std, self.max_norm = std, max_norm
+
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
+        gradients = gradients_of(optimizer)
+        clip(gradients, total_norm(gradients), self.max_norm)
+        streams.reseed(
+            self.run.task.seed, "gradient noise", self.run.step, device=pl_module.device
+        )  # alike on all ranks
+        for gradient in gradients:
+            gradient.add_(torch.randn(gradient.shape, device=gradient.device), alpha=self.std)

@@ -1,0 +1,84 @@
+"""Few-bit gradients (QSGD, Alistarh et al. 2017).
+
+Each bucket is scaled by its largest magnitude to ±(2^(bits − 1) − 1), and rounded up or down at random without bias.
+"""
+
+from typing import Any, Literal
+
+import torch
+import torch.distributed as dist
+from pydantic import PositiveInt
+from pytorch_lightning import LightningModule, Trainer
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from lehr.callbacks.base import Callback
+from lehr.callbacks.gradients import gradients_of
+from lehr.core import streams
+
+
+def encode(values: Tensor, bits: int, bucket_size: int) -> Tensor:
+    """A message of bytes: each bucket's float32 scale, then all levels, packed."""
+    top, per_byte = 2 ** (bits - 1) - 1, 8 // bits
+    buckets = torch.nn.functional.pad(values.flatten().float(), (0, -values.numel() % bucket_size)).view(
+        -1, bucket_size
+    )
+    scales = buckets.abs().amax(1, keepdim=True)
+    levels = (buckets / scales.where(scales > 0, 1) * top + torch.rand_like(buckets)).floor().clamp(-top, top) + top
+    levels = torch.nn.functional.pad(levels.flatten()[: values.numel()].byte(), (0, -values.numel() % per_byte))
+    packed = (levels.view(-1, per_byte) << _shifts(bits, values.device)).sum(1, dtype=torch.uint8)
+    return torch.cat([scales.flatten().view(torch.uint8), packed])
+
+
+def decode(message: Tensor, count: int, bits: int, bucket_size: int) -> Tensor:
+    top, (scales, packed) = 2 ** (bits - 1) - 1, message.tensor_split([4 * -(-count // bucket_size)])
+    levels = (packed[:, None] >> _shifts(bits, message.device) & 2**bits - 1).flatten()[:count]
+    return (levels.float() - top) / top * scales.view(torch.float32).repeat_interleave(bucket_size)[:count]
+
+
+def _shifts(bits: int, device: torch.device) -> Tensor:
+    return torch.arange(0, 8, bits, dtype=torch.uint8, device=device)
+
+
+class GradientQuantization(Callback):
+    """Under DDP these messages are what the ranks exchange. One process applies the same rounding to its gradient."""
+
+    needs_dense_gradients = True
+
+    def __init__(self, bits: Literal[2, 4, 8] = 4, bucket_size: PositiveInt = 512) -> None:
+        self.format = (bits, bucket_size)
+        self.step, self.totals = -1, torch.zeros(4, dtype=torch.float64)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if isinstance(trainer.strategy.model, DistributedDataParallel):
+            trainer.strategy.model.register_comm_hook(None, self.exchange)
+
+    def exchange(self, state: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+        gradient, ranks = bucket.buffer(), dist.get_world_size()
+        message, _ = self._quantized(gradient, dist.get_rank(), bucket.index())
+        messages = [torch.empty_like(message) for _ in range(ranks)]
+
+        def averaged(done: object) -> Tensor:
+            return gradient.copy_(torch.stack([decode(each, len(gradient), *self.format) for each in messages]).mean(0))
+
+        return dist.all_gather(messages, message, async_op=True).get_future().then(averaged)
+
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
+        for place, gradient in enumerate(gradients_of(optimizer) if trainer.world_size == 1 else ()):
+            gradient.copy_(self._quantized(gradient, 0, place)[1].view(gradient.shape))
+
+    def measure(self) -> dict[str, float]:
+        """Of the latest step, for one rank."""
+        sent, plain, error, norm = self.totals.tolist()
+        values = {"bytes": sent, "compression": plain / sent, "relative_error": (error / norm) ** 0.5 if norm else 0.0}
+        return {f"quantization/{name}": value for name, value in values.items()}
+
+    def _quantized(self, gradient: Tensor, rank: int, place: int) -> tuple[Tensor, Tensor]:
+        streams.reseed(self.run.task.seed, "quantization", self.run.step, rank, place, device=gradient.device)
+        message = encode(gradient, *self.format)
+        decoded = decode(message, gradient.numel(), *self.format)
+        if self.step != self.run.step:
+            self.step, self.totals = self.run.step, torch.zeros_like(self.totals)
+        squares = (float(part.square().sum()) for part in (decoded - gradient.flatten(), gradient))
+        self.totals += torch.tensor([len(message), 4 * gradient.numel(), *squares], dtype=torch.float64)
+        return message, decoded

@@ -1,0 +1,28 @@
+"""Merge runs of one architecture and vocabulary into a new run.
+
+lehr average RUN RUN… out=NEW [method=mean|crossover] [seed=0] [checkpoint=last]
+"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from lehr.cli import parsing
+from lehr.cli.printing import print_summary
+from lehr.errors import InputError
+from lehr.runs.folder import RunFolder
+from lehr.startup import import_lightning
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("words", nargs="*", metavar="RUN or KEY=VALUE")
+
+
+def run(arguments: Namespace) -> None:
+    paths = [word for word in arguments.words if "=" not in word or Path(word).is_dir()]
+    folders, catalog = [RunFolder.open(path) for path in paths], parsing.catalog_of(arguments)
+    if len(folders) < 2:
+        raise InputError("name two runs or more, and out=FOLDER.")
+    import_lightning()
+    from lehr.runs.merging import merge
+
+    print_summary(merge(folders, [word for word in arguments.words if word not in paths], catalog), catalog)

@@ -1,0 +1,27 @@
+"""This process's memory."""
+
+import ctypes
+import platform
+import sys
+from pathlib import Path
+
+import psutil
+
+
+def peak_resident_bytes() -> int:
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    status = Path("/proc/self/status")  # getrusage would count the peak of the process that started this one
+    if status.exists() and (peak := status.read_text().partition("VmHWM:")[2]):
+        return 1024 * int(peak.split()[0])
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)
+
+
+def keep_freed_memory(largest_block: int = 2**27) -> None:
+    """By default glibc hands each step's large tensors back to the system, and the next step faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, min(4 * largest_block, 2**31 - 1))
+        ctypes.CDLL(None).mallopt(mmap_threshold, largest_block)

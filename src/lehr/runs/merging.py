@@ -1,0 +1,75 @@
+"""Several runs' weights as a new run: their mean (Wortsman et al. 2022), or a random crossover."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeInt
+from torch import Tensor
+
+from lehr.config import Catalog, amend
+from lehr.config.values import differences, spelled
+from lehr.core import streams
+from lehr.errors import InputError
+from lehr.files.atomic import reporting_write_errors
+from lehr.runs.folder import RunFolder
+from lehr.runs.stored import CheckpointChoice, load_task, take_options
+from lehr.runs.training import Outcome, start_from
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergeOptions(CheckpointChoice):
+    out: Path
+    method: Literal["mean", "crossover"] = "mean"
+    seed: NonNegativeInt = 0
+
+
+def merged(weights: Sequence[Tensor], method: str, generator: torch.Generator) -> Tensor:
+    """A crossover takes each element from one run, at random. What is not a real number is taken from the first."""
+    if not weights[0].is_floating_point():
+        return weights[0]
+    stacked = torch.stack(list(weights))
+    if method == "mean":
+        return stacked.double().mean(0).to(stacked.dtype)
+    return stacked.gather(0, torch.randint(len(stacked), (1, *stacked.shape[1:]), generator=generator))[0]
+
+
+def merge(folders: Sequence[RunFolder], arguments: Sequence[str], catalog: Catalog) -> Outcome:
+    """The new run has the first one's config and no training steps. It is validated and tested like any other."""
+    options, overrides = take_options(MergeOptions, arguments)
+    if options.out.exists() and (not options.out.is_dir() or any(options.out.iterdir())):
+        raise InputError(f"out={options.out} exists. Name a new folder.")
+    tasks = [load_task(folder, catalog, options.checkpoint) for folder in folders]
+    first, free = folders[0], ("pretrained", "first_stage", *tasks[0].schedulable)
+    for folder, task in zip(folders[1:], tasks[1:], strict=True):
+        changed = differences(first.read_config()["model"], folder.read_config()["model"], ignoring=free)
+        for key, (mine, theirs) in changed.items():
+            raise InputError(f"model.{key} is {spelled(mine)} in {first.path}, but {spelled(theirs)} in {folder.path}.")
+        shapes = [{name: weight.shape for name, weight in each.state_dict().items()} for each in (tasks[0], task)]
+        if task.vocabulary() != tasks[0].vocabulary() or shapes[0] != shapes[1]:
+            raise InputError(
+                f"{first.path} and {folder.path} have different vocabularies or sizes, so they cannot be merged."
+            )
+    states, generator = [task.state_dict() for task in tasks], streams.generator(options.seed, "crossover")
+    weights = {name: merged([state[name] for state in states], options.method, generator) for name in states[0]}
+    stage = [f"model.first_stage={first.first_stage.path}"] if tasks[0].first_stage_type else []
+    alone = [
+        "trainer.max_steps=0",
+        "trainer.devices=1",
+        "trainer.num_nodes=1",
+        "trainer.accelerator=auto",
+        "logger=none",
+    ]
+    config = amend(first.read_config(), [*alone, *stage, *overrides], catalog)
+    command = ["lehr", "average", *(str(folder.path) for folder in folders), *arguments]
+    with reporting_write_errors(options.out):
+        options.out.parent.mkdir(parents=True, exist_ok=True)
+        # Made aside: cut short, it would otherwise be a run that resumes from random weights.
+        with tempfile.TemporaryDirectory(prefix=".average-", dir=options.out.parent) as aside:
+            outcome = start_from(weights, config | {"run_dir": str(Path(aside, "run"))}, catalog, command)
+            outcome.folder.write_config(outcome.folder.read_config() | {"run_dir": str(options.out)})
+            outcome.folder.path.replace(options.out)
+    return replace(outcome, folder=RunFolder(options.out))

@@ -1,0 +1,32 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from support import ROOT
+
+SCRIPT = """
+import sys, lehr
+from lehr.cli import main
+assert lehr.__file__.startswith(sys.argv[1]), lehr.__file__
+small = {"trajectory": "data.steps=300", "vqvae": "data.count=72", "transe": "seed=0", "bert": "data.eval_blocks=2"}
+small["vq_transformer"] = "data.count=72 first_stage.trainer.max_steps=2 model.layers=1"
+for model, options in small.items():
+    assert main(["train", f"model={model}", "debug=smoke", *options.split(), f"run_dir=é, a=b/{model}"]) == 0
+for example in ("distmult", "classifier"):
+    assert main(["train", f"model={example}", "--config-dir", f"{sys.argv[2]}/{example}", "debug=smoke"]) == 0
+assert main(["train", "experiment=transe_umls", "--cfg"]) == main(["wandb-sweep", "sweep=bert"]) == 0
+assert main(["report", ".", "--html", "report.html"]) == 0
+"""
+
+
+def test_the_wheel_runs_everything_outside_the_checkout_and_writes_nothing_into_itself(tmp_path):
+    site = tmp_path / "site"
+    options = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--no-compile", "--target", site]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, ROOT], check=True)
+    installed = set(site.rglob("*"))
+    Path("empty").mkdir()
+    environment = os.environ | {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": "1"}
+    subprocess.run([sys.executable, "-c", SCRIPT, site, ROOT / "examples"], cwd="empty", env=environment, check=True)
+    assert set(site.rglob("*")) == installed and (site / "bin/lehr").exists()
+    assert len(list(Path("empty").rglob("media"))) >= 5
