@@ -15,7 +15,7 @@ from lehr.reports.finding import find_runs
 PUBLISHED = {
     "transe_codex_s": {"test/mrr": "0.354 (Safavi and Koutra 2020)"},
     "transe_wn18rr": {"test/mrr": "0.228 (LibKGE)"},
-    "transe_fb15k237": {"test/mrr": "0.313 (LibKGE), 0.332 (RotatE's repository)"},
+    "transe_fb15k237": {"test/mrr": "0.313 (LibKGE)"},
     "trajectory_eth_ucy": {"test/min_ade": "0.21 (EqMotion)", "test/min_fde": "0.35 (EqMotion)"},
     "vqvae_fashion_mnist": {"test/psnr": "none"},
     "vq_transformer_fashion_mnist": {"test/loss": "none"},

@@ -1,0 +1,68 @@
+"""The commands in the manual's `sh` blocks, shortened, and its links."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from lehr.files.locations import data_home
+from support import ROOT, walkers, write_graph, write_rows, write_text
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SHORTER = {
+    "data=umls": [],
+    "data=images": ["data.size=8"],
+    "data=tracks": [],
+    "data=text": [],
+    "model=trajectory": ["data.steps=300"],
+    "model=vqvae": ["data.count=72"],
+    "model=vq_transformer": ["data.count=72"],
+}
+
+
+def commands(page):
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    lines = [shlex.split(line.replace("python train.py", "lehr train"), comments=True) for b in blocks for line in b.splitlines()]
+    return [words[1:] for words in lines if words[:1] == ["lehr"]]
+
+
+def shortened(words):
+    if words[0] == "resume":
+        return [re.sub(r"max_steps=\d+", "max_steps=3", word) for word in words]
+    if words[0] != "train":
+        return words
+    if any(word.startswith("experiment=") and word != "experiment=best" for word in words):
+        return [*words, "--cfg"]  # a recipe's data alone takes long to prepare
+    words = [re.sub(r"trials=\d+", "trials=2", word) for word in words if not word.startswith("trainer.max_")]
+    words += next((more for sign, more in SHORTER.items() if sign in words), [])
+    if "model=vq_transformer" in words:
+        is_named = any(word.startswith("model.first_stage=") for word in words)
+        words += ["model.layers=1", *["first_stage.trainer.max_steps=2"] * (not is_named)]
+    return [*words, "trainer.max_steps=2", "logger=none"]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_a_pages_commands_work_in_order(lehr, page):
+    if "data=umls" in page.read_text() and not (data_home() / "umls").is_dir():
+        pytest.skip("LEHR_DATA has no umls/")
+    write_graph(Path("graph.csv"))
+    write_graph(Path("more.csv"), seed=1)
+    write_rows("tracks.txt", walkers())
+    write_text("corpus.txt")
+    Path("examples").symlink_to(ROOT / "examples")
+    Path("photos").mkdir()
+    for shade in range(6):
+        Image.new("RGB", (20, 30), (40 * shade, 0, 99)).save(f"photos/{shade}.jpg")
+    for words in commands(page):
+        assert lehr(*shortened(words)).out, words
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        headings = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
