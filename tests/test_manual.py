@@ -24,7 +24,11 @@ SHORTER = {
 
 def commands(page):
     blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
-    lines = [shlex.split(line.replace("python train.py", "lehr train"), comments=True) for b in blocks for line in b.splitlines()]
+    lines = [
+        shlex.split(line.replace("python train.py", "lehr train"), comments=True)
+        for b in blocks
+        for line in b.splitlines()
+    ]
     return [words[1:] for words in lines if words[:1] == ["lehr"]]
 
 

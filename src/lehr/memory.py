@@ -24,4 +24,5 @@ def keep_freed_memory(largest_block: int = 2**27) -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, min(4 * largest_block, 2**31 - 1))
-        ctypes.CDLL(None).mallopt(mmap_threshold, largest_block)
+        for size in (2**25, largest_block):  # older versions refuse more than the first
+            ctypes.CDLL(None).mallopt(mmap_threshold, size)

@@ -36,14 +36,14 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(lehr, interrupted):
 
 
 def test_an_unwritable_folder_is_reported(lehr, tiny, monkeypatch):
-    write = Path.write_bytes
+    open_file = Path.open
 
-    def denied(path, content):  # root ignores permissions, so chmod would prove nothing
+    def denied(path, *arguments, **options):  # root ignores permissions, so chmod would prove nothing
         if path.parent.name == "checkpoints":
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-        return write(path, content)
+        return open_file(path, *arguments, **options)
 
-    monkeypatch.setattr(Path, "write_bytes", denied)
+    monkeypatch.setattr(Path, "open", denied)
     assert "best.ckpt: Permission denied" in lehr("train", *tiny, code=1).err
     assert record()["status"] == "failed"
 

@@ -1,5 +1,7 @@
 """The `lehr` command. Each subcommand is a module with `configure` and `run`, and imports torch only inside `run`."""
 
+import io
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -28,6 +30,8 @@ __all__ = ["main"]
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     show_messages()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label must not end the command in an ASCII locale
     try:
         _dispatch(list(sys.argv[1:] if argv is None else argv))
     except Interrupted as stop:
@@ -38,6 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return error.exit_code
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     return 0
 
 

@@ -178,7 +178,13 @@ class TableReader:
     def _refuse_a_likely_header(self, number: int, first: list[str], others: list[list[str]]) -> None:
         """A first row with some usual column names, and no value that occurs again, is unlikely to be data."""
         usual = {alias for aliases in self.layout.columns.values() for alias in aliases if len(alias) > 1}
-        if any(_name_and_unit(cell)[0] in usual for cell in first) and not set(first) & set(chain(*others)):
+        if set(first) & set(chain(*others)):
+            return
+        has_repeating_column = any(5 * len(set(column)) <= len(others) for column in zip(*others, strict=False))
+        is_named_as_usual = any(_name_and_unit(cell)[0] in usual for cell in first)
+        if has_repeating_column and not is_named_as_usual and all(cell[:1].isalpha() for cell in first):
+            log.warning("%s, line %d, is read as data. If it is a header, set data.header=true.", self.source, number)
+        if is_named_as_usual:
             raise InputError(
                 f"{self.source}, line {number}, looks like a header, but does not name "
                 f"{', '.join(self.layout.columns)}.\n"

@@ -8,10 +8,9 @@ from datetime import UTC, datetime
 from lehr.config import Catalog
 from lehr.config.values import differences, spelled
 from lehr.errors import InputError
-from lehr.files.atomic import write_atomically
 from lehr.runs import agent, stages
 from lehr.runs.assembly import Assembly
-from lehr.runs.checkpoints import serialised
+from lehr.runs.checkpoints import save_tensors
 from lehr.runs.folder import RunFolder
 from lehr.runs.plan import check
 from lehr.runs.provenance import provenance
@@ -48,7 +47,7 @@ def resume_command(folder: RunFolder, catalog: Catalog) -> str:
 def _set_up(folder: RunFolder, assembly: Assembly, command: Sequence[str]) -> None:
     splits = assembly.data.splits
     folder.write_config(assembly.plan.as_config())
-    write_atomically(folder.info_path, serialised(vars(splits.info)))
+    save_tensors(vars(splits.info), folder.info_path)
     if source := stages.named_run(assembly.plan):
         stages.copy_run(source, folder.first_stage)
     sizes = {"train": len(splits.train), "val": len(splits.val), "test": len(splits.test)}

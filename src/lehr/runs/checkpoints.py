@@ -1,6 +1,5 @@
 """Checkpoints that a kill or a full disk cannot damage, and that load as data alone."""
 
-import io
 import logging
 import os
 import secrets
@@ -13,7 +12,7 @@ import torch
 from pytorch_lightning.plugins.io import CheckpointIO
 
 from lehr.errors import InputError
-from lehr.files.atomic import replacing, reporting_write_errors, write_atomically
+from lehr.files.atomic import replacing, reporting_write_errors
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +26,14 @@ class DamagedFile(InputError):
     pass
 
 
-def serialised(content: Any) -> memoryview:
-    buffer = io.BytesIO()
-    torch.save(content, buffer)
-    return buffer.getbuffer()
+def save_tensors(content: dict[str, Any], path: Path) -> None:
+    with reporting_write_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as partial, partial.open("wb") as file:
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:  # how torch passes on a full disk
+            raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
 
 
 def load_tensors(path: Path) -> dict[str, Any]:
@@ -59,19 +62,16 @@ class Checkpoints:
         return self.folder / f"{name}.ckpt"
 
     def save(self, checkpoint: Checkpoint) -> None:
-        content = serialised(checkpoint)
-        with reporting_write_errors(self.folder):
-            self.folder.mkdir(exist_ok=True)
         # best.ckpt comes first: once last.ckpt says that this step is the best, it must be there.
         if checkpoint[PROGRESS_KEY]["best_step"] == checkpoint["global_step"]:
-            write_atomically(self.path("best"), content)
+            save_tensors(checkpoint, self.path("best"))
         if self.path("last").exists():
             with replacing(self.path("previous")) as partial:
                 try:
                     os.link(self.path("last"), partial)
                 except OSError:
                     shutil.copyfile(self.path("last"), partial)
-        write_atomically(self.path("last"), content)
+        save_tensors(checkpoint, self.path("last"))
 
     def load(self, name: str) -> Checkpoint:
         checkpoint = load_tensors(self.path(name))

@@ -6,7 +6,7 @@ from lehr.config import Catalog, Config
 from lehr.core import Task
 from lehr.errors import InputError
 from lehr.files.atomic import write_output
-from lehr.runs.checkpoints import Checkpoints, load_tensors, serialised
+from lehr.runs.checkpoints import Checkpoints, load_tensors, save_tensors
 from lehr.runs.folder import RunFolder
 from lehr.runs.plan import Plan, check
 
@@ -43,8 +43,6 @@ def load_first_stage(task: Task, source: RunFolder, plan: Plan) -> None:
 
 
 def copy_run(source: RunFolder, target: RunFolder) -> None:
-    write_output(
-        Checkpoints(target.checkpoints).path("best"), serialised(Checkpoints(source.checkpoints).for_use("best"))
-    )
+    save_tensors(Checkpoints(source.checkpoints).for_use("best"), Checkpoints(target.checkpoints).path("best"))
     for path in filter(Path.exists, (source.config_path, source.info_path, source.metrics_path, source.record_path)):
         write_output(target.path / path.name, path.read_bytes())

@@ -4,7 +4,7 @@ import pytest
 
 from lehr.errors import InputError
 from lehr.tasks.graph.data import Benchmark, Geography, Triples
-from support import ROOT, needs_data, write_graph
+from support import ROOT, needs_data, write_graph, write_rows
 
 
 def load(path, **options):
@@ -75,3 +75,12 @@ def test_faulty_files_are_refused(text, message):
     Path("g.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         load("g.csv")
+
+
+def test_an_unknown_header_or_an_unusual_order_gets_a_warning(lehr, tiny):
+    rows = [line.split() for line in Path("graph.tsv").read_text().splitlines()]
+    write_rows("graph.tsv", [("drug", "gene", "effect"), *((head, tail, relation) for head, relation, tail in rows)])
+    messages = lehr("train", *tiny, "trainer.max_steps=0").err
+    assert "data.header=true" in messages and "data.columns=[0,2,1]" in messages
+    settled = ["data.header=true", "data.columns=[0,2,1]", "trainer.max_steps=0", "run_dir=settled"]
+    assert "24 entities, 3 relations" in (messages := lehr("train", *tiny, *settled).err) and "warning" not in messages

@@ -1,10 +1,12 @@
 """Negative sampling and the losses."""
 
 import math
+from contextlib import nullcontext
 
 import pytest
 import torch
 
+from lehr.core.kernels import plain_kernels
 from lehr.tasks.graph import Graph, TransE, losses, negatives
 
 POSITIVE, NEGATIVE = torch.tensor([-1.0]), torch.tensor([[-2.0, -5.0]])
@@ -90,3 +92,13 @@ def test_the_anchor_is_one_more_negative(shared):
     (head, tail), shift = model.entities.weight, model.relations.weight[0]
     odds = ((head + shift - tail).norm(1) - shift.norm(1)).exp()  # of the anchor, which is also the only other entity
     torch.testing.assert_close(model.losses(pair)["loss"], (1 + (2 if shared else 3) * odds).log())
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_whole_tuned_path_gives_the_plain_paths_gradients(shared):
+    model, gradients = model_of(FAN_OUT, shared_negatives=shared, negatives=3), []
+    for path in (nullcontext, plain_kernels):
+        torch.manual_seed(0)
+        with path():
+            gradients.append(torch.autograd.grad(model.losses(FAN_OUT)["loss"], list(model.parameters())))
+    torch.testing.assert_close(*gradients)

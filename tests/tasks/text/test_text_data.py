@@ -128,7 +128,7 @@ def test_tokens_are_cached_until_the_file_changes_and_do_not_depend_on_buffer_si
         ("t.txt", bytes(range(256)), "binary"),
         ("t.jsonl", b'{"body": "a"}', "line 1: no field named text.*\n.*body"),
         ("t.jsonl", b'{"text": "a"}\n[1]', "line 2: not a JSON object"),
-        ("t.csv", b"id,body\n1,a\n", "no column named text"),
+        ("t.csv", b"id,body\n1,a\n", "no column for data.field, which is text"),
     ],
 )
 def test_faulty_text_is_refused(name, content, message):

@@ -142,6 +142,8 @@ def test_real_files_are_read(name, options, people, first):
         ([*ROWS[:5], (900, 1, "nan", 0)], "line 6: .* not finite"),
         ([*ROWS[:5], (900, 1, 0, "-inf")], "line 6: .* not finite"),
         ([*ROWS[:5], (900, 1, 0, "north")], "line 6: the y is 'north'"),
+        ([*ROWS[:5], (900, 1, "1,200", 0.5)], "line 6: the x is '1,200'"),
+        ([*ROWS[:5], (900, "0.0", 1, 1)], "ids 0 and 0.0"),
         (ROWS[:11], "longest track has 11"),
         (ROWS[:25], "too short to split"),
         ([(i, f, x, y) for f, i, x, y in ROWS], r"data.columns=\[1,0,2,3\]"),

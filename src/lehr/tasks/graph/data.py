@@ -1,5 +1,6 @@
 """Datamodules for knowledge graphs: a user's files, the embedded graph, and the published benchmarks."""
 
+import logging
 import tarfile
 from abc import abstractmethod
 from pathlib import Path
@@ -18,6 +19,8 @@ from lehr.files.tables import TableOptions, TableReader
 from lehr.tasks.graph import splitting
 from lehr.tasks.graph.graph import Graph
 from lehr.tasks.graph.reading import TRIPLES, Rows, numbered, positions, read_triples, renumbered
+
+log = logging.getLogger(__name__)
 
 _SPLITS = ("train", "val", "test")
 
@@ -89,6 +92,13 @@ class GraphData(DataModule[Graph]):
         if len(entities) < 2:
             raise InputError(f"{self.source} has one entity, so there is nothing to rank it against.")
         graph = Graph(entities, relations, *(triples[split] for split in _SPLITS))
+        for column, order in ((0, "1,0,2"), (2, "0,2,1")):
+            if 3 * len(graph.train[:, column].bincount().nonzero()) < len(relations):
+                log.warning(
+                    "Column %d has far fewer values than the relations. If it holds them, set data.columns=[%s].",
+                    column + 1,
+                    order,
+                )
         counts = {
             "entities": len(entities),
             "relations": len(relations),

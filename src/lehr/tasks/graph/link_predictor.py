@@ -12,10 +12,10 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from lehr.core import Media, Prediction, Splits, Table, Task, Totals
-from lehr.core.kernels import fused_kernels_apply
 from lehr.errors import InputError, advice
 from lehr.tasks.graph import losses, negatives, ranking
 from lehr.tasks.graph.graph import Facts, Graph, KnownAnswers, Questions
+from lehr.tasks.graph.tied_lookup import table_and_rows
 
 _MOST_SCORES_AT_ONCE = 2**23
 _MOST_ENTITIES_UPDATED_DENSELY = 100_000
@@ -187,8 +187,7 @@ class LinkPredictor(Task):
             table, anchors, candidates = self.entities(used), rows[:, 0], rows[:, 1:]
         else:
             table, anchors = self.entities.weight, questions.anchors
-        # A sparse gradient for the anchors is added to the table's dense one, which spares a second dense one.
-        vectors = nn.functional.embedding(anchors, table, sparse=fused_kernels_apply(table))
+        table, vectors = table_and_rows(table, anchors)
         return self.score(self._queries(vectors, questions), table, candidates)
 
     def _shared_scores(self, questions: Questions, own: Tensor, shared: Tensor) -> tuple[Tensor, Tensor]:

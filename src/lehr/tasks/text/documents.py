@@ -40,7 +40,7 @@ class DocumentReader:
             try:
                 table = TableReader.open(path, layout, TableOptions(delimiter, True, self.fields, self.encoding))
             except InputError as error:
-                raise InputError(f"{error}\nName the text's column with data.field.") from None
+                raise InputError(str(error).replace("no column named", "no column for data.field, which is")) from None
             return (cells for _, cells in table)
         if self.fields != ("text",):
             raise InputError(f"{path} is plain text, which has no fields. data.field needs JSON Lines or a table.")

@@ -43,10 +43,11 @@ class _InPlaceLoss(torch.autograd.Function):
             torch.mm(scores, weight, out=for_features[start : start + size])
             for_weight.addmm_(scores.T, rows)
             for_bias += scores.sum(0)
-        ctx.save_for_backward(for_features, for_weight, for_bias)
+        ctx.gradients = [for_features, for_weight, for_bias]
         return total
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return *(gradient * upstream for gradient in ctx.saved_tensors), None
+        gradients, ctx.gradients = ctx.gradients, None  # they are handed on, not copied
+        return *(gradient.mul_(upstream) for gradient in gradients), None

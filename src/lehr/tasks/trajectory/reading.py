@@ -94,9 +94,9 @@ def _recording(rows: Iterable[tuple[int, Sequence[str]]], path: Path, metres_per
     values = array("d")
     for line, (frame, label, x, y) in rows:
         try:
-            numbers = float(frame), float(x), float(y)
+            numbers = [float(frame), float(x), float(y)]
         except ValueError:
-            numbers = _number(frame, "frame", path, line), _number(x, "x", path, line), _number(y, "y", path, line)
+            numbers = _spelt_otherwise({"frame": frame, "x": x, "y": y}, f"{path}, line {line}", is_first=not values)
         if not math.isfinite(sum(numbers)):
             raise InputError(f"{path}, line {line}: frame {frame} at ({x}, {y}) is not finite. Leave such rows out.")
         values.extend((line, places[label], *numbers))
@@ -104,6 +104,9 @@ def _recording(rows: Iterable[tuple[int, Sequence[str]]], path: Path, metres_per
         raise InputError(f"{path} has no positions.")
     table = np.array(values).reshape(-1, 5)
     ids = sorted(places, key=_natural_order)
+    for label in ids:
+        if label.endswith(".0") and label[:-2] in places:
+            raise InputError(f"{path} has the ids {label[:-2]} and {label}. If they are one person, spell them alike.")
     agents = np.argsort([places[label] for label in ids])[table[:, 1].astype(np.int64)]
     order = np.lexsort((table[:, 2], agents))
     lines, table = table[order, 0].astype(np.int64), table[order]
@@ -116,14 +119,16 @@ def _recording(rows: Iterable[tuple[int, Sequence[str]]], path: Path, metres_per
     return recording
 
 
-def _number(cell: str, column: str, path: Path, line: int) -> float:
-    try:
-        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-    except ValueError:
-        raise InputError(
-            f"{path}, line {line}: the {column} is {cell[:40]!r}, not a number.\n"
-            "If that is a header, name its frame, id, x and y columns: data.columns=[…]."
-        ) from None
+def _spelt_otherwise(cells: dict[str, str], where: str, is_first: bool) -> list[float]:
+    """A comma is a decimal comma, unless the row has points too: then it may as well part thousands."""
+    numbers, has_points = [], any("." in cell for cell in cells.values())
+    for column, cell in cells.items():
+        try:
+            numbers.append(float((cell if has_points else cell.replace(",", ".")).replace("\N{MINUS SIGN}", "-")))
+        except ValueError:
+            hint = "\nIf that is a header, name its frame, id, x and y columns: data.columns=[…]." * is_first
+            raise InputError(f"{where}: the {column} is {cell[:40]!r}, not a plain number.{hint}") from None
+    return numbers
 
 
 def _natural_order(label: str) -> tuple[float, list[str], str]:
