@@ -5,6 +5,11 @@ defaults:
   - override /data: eth_ucy
   - override /schedule@schedules.lr: warmup_cosine
 
+model:
+  final_weight: 0.8
+  likeliest_weight: 60
+optimizer:
+  weight_decay: 0.3
 trainer:
-  max_steps: 6000
-  val_check_interval: 1000
+  max_steps: 3000
+  val_check_interval: 1500

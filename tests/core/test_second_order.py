@@ -20,7 +20,7 @@ def test_trace_and_top_eigenvalue_against_the_exact_hessian(sign):
     traces, error, probes = hessian.trace(tolerance=0.02, most_probes=5000, generator=generator)
     assert sign * exact.trace() > 0 and 8 < probes < 5000 and error <= 0.02 * abs(traces.sum())
     assert traces.tolist() == pytest.approx([float(part.sum()) for part in exact.diag().split([12, 8])], abs=3 * error)
-    assert error == pytest.approx((2 * (exact.square().sum() - exact.diag().square().sum()) / probes).sqrt(), rel=0.2)
+    assert error == pytest.approx(float(2 * (exact - exact.diag().diag()).square().sum() / probes) ** 0.5, rel=0.2)
     assert hessian.top_eigenvalue(30, generator) == pytest.approx(float(torch.linalg.eigvalsh(exact)[-1]), rel=1e-3)
     assert all(weight.grad is None for weight in weights)
 

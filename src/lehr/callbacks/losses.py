@@ -22,7 +22,8 @@ class TrainingLosses(Callback):
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
         # Reduced at every step, so that all ranks hold the same sums and fail together.
-        means = trainer.strategy.reduce(torch.stack(self.batches).mean(0), reduce_op="mean").tolist()
+        own = self.batches[0] if len(self.batches) == 1 else torch.stack(self.batches).mean(0)
+        means = trainer.strategy.reduce(own, reduce_op="mean").tolist()
         self.batches.clear()
         if self.run.step % self.log_every_n_steps == 0:
             self.sums = {}

@@ -46,11 +46,11 @@ def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = Non
     machine.set_up(plan.trainer)
     data = plan.data.build()
     data.seed = plan.seed
-    data.splits = data.load() if info is None else data.load_for(plan.data.cls.info_type(**info))
+    data.splits = data.load() if info is None else data.load_for(info_of(plan, info))
     for name in ("train", "val", "test") if info is None else ():
         if len(getattr(data.splits, name)) == 0:
             raise InputError(f"the data's {name} split is empty.")
-    if plan.trainer.max_epochs is not None and info is None:
+    if plan.trainer.max_epochs is not None:
         batches = plan.trainer.max_epochs * data.training_order(world_size=plan.trainer.world_size).batches_per_epoch
         steps = math.ceil(batches / plan.trainer.accumulate_grad_batches)
         plan = check(config | {"trainer": config["trainer"] | {"max_steps": steps}}, catalog)
@@ -63,6 +63,14 @@ def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = Non
                     f"callbacks.{name} needs dense gradients, and these are sparse. Set model.sparse=false."
                 )
     return Assembly(plan, data, task)
+
+
+def info_of(plan: Plan, fields: dict[str, Any]) -> Any:
+    """A stored run's `Splits.info`, from the content of its data.pt."""
+    try:
+        return plan.data.cls.info_type(**fields)
+    except TypeError:
+        raise InputError(f"the run's data.pt does not describe {plan.data.cls.info_type.__name__} data.") from None
 
 
 def build_task(plan: Plan, info: Any) -> Task:

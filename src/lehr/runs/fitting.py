@@ -1,5 +1,6 @@
 """Lightning's Trainer, set up for one endless epoch in which everything follows from the step."""
 
+import itertools
 import logging
 import warnings
 from collections.abc import Iterator
@@ -26,6 +27,11 @@ from lehr.runs.plan import Plan, TrainerSettings
 from lehr.runs.recorder import Recorder
 from lehr.runs.signals import StopRequest
 from lehr.runs.supervisor import PRUNED, Progress, Supervisor
+
+_HOOKS_OF_EVERY_STEP = (
+    *("on_train_batch_start", "on_before_zero_grad", "on_before_backward"),
+    *("on_after_backward", "on_before_optimizer_step", "on_train_batch_end"),
+)
 
 
 def fit(assembly: Assembly, start: Checkpoint | None, request: StopRequest, recorder: Recorder | None) -> str | None:
@@ -135,5 +141,8 @@ def _trainer(
             enable_model_summary=False,
             **options,
         )
+        for callback, hook in itertools.product(callbacks, _HOOKS_OF_EVERY_STEP):
+            if getattr(type(callback), hook) is getattr(pl.Callback, hook):
+                setattr(callback, hook, None)  # Lightning then skips it, where calling it would cost each step
         trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
         yield trainer

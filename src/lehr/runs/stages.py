@@ -6,6 +6,7 @@ from lehr.config import Catalog, Config
 from lehr.core import Task
 from lehr.errors import InputError
 from lehr.files.atomic import write_output
+from lehr.runs.assembly import info_of
 from lehr.runs.checkpoints import Checkpoints, load_tensors, save_tensors
 from lehr.runs.folder import RunFolder
 from lehr.runs.plan import Plan, check
@@ -35,7 +36,7 @@ def with_named_first_stage(config: Config, catalog: Catalog) -> Config:
 def load_first_stage(task: Task, source: RunFolder, plan: Plan) -> None:
     stage = task.get_submodule("first_stage")
     assert isinstance(stage, Task)
-    stage.require_fit(plan.data.cls.info_type(**load_tensors(source.info_path)))
+    stage.require_fit(info_of(plan, load_tensors(source.info_path)))
     try:
         stage.load_state_dict(Checkpoints(source.checkpoints).for_use("best")["state_dict"])
     except RuntimeError as error:

@@ -19,7 +19,7 @@ from lehr.core.figures import save_media
 from lehr.errors import InputError
 from lehr.files.atomic import reporting_write_errors
 from lehr.runs import fitting, machine, ranks
-from lehr.runs.assembly import Assembly, assemble, build_task
+from lehr.runs.assembly import Assembly, assemble, build_task, info_of
 from lehr.runs.checkpoints import Checkpoints, load_tensors
 from lehr.runs.folder import RunFolder
 from lehr.runs.follower import Job, follow
@@ -67,8 +67,8 @@ def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> d
     stored["trainer"] |= {"accelerator": "auto", "devices": 1, "num_nodes": 1, "threads": None}
     stored["schedules"] = {name: value for name, value in stored["schedules"].items() if f"model.{name}" not in keys}
     checkpoint = Checkpoints(folder.checkpoints).for_use(options.checkpoint)
-    info = _info(folder, check(stored, catalog).data.cls.info_type)
-    assembly = assemble(amend(stored, arguments, catalog), catalog, vars(info))
+    info = load_tensors(folder.info_path)
+    assembly = assemble(amend(stored, arguments, catalog), catalog, info)
     splits = assembly.data.splits
     log.info("%s", splits.description)
     if len(getattr(splits, options.split)) == 0:
@@ -81,7 +81,7 @@ def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> d
         fitting.restore(assembly.task, assembly.plan, checkpoint)
         _write_robustness(assembly, options.robustness)
     with ranks.leading(assembly.plan.trainer):
-        ranks.share(Job.of(assembly, catalog, checkpoint, split=options.split, info=vars(info)))
+        ranks.share(Job.of(assembly, catalog, checkpoint, split=options.split, info=info))
         return fitting.evaluate(assembly, checkpoint, options.split).metrics
 
 
@@ -102,7 +102,7 @@ def load_task(folder: RunFolder, catalog: Catalog, checkpoint: str = "best") -> 
     """The trained model, on the CPU and in evaluation mode. It needs neither the data nor a network."""
     plan = check(folder.read_config(), catalog)
     machine.set_up(TrainerSettings(accelerator="cpu"))
-    task = build_task(plan, _info(folder, plan.data.cls.info_type))
+    task = build_task(plan, info_of(plan, load_tensors(folder.info_path)))
     fitting.restore(task, plan, Checkpoints(folder.checkpoints).for_use(checkpoint))
     return task.eval()
 
@@ -142,10 +142,3 @@ def take_options(cls: type[T], arguments: Sequence[str]) -> tuple[T, list[str]]:
     parameters = parameters_of(cls)
     own = [override for override in map(Override.parse, arguments) if override.key in parameters]
     return cls(**bind_text(parameters, own)), [a for a in arguments if Override.parse(a).key not in parameters]
-
-
-def _info(folder: RunFolder, info_type: type) -> Any:
-    try:
-        return info_type(**load_tensors(folder.info_path))
-    except TypeError as error:
-        raise InputError(f"{folder.info_path} does not belong to this run: {error}.") from error

@@ -14,7 +14,7 @@ from lehr.errors import Interrupted, LehrError, RunError
 from lehr.runs import console, fitting, machine, ranks, stages
 from lehr.runs.admission import admit, resume_command
 from lehr.runs.assembly import Assembly, assemble
-from lehr.runs.checkpoints import PROGRESS_KEY, Checkpoint
+from lehr.runs.checkpoints import PROGRESS_KEY, Checkpoint, load_tensors
 from lehr.runs.folder import FREE_KEYS, RunFolder
 from lehr.runs.follower import Job, follow
 from lehr.runs.provenance import changes_that_affect_results, provenance
@@ -48,7 +48,8 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
         follow()
         return None
     config = amend(folder.read_config(), arguments, catalog) | {"run_dir": str(folder.path)}
-    return _carry_out(assemble(config, catalog), catalog, (), (*FREE_KEYS, "trainer.max_steps", "trainer.max_epochs"))
+    assembly = assemble(config, catalog, load_tensors(folder.info_path))  # with the vocabulary that it began with
+    return _carry_out(assembly, catalog, (), (*FREE_KEYS, "trainer.max_steps", "trainer.max_epochs"))
 
 
 def start_from(weights: dict[str, torch.Tensor], config: Config, catalog: Catalog, command: Sequence[str]) -> Outcome:

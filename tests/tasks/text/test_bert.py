@@ -63,6 +63,7 @@ def test_logits_equal_transformers_before_and_after_training(lehr, published, mo
     lehr("export", "after", "out=out")
     assert_logits_equal_transformers("after", "out")
     assert lehr("eval", "after", "--json").json()["test/loss"] == record("after")["metrics"]["test/loss"]
+    lehr("resume", "after", "trainer.max_steps=4")
     found = lehr("predict", "before", "text='The river flows into the [MASK].'", "k=5", "--json").json()
     assert {"sea", "river", "lake"} & {row["label"] for row in found}
 

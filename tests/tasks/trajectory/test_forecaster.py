@@ -156,7 +156,7 @@ def test_predict_forecasts_everyone_in_the_last_frame(lehr, run):
 
 def test_predict_answers_in_the_inputs_unit_for_thousands(lehr, run):
     rows = [(f, i, 100 * (i % 50) + 40 * f, 100 * (i // 50)) for f in range(3) for i in range(2500)]
-    lehr("predict", "run", f"input={write_rows('in.txt', rows)}", "unit=cm", "out=out.csv")
+    lehr("predict", "run", f"input={write_rows('in.txt', rows)}", "unit=0.01", "out=out.csv")
     written = np.loadtxt("out.csv", delimiter=",", skiprows=1)
     assert len(written) == 2500 * 20 * 12 and written[-12, 3:5] == pytest.approx((4900 + 120, 4900), abs=20)
 

@@ -71,7 +71,7 @@ class WandbTracker(Tracker):
             resume="allow" if mode == "online" else None,
             project=self.project or os.environ.get("WANDB_PROJECT") or "lehr",
             name=self.name or f"{config['name']}-{folder.path.absolute().name}",
-            dir=self._home(folder),
+            dir=self._home(folder).absolute(),  # its background process may have another working directory
             config=agent.unlocked(config),
             mode=mode,
             reinit="create_new",

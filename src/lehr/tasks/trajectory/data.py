@@ -15,7 +15,7 @@ from lehr.files.downloads import github_file
 from lehr.files.folders import files_at
 from lehr.files.tables import TableOptions
 from lehr.tasks.trajectory.crowd import simulate_crowd
-from lehr.tasks.trajectory.reading import read_recording
+from lehr.tasks.trajectory.reading import Unit, read_recording
 from lehr.tasks.trajectory.recording import Recording
 from lehr.tasks.trajectory.windows import Tracks, Windows
 
@@ -129,7 +129,7 @@ class TrackFiles(TrackData):
         frame_step: PositiveFloat | None = None,
         fps: PositiveFloat | None = None,
         step_seconds: PositiveFloat = 0.4,
-        unit: PositiveFloat | Literal["m", "cm", "mm", "km", "ft", "in"] | None = None,
+        unit: Unit | None = None,
         val_fraction: HeldOutFraction = 0.15,
         test_fraction: HeldOutFraction = 0.15,
         delimiter: str | None = None,

@@ -10,6 +10,7 @@ from torch import Tensor
 from lehr.core import Media, Prediction, Probability, Splits, Task, Totals
 from lehr.tasks.trajectory import metrics, motion, outputs
 from lehr.tasks.trajectory.network import ForecastNetwork, Posterior
+from lehr.tasks.trajectory.reading import Unit
 from lehr.tasks.trajectory.windows import Batch, Tracks
 
 
@@ -121,7 +122,7 @@ class TrajectoryForecaster(Task):
         out: Path | None = None,
         picture: Path | None = None,
         frame_step: PositiveFloat | None = None,
-        unit: PositiveFloat | str | None = None,
+        unit: Unit | None = None,
         columns: list[int | str] | None = None,
     ) -> Prediction:
         """Forecasts for everyone in the last frame of `input`, which is read as the run's own files were."""

@@ -8,15 +8,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from pydantic import PositiveFloat
 
 from lehr.errors import InputError
 from lehr.files.folders import kind_of
 from lehr.files.tables import Layout, TableOptions, TableReader
 from lehr.files.text import read_lines
 from lehr.tasks.trajectory.recording import Recording
+
+Unit: TypeAlias = PositiveFloat | Literal["m", "cm", "mm", "km", "ft", "in"]
+"""A name, or the metres in one unit."""
 
 METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048, "in": 0.0254}
 
