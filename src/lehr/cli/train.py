@@ -43,9 +43,8 @@ def listing(arguments: Namespace) -> str:
 
 def run(arguments: Namespace) -> None:
     catalog = parsing.catalog_of(arguments)
-    overrides = [
-        override for override in arguments.overrides if not (arguments.cfg and override == "job")
-    ]  # as in Hydra
+    ignored = ["job"] if arguments.cfg else []  # Hydra's users write `--cfg job`
+    overrides = [override for override in arguments.overrides if override not in ignored]
     if arguments.multirun and not arguments.cfg:
         from lehr.cli.sweeping import sweep
 

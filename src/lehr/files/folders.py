@@ -18,11 +18,7 @@ def files_at(path: Path, suffixes: Collection[str], key: str = "data.path") -> l
         raise InputError(f"{key}={path}: no such file or folder.")
     if not path.is_dir():
         return [path]
-    visible = [
-        file
-        for file in sorted(path.rglob("*"))
-        if not any(part.startswith((".", "~$", "__MACOSX")) for part in file.relative_to(path).parts) and file.is_file()
-    ]
+    visible = visible_files(path)
     is_data = {file: kind_of(file) in suffixes and file.stem.casefold() not in _NOT_DATA for file in visible}
     if not any(is_data.values()):
         raise InputError(f"{key}={path} has no files that end in {', '.join(filter(None, suffixes))}.")
@@ -30,6 +26,20 @@ def files_at(path: Path, suffixes: Collection[str], key: str = "data.path") -> l
         names = ", ".join(skipped[:3]) + ", …" * (len(skipped) > 3)
         log.warning("Skipped %d other file%s in %s: %s", len(skipped), "s" * (len(skipped) > 1), path, names)
     return [file for file in visible if is_data[file]]
+
+
+def visible_files(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
+    """The files below a folder, sorted, without hidden ones. Links are followed, but not in a circle."""
+    if (real := folder.resolve()) in above:
+        return []
+    try:
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "~$", "__MACOSX")))
+    except OSError as error:
+        raise InputError(f"cannot read {folder}: {error.strerror}.") from error
+    files = []
+    for entry in entries:
+        files += visible_files(entry, above | {real}) if entry.is_dir() else [entry] * entry.is_file()
+    return files
 
 
 def split_files(folder: Path) -> dict[str, Path]:

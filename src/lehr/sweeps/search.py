@@ -31,10 +31,8 @@ class OptunaSweeper(ResumableSweeper):
 
     def description(self) -> str:
         settings = self.space.settings
-        budgets = [f"{settings.trials} trials"] * bool(settings.trials) + [f"{settings.minutes} minutes"] * bool(
-            settings.minutes
-        )
-        return f"A search by {settings.sampler} for {' or '.join(budgets)}"
+        budgets = {"trials": settings.trials, "minutes": settings.minutes}
+        return f"A search by {settings.sampler} for {' or '.join(f'{n} {unit}' for unit, n in budgets.items() if n)}"
 
     def jobs(self) -> Iterator[Job]:
         settings, mode = self.space.settings, self.space.config["monitor"]["mode"]

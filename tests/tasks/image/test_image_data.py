@@ -71,6 +71,14 @@ def test_folders_named_for_splits_are_splits():
     assert splits.info.classes == ["a", "b"] and (len(splits.train), len(splits.val), len(splits.test)) == (2, 1, 2)
 
 
+def test_linked_class_folders_are_followed():
+    save_folder(["d/a/1.png", "d/a/2.png", "elsewhere/3.png"])
+    Path("d/b").symlink_to(Path("elsewhere").absolute())
+    Path("d/a/loop").symlink_to(Path("d").absolute())
+    splits = load("d")
+    assert splits.info.classes == ["a", "b"] and splits.counts["images"] == 3
+
+
 def test_pairs_and_vectors_follow_the_names():
     save_folder([f"d/{i}.png" for i in range(6)])
     save_folder([f"s/{5 - i}.bmp" for i in range(6)])

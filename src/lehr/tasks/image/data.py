@@ -70,34 +70,22 @@ class ImageData(DataModule[Images]):
         folder = cached_folder("images", key, lambda target: self.collect(channels, size).write(target))
         summary = json.loads((folder / "summary.json").read_bytes())
         count, vector_size = np.load(folder / "vectors.npy", "r").shape
-        labels = summary["labels"] or []
-        classes = (
-            run.classes
-            if run and run.classes and labels
-            else sorted(set(labels), key=lambda name: name.zfill(20 * name.isdigit()))
-        )
-        places = {name: place for place, name in enumerate(classes)}
-        ids = torch.tensor([places.get(label, -1) for label in labels] or [0] * count)
-        info = Images(
-            summary["shape"][0], size, classes, vector_size, (folder / "sources").stat().st_size > 0, summary["content"]
-        )
-        is_other = run is not None and run.content != info.content and "test" not in (summary["splits"] or ())
-        rows = (
-            [torch.arange(0), torch.arange(0), torch.arange(count)]
-            if is_other
-            else self._rows(summary["splits"] or ["train"] * count, is_training=run is None)
-        )
-        details = [f"{len(classes)} classes"] * bool(classes) + [
-            f"{n} {name.replace('_', ' ')}" for name, n in summary["counts"].items() if n
-        ]
-        description = (
-            f"Read {self.source}: {', '.join([f'{count:,} images', *details])}; "
-            f"in {'grey' if info.channels == 1 else 'colour'}, {size} × {size}.\n"
-            f"It is used as {len(rows[0]):,} training, {len(rows[1]):,} validation and {len(rows[2]):,} test images."
-        )
-        train, val, test = (ImageSet(folder, info, part, ids) for part in rows)
+        classes, labels = _class_ids(summary["labels"], run.classes if run else [], count)
+        has_sources = (folder / "sources").stat().st_size > 0
+        info = Images(summary["shape"][0], size, classes, vector_size, has_sources, summary["content"])
+        named_splits = summary["splits"] or ["train"] * count
+        if run is not None and run.content != info.content and "test" not in named_splits:
+            rows = [torch.arange(0), torch.arange(0), torch.arange(count)]
+        else:
+            rows = self._rows(named_splits, is_training=run is None)
+        train, val, test = (ImageSet(folder, info, part, labels) for part in rows)
         train.noise = self.noise
-        counts = summary["counts"] | {"classes": len(classes)}
+        counts = {"images": count, "classes": len(classes)} | summary["counts"]
+        found = ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in counts.items() if number)
+        description = (
+            f"Read {self.source}: {found}; in {'grey' if info.channels == 1 else 'colour'}, {size} × {size}.\n"
+            f"It is used as {len(train):,} training, {len(val):,} validation and {len(test):,} test images."
+        )
         return Splits(info, train, val, test, fingerprint(info.content, *rows), description, counts)
 
     def _rows(self, named: list[str], is_training: bool) -> list[Tensor]:
@@ -109,6 +97,15 @@ class ImageData(DataModule[Images]):
         if len(pool) == 0 and is_training:
             raise InputError(f"{self.source} has {len(rows['train'])} training images, too few to hold any out.")
         return [pool.sort().values, rows["val"], rows["test"]]
+
+
+def _class_ids(labels: list[str] | None, known: list[str], count: int) -> tuple[list[str], Tensor]:
+    """The classes, which are the `known` ones if there are any, and each image's place among them, or −1."""
+    if labels is None:
+        return [], torch.zeros(count, dtype=torch.int64)
+    classes = known or sorted(set(labels), key=lambda name: name.zfill(20 * name.isdigit()))
+    places = {name: place for place, name in enumerate(classes)}
+    return classes, torch.tensor([places.get(label, -1) for label in labels])
 
 
 class ImageFiles(ImageData):

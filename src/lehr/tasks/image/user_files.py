@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lehr.errors import InputError
-from lehr.files.folders import SPLIT_NAMES, files_at
+from lehr.files.folders import SPLIT_NAMES, files_at, visible_files
 from lehr.files.rows import read_rows
 from lehr.tasks.image.arrays import ArrayFile
 from lehr.tasks.image.reading import SUFFIXES, is_grey, read_image
@@ -48,7 +48,7 @@ class ImageFolder:
             self._vectors(self.vectors) if self.vectors else None,
             read(self._partners(self.sources)) if self.sources else None,
             splits if all(splits) else None,
-            {"skipped_files": sum(path.is_file() for path in self.path.rglob("*")) - len(self.files)},
+            {"skipped_files": len(visible_files(self.path)) - len(self.files)},
         )
 
     def _partners(self, sources: Path) -> list[Path]:

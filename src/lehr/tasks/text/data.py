@@ -84,22 +84,14 @@ class TextData(DataModule[Corpus]):
         return replace(splits, info=replace(splits.info, token_counts=info.token_counts))
 
     def _splits(self, tokenizer: str | None, all_for_testing: bool = False) -> Splits[Corpus]:
-        settings = [
-            self.val_fraction,
-            self.test_fraction,
-            all_for_testing,
-            tokenizer or [self.vocab_size, self.lowercase],
-        ]
-        key = fingerprint(_CACHE_FORMAT, self.identities(), settings)
+        vocabulary = tokenizer or [self.vocab_size, self.lowercase]
+        splitting = [self.val_fraction, self.test_fraction, all_for_testing]
+        key = fingerprint(_CACHE_FORMAT, self.identities(), vocabulary, splitting)
         folder = cached_folder("text", key, lambda target: self._tokenise(target, tokenizer, all_for_testing))
-        summary, tokenizer = (
-            json.loads((folder / "summary.json").read_bytes()),
-            (folder / "tokenizer.json").read_text("utf-8"),
-        )
-        content = fingerprint(summary["digests"])
-        corpus = Corpus(
-            tokenizer, torch.from_numpy(np.load(folder / "counts.npy")), self.seq_len, self.has_pairs, content
-        )
+        summary = json.loads((folder / "summary.json").read_bytes())
+        tokenizer, content = (folder / "tokenizer.json").read_text("utf-8"), fingerprint(summary["digests"])
+        token_counts = torch.from_numpy(np.load(folder / "counts.npy"))
+        corpus = Corpus(tokenizer, token_counts, self.seq_len, self.has_pairs, content)
         special = SpecialIds.of(Tokenizer.from_str(tokenizer))
         train, val, test = (
             Blocks(folder / split, special, corpus, self.pack, None if split == "train" else self.eval_blocks)
@@ -188,7 +180,7 @@ class TextFiles(TextData):
         everything = files_at(self.path, SUFFIXES)
         named = split_files(self.path) if self.path.is_dir() else {}
         held_out = {split: [path] for split, path in named.items() if split != "train"}
-        rest = [named["train"]] if "train" in named else [path for path in everything if path not in named.values()]
+        rest = [path for path in everything if [path] not in held_out.values()]
         return ({"train": rest} if rest else {}) | held_out
 
     def identities(self) -> dict[str, Any]:
