@@ -1,5 +1,7 @@
 """Every family, stopped and resumed, is bit for bit the run that was left alone."""
 
+import multiprocessing
+
 import pytest
 import torch
 
@@ -29,6 +31,7 @@ def test_every_model_is_under_contract():
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_contract(family, setting, tmp_path):
     check_contract([*FAMILIES[family](tmp_path), *SETTINGS[setting]], tmp_path)
+    assert not multiprocessing.active_children()
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,7 @@ def _trainer(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", module=r"pytorch_lightning\.|lightning_fabric\.")
+        warnings.filterwarnings("ignore", "Grad strides do not match")  # for one channel, both layouts are the same
         trainer = pl.Trainer(
             accelerator="cuda" if machine.uses_gpu(settings) else "cpu",
             devices=settings.devices,
@@ -145,4 +146,7 @@ def _trainer(
             if getattr(type(callback), hook) is getattr(pl.Callback, hook):
                 setattr(callback, hook, None)  # Lightning then skips it, where calling it would cost each step
         trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
-        yield trainer
+        try:
+            yield trainer
+        finally:
+            trainer.fit_loop.teardown()  # after a stop inside a validation, Lightning would leave the loader's workers
