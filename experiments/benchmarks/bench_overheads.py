@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import warnings
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ import psutil
 from measuring import apart, lehr_run
 
 LEHR = [sys.executable, "-m", "lehr"]
-STEPS = {"transe": 2000, "trajectory": 300, "bert": 80, "vqvae": 160}
+STEPS = {"transe": 2000, "trajectory": 600, "bert": 250, "vqvae": 300}
+STRETCH = 50
+"""Steps between log lines, as by default. Each side is given its fastest stretch, since a shared machine drifts."""
 
 
-def bare_lightning_steps_a_second(model: str, steps: int) -> float:
+def bare_lightning_step_seconds(model: str, steps: int) -> float:
     """The same model, batches and optimizer under a Trainer with no callback, logger or checkpoint."""
     from lehr.startup import import_lightning
 
@@ -49,7 +52,7 @@ def bare_lightning_steps_a_second(model: str, steps: int) -> float:
     loader = DataLoader(
         assembly.data.splits.train,
         None,
-        sampler=[order.indices(step) for step in range(steps)],
+        sampler=map(order.indices, range(steps)),
         collate_fn=lambda batch: batch,
     )
     quiet = {
@@ -60,7 +63,7 @@ def bare_lightning_steps_a_second(model: str, steps: int) -> float:
     }
     clipping = assembly.plan.trainer.gradient_clip_val
     pl.Trainer(accelerator="cpu", max_epochs=1, gradient_clip_val=clipping, **quiet).fit(Bare(), loader)
-    return (len(times) - 1 - steps // 4) / (times[-1] - times[steps // 4])
+    return min(later - earlier for earlier, later in pairwise(times[STRETCH::STRETCH])) / STRETCH
 
 
 def seconds_to_first_step(folder: Path, logger: str) -> float:
@@ -103,8 +106,8 @@ def seconds_of(*arguments: object) -> float:
 
 def main() -> None:
     for model, steps in STEPS.items():
-        ours = apart(lehr_run, f"model={model} logger=wandb trainer.log_every_n_steps={min(50, steps // 4)}", steps)
-        step, bare = 1000 / ours["steps_per_second"], 1000 / apart(bare_lightning_steps_a_second, model, steps)
+        ours = apart(lehr_run, f"model={model} logger=wandb trainer.log_every_n_steps={STRETCH}", steps)
+        step, bare = 1000 / ours["best_steps_per_second"], 1000 * apart(bare_lightning_step_seconds, model, steps)
         print(
             f"A step of {model}: {step:.2f} ms, and under bare Lightning {bare:.2f} ms ({step / bare - 1:+.1%})",
             flush=True,

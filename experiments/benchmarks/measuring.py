@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import statistics
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -24,7 +25,7 @@ def peak_mb() -> float:
 
 
 def lehr_run(overrides: str, steps: int) -> dict[str, float]:
-    """A whole run through Lehr's normal loop. The speed leaves out the first quarter of the steps, as warm-up."""
+    """A whole run through Lehr's normal loop. The speed leaves out its first logged stretch, as warm-up."""
     from lehr.startup import import_lightning
 
     import_lightning()
@@ -41,7 +42,7 @@ def lehr_run(overrides: str, steps: int) -> dict[str, float]:
     result = {"peak_mb": peak_mb(), "test_seconds": record["timing"]["test_seconds"], "test": record["data"]["test"]}
     for name in ("steps_per_second", "examples_per_second"):
         speeds = [line[f"speed/{name}"] for line in lines if f"speed/{name}" in line][1:]
-        result[name] = len(speeds) / sum(1 / speed for speed in speeds)
+        result[name], result[f"best_{name}"] = statistics.harmonic_mean(speeds), max(speeds)
     return result
 
 

@@ -23,7 +23,8 @@ def save_figure(figure: Figure, path: Path) -> None:
         raise InputError(f"{path}: a picture's name must end in .png, .jpg, .svg or .pdf.")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure.savefig(picture, format=kind, dpi=110, bbox_inches="tight")
+        has_images = any(axes.images for axes in figure.axes)  # their fixed shape can push labels off the edge
+        figure.savefig(picture, format=kind, dpi=110, bbox_inches="tight" if has_images else None)
     write_output(path, picture.getbuffer())
 
 

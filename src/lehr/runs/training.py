@@ -143,7 +143,7 @@ def _announce(recorder: Recorder, assembly: Assembly, start: Checkpoint | None) 
 
 
 def _test(recorder: Recorder, assembly: Assembly) -> None:
-    best = ranks.share(recorder.checkpoints.for_use("best") | {"optimizer_states": []})
+    best: Checkpoint = ranks.share(recorder.checkpoints.for_use("best") | {"optimizer_states": []})
     began = time.perf_counter()
     evaluation = fitting.evaluate(assembly, best, "test")
     timing = recorder.record["timing"] | {"test_seconds": time.perf_counter() - began}
