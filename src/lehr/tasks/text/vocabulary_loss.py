@@ -32,9 +32,7 @@ class _InPlaceLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
         size, total = rows_at_once(len(features), len(weight)), features.new_zeros(())
-        # The same size at every step, however many rows there are, so that the allocator can use one block again.
-        buffer = features.new_empty(_LOGITS_AT_ONCE // len(weight) + 1, len(weight))
-        for_features = torch.empty_like(features)
+        buffer, for_features = features.new_empty(size, len(weight)), torch.empty_like(features)
         for_weight, for_bias = torch.zeros_like(weight), torch.zeros_like(bias)
         for start in range(0, len(features), size):
             rows, wanted = features[start : start + size], targets[start : start + size, None]
