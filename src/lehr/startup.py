@@ -5,6 +5,7 @@ import importlib
 import importlib.metadata
 import importlib.util
 import logging
+import os
 import sys
 from typing import Any
 
@@ -14,6 +15,8 @@ _NEEDED = {"Metric": "torchmetrics.metric", "MetricCollection": "torchmetrics.co
 def import_lightning() -> None:
     if "pytorch_lightning" in sys.modules:
         return
+    # DDP would advise, in every rank, against the setting that `runs.fitting` needs for an exact resume.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     gc.disable()  # imports make a million objects that live for ever, and the collector would keep walking them
     try:
         _defer_torchmetrics()
