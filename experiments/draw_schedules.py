@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lehr.config import Catalog, compose
 from lehr.core.figures import new_figure, save_figure
-from lehr.runs.plan import check
+from lehr.training.plan import check
 
 if __name__ == "__main__":
     catalog, steps = Catalog(), range(1501)

@@ -1,2 +1,2 @@
 # Only the run's own metrics.jsonl
-_target_: lehr.runs.trackers.base.Tracker
+_target_: lehr.loggers.base.RunLogger

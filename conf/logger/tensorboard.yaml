@@ -1,2 +1,2 @@
 # TensorBoard event files, in the run's tensorboard/ folder
-_target_: lehr.runs.trackers.tensorboard.TensorBoardTracker
+_target_: lehr.loggers.tensorboard.TensorBoardLogger

@@ -1,5 +1,5 @@
 # Weights & Biases: online when logged in, otherwise offline
-_target_: lehr.runs.trackers.wandb.WandbTracker
+_target_: lehr.loggers.wandb.WandbLogger
 project: null # by default WANDB_PROJECT, or "lehr"
 entity: null # by default your own
 name: null # by default the model and the run's folder

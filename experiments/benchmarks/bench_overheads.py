@@ -29,7 +29,7 @@ def bare_lightning_step_seconds(model: str, steps: int) -> float:
     from torch.utils.data import DataLoader
 
     from lehr.config import Catalog, compose
-    from lehr.runs.assembly import assemble
+    from lehr.training.assembly import assemble
 
     assembly = assemble(compose([f"model={model}", "trainer=cpu"], Catalog()), Catalog())
     assembly.initialise()

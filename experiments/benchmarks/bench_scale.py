@@ -28,7 +28,7 @@ def write_text(path: Path, megabytes: int) -> None:
 
 def load(overrides: str) -> tuple[float, float]:
     from lehr.config import Catalog, compose
-    from lehr.runs.plan import check
+    from lehr.training.plan import check
 
     data = check(compose(overrides.split(), Catalog()), Catalog()).data.build()
     began = time.perf_counter()

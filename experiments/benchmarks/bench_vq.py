@@ -45,8 +45,8 @@ def lehr_sampling() -> float:
     import torch
 
     from lehr.config import Catalog, compose
-    from lehr.runs.assembly import assemble
     from lehr.tasks.image.sampling import Sampling
+    from lehr.training.assembly import assemble
 
     task = assemble(compose([*SETTINGS.split(), "trainer=cpu"], Catalog()), Catalog()).task.eval()
     return images_a_second(lambda: task.generate(torch.arange(64) % 36, Sampling()), 10)

@@ -30,8 +30,8 @@ def lehr_run(overrides: str, steps: int) -> dict[str, float]:
 
     import_lightning()
     from lehr.config import Catalog, compose
-    from lehr.runs.metrics_log import read_metrics
-    from lehr.runs.training import train
+    from lehr.storage.metrics import read_metrics
+    from lehr.training.lifecycle import train
 
     with tempfile.TemporaryDirectory() as folder:
         length = f"trainer.max_steps={steps} trainer.val_check_interval={steps} trainer.log_every_n_steps={steps // 4}"

@@ -35,7 +35,7 @@ def soak(kills: int, overrides: list[str], folder: Path, seed: int = 0) -> Count
     from lehr.testing import assert_same_run
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["lehr.runs.training"])
+    context.set_forkserver_preload(["lehr.training.lifecycle"])
 
     def attempt(run: Path, seconds: float | None = None, number: int = signal.SIGKILL) -> int | None:
         process = context.Process(target=train_quietly, args=([*DEFAULTS, *overrides, f"run_dir={run}"],))

@@ -6,11 +6,11 @@ from typing import Any
 
 from lehr.config import Catalog, Config, compose
 from lehr.config.signatures import bind, parameters_of
+from lehr.console import show_messages
 from lehr.core import Task
-from lehr.runs import stored, training
-from lehr.runs.console import show_messages
-from lehr.runs.folder import RunFolder
-from lehr.runs.metrics_log import read_metrics
+from lehr.storage.folder import RunFolder
+from lehr.storage.metrics import read_metrics
+from lehr.training import lifecycle, stored
 
 
 class Run:
@@ -55,7 +55,7 @@ class Run:
         return stored.export(self._folder, [f"out={out}", f"overwrite={overwrite}"], self._catalog)
 
     def resume(self, *overrides: str) -> "Run":
-        training.resume(self._folder, overrides, self._catalog)
+        lifecycle.resume(self._folder, overrides, self._catalog)
         return self
 
 
@@ -63,7 +63,7 @@ def train(*overrides: str, config_dirs: Sequence[Path | str] = ()) -> Run:
     """`lehr train`, with its KEY=VALUE arguments."""
     show_messages()
     catalog = Catalog(config_dirs)
-    outcome = training.train(
+    outcome = lifecycle.train(
         compose(overrides, catalog), catalog, ["lehr", "train", *overrides, *catalog.as_arguments()]
     )
     if outcome is None:  # under torchrun, only rank 0 has a run

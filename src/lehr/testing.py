@@ -15,13 +15,13 @@ import torch
 
 from lehr.config import Catalog, compose
 from lehr.errors import Interrupted
-from lehr.runs import stored
-from lehr.runs.assembly import assemble
-from lehr.runs.checkpoints import Checkpoints
-from lehr.runs.folder import RunFolder
-from lehr.runs.metrics_log import read_metrics
-from lehr.runs.supervisor import Supervisor
-from lehr.runs.training import resume, train
+from lehr.storage.checkpoints import Checkpoints
+from lehr.storage.folder import RunFolder
+from lehr.storage.metrics import read_metrics
+from lehr.training import stored
+from lehr.training.assembly import assemble
+from lehr.training.lifecycle import resume, train
+from lehr.training.supervisor import Supervisor
 
 __all__ = ["Crash", "assert_same_run", "check_contract", "stopping_at"]
 

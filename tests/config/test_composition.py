@@ -4,7 +4,7 @@ import pytest
 
 from lehr.config import Catalog, compose
 from lehr.errors import InputError
-from lehr.runs.plan import check
+from lehr.training.plan import check
 
 
 def composed(*arguments, folders=()):

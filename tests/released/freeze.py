@@ -76,8 +76,9 @@ def store_run(family, target):
 
 if __name__ == "__main__":
     sys.path.insert(0, str(HERE.parent))
-    from families import FAMILIES
     from lehr.runs.folder import FORMAT
+
+    from families import FAMILIES
 
     listing = HERE / "interface.txt"
     frozen = set(listing.read_text().splitlines()) if listing.exists() else set()

@@ -12,10 +12,10 @@ import yaml
 
 from lehr.config import Catalog, compose
 from lehr.config.composition import as_preset
-from lehr.runs.folder import defining
-from lehr.runs.plan import check
+from lehr.storage.folder import defining
 from lehr.sweeps.space import Dimension, Space, job_config
 from lehr.testing import assert_same_run
+from lehr.training.plan import check
 from support import LEHR, logged, needs_data, record, wait_for, wandb_leet
 
 SLOW = ["trainer.max_steps=400", "trainer.val_check_interval=50", "trainer.log_every_n_steps=50"]

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from lehr.cli import average, dashboard, evaluate, export, predict, report, resume, train, wandb_sweep
 from lehr.cli.parsing import command_parser
+from lehr.console import show_messages
 from lehr.errors import InputError, Interrupted, LehrError, advice
-from lehr.runs import agent
-from lehr.runs.console import show_messages
+from lehr.loggers import agent
 
 COMMANDS = {
     "train": train,

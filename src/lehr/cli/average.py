@@ -9,8 +9,8 @@ from pathlib import Path
 from lehr.cli import parsing
 from lehr.cli.printing import print_summary
 from lehr.errors import InputError
-from lehr.runs.folder import RunFolder
 from lehr.startup import import_lightning
+from lehr.storage.folder import RunFolder
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -23,6 +23,6 @@ def run(arguments: Namespace) -> None:
     if len(folders) < 2:
         raise InputError("name two runs or more, and out=FOLDER.")
     import_lightning()
-    from lehr.runs.merging import merge
+    from lehr.training.merging import merge
 
     print_summary(merge(folders, [word for word in arguments.words if word not in paths], catalog), catalog)

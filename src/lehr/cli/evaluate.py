@@ -22,7 +22,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     folder = parsing.folder_of(arguments)
     import_lightning()
-    from lehr.runs.stored import evaluate
+    from lehr.training.stored import evaluate
 
     if (metrics := evaluate(folder, arguments.overrides, parsing.catalog_of(arguments))) is None:
         return

@@ -17,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     folder = parsing.folder_of(arguments)
     import_lightning()
-    from lehr.runs.stored import export
+    from lehr.training.stored import export
 
     for path in export(folder, arguments.overrides, parsing.catalog_of(arguments)):
         print(path)

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from lehr.config import Catalog
 from lehr.errors import InputError
-from lehr.runs.folder import RunFolder
+from lehr.storage.folder import RunFolder
 
 
 class _Parser(argparse.ArgumentParser):

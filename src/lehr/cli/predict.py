@@ -19,7 +19,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     folder = parsing.folder_of(arguments)
     import_lightning()
-    from lehr.runs.stored import predict
+    from lehr.training.stored import predict
 
     prediction = predict(folder, arguments.overrides, parsing.catalog_of(arguments))
     if arguments.json:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from lehr.config import Catalog
 
 if TYPE_CHECKING:
-    from lehr.runs.training import Outcome
+    from lehr.training.lifecycle import Outcome
 
 
 def print_json(value: Any) -> None:

@@ -28,6 +28,6 @@ def run(arguments: Namespace) -> None:
         return
     folder = parsing.folder_of(arguments)
     import_lightning()
-    from lehr.runs.training import resume
+    from lehr.training.lifecycle import resume
 
     print_summary(resume(folder, arguments.overrides, catalog), catalog)

@@ -20,7 +20,7 @@ from lehr.config import compose
 from lehr.config.catalog import GROUPS
 from lehr.config.overrides import Override
 from lehr.errors import InputError
-from lehr.runs import agent
+from lehr.loggers import agent
 from lehr.startup import import_lightning
 
 _FREE_TEXT = ("logger.", "data.path", "data.delimiter", "data.field", "model.pretrained", "model.first_stage")
@@ -60,6 +60,6 @@ def run(arguments: Namespace) -> None:
         return
     config = {key: value for key, value in config.items() if key != "sweep"}  # `wandb agent` does the sweeping
     import_lightning()
-    from lehr.runs.training import train
+    from lehr.training.lifecycle import train
 
     print_summary(train(config, catalog, ["lehr", "train", *overrides, *catalog.as_arguments()]), catalog)

@@ -2,6 +2,6 @@
 
 from lehr.config.catalog import Catalog
 from lehr.config.composition import amend, compose
-from lehr.config.values import Config
+from lehr.values import Config
 
 __all__ = ["Catalog", "Config", "amend", "compose"]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lehr.errors import InputError, advice
+from lehr.released import MOVED_CLASSES
 
 GROUPS = (
     "model",
@@ -61,7 +62,8 @@ class Catalog:
     def targets(self) -> set[str]:
         """The classes that these files name. No config, least of all a stored one, may name another."""
         paths = (path for folder in self.folders for group in GROUPS for path in (folder / group).rglob("*.yaml"))
-        return {target for path in paths if not path.with_name("run.json").exists() for target in _targets(path)}
+        named = {target for path in paths if not path.with_name("run.json").exists() for target in _targets(path)}
+        return named | MOVED_CLASSES.keys()
 
     def targets_in(self, group: str) -> dict[str, str]:
         """The class that each of a group's options names."""

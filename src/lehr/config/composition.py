@@ -9,8 +9,8 @@ from omegaconf import DictConfig, OmegaConf
 from lehr.config.catalog import Catalog
 from lehr.config.loader import Composed, Loader, explaining_errors
 from lehr.config.overrides import Override
-from lehr.config.values import Config, flatten, spelled
 from lehr.errors import InputError
+from lehr.values import Config, flatten, spelled
 
 _OPTIONAL_GROUPS = ("experiment", "sweep", "debug", "schedule", "callbacks")
 _SWAPPABLE_GROUPS = ("data", "optimizer", "schedule", "logger")
@@ -36,7 +36,7 @@ OmegaConf.register_new_resolver("base", _base, replace=True)
 
 
 def compose(arguments: Sequence[str], catalog: Catalog) -> Config:
-    """The resolved config of `lehr train ARGUMENTS`. Its keys and values are checked later, by `lehr.runs.plan`."""
+    """The resolved config of `lehr train ARGUMENTS`. Its keys and values are checked later, by `lehr.training.plan`."""
     choices, values = _sorted_out(arguments, catalog)
     config = _compose_choices(choices, Loader(catalog)).config
     resolved = _with_values(config, values, catalog)

@@ -17,8 +17,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lehr.config.catalog import Catalog
-from lehr.config.values import Config
 from lehr.errors import InputError
+from lehr.values import Config
 
 
 @dataclass

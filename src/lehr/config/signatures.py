@@ -11,8 +11,8 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from lehr.config.overrides import Override
-from lehr.config.values import Config, spelled
 from lehr.errors import InputError, advice
+from lehr.values import Config, spelled
 
 _LENIENCY = ConfigDict(coerce_numbers_to_str=True, arbitrary_types_allowed=True)
 

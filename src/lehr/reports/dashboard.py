@@ -9,7 +9,7 @@ from lehr.errors import InputError, RunError
 from lehr.files.atomic import write_output
 from lehr.reports.finding import Run
 from lehr.reports.grouping import compare
-from lehr.runs.metrics_log import read_metrics
+from lehr.storage.metrics import read_metrics
 
 _SECTIONS = {"val": "Validation", "train": "Training", "schedule": "Schedules", "speed": "Speed and memory"}
 _SECTIONS["memory"] = _SECTIONS["speed"]

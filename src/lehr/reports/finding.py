@@ -11,7 +11,7 @@ from typing import Any
 
 from lehr.config import Config
 from lehr.errors import InputError
-from lehr.runs.folder import RunFolder
+from lehr.storage.folder import RunFolder
 
 
 @dataclass(frozen=True)

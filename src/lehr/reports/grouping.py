@@ -12,7 +12,7 @@ from scipy.special import stdtr, stdtrit
 
 from lehr.config.composition import scheduled_key
 from lehr.reports.finding import Run
-from lehr.runs.folder import defining
+from lehr.storage.folder import defining
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from plotly.offline import get_plotlyjs
 from lehr.reports import tables
 from lehr.reports.finding import Apart
 from lehr.reports.grouping import Comparison, Group, Summary
-from lehr.runs.metrics_log import read_metrics
+from lehr.storage.metrics import read_metrics
 
 MOST_GROUPS_DRAWN = 10
 _MOST_POINTS = 400

@@ -4,10 +4,10 @@ import re
 from dataclasses import asdict
 from typing import Any
 
-from lehr.config.values import spelled
 from lehr.files.spreadsheets import to_csv
 from lehr.reports.finding import Apart
 from lehr.reports.grouping import Comparison, Group, Summary
+from lehr.values import spelled
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {

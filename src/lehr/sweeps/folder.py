@@ -11,7 +11,7 @@ from typing import Any
 from lehr.config import Catalog
 from lehr.errors import InputError
 from lehr.files.atomic import write_atomically
-from lehr.runs.folder import FORMAT, RunFolder, read_versioned
+from lehr.storage.folder import FORMAT, RunFolder, read_versioned
 
 _PLAIN = re.compile(r"\+*(hydra\.)?launcher\.(?!setup|additional|srun|python)\w+=[\w:,.-]+")
 

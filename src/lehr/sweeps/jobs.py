@@ -29,9 +29,9 @@ class Job:
 
 def check_jobs(jobs: list[Job]) -> str | None:
     """The first fault in any job's config or data. Each distinct pair of model and data is built once."""
-    from lehr.runs.assembly import assemble
-    from lehr.runs.plan import check
-    from lehr.runs.stages import with_named_first_stage
+    from lehr.training.assembly import assemble
+    from lehr.training.plan import check
+    from lehr.training.stages import with_named_first_stage
 
     catalog, built = Catalog(jobs[0].config_folders), set[str]()
     for job in jobs:
@@ -48,7 +48,7 @@ def check_jobs(jobs: list[Job]) -> str | None:
 
 def run_job(job: Job) -> str | None:
     """The job's fault, if it had one. Its messages go to its own train.log."""
-    from lehr.runs.training import train
+    from lehr.training.lifecycle import train
 
     logger = logging.getLogger("lehr")
     logger.setLevel(logging.INFO)

@@ -21,7 +21,7 @@ from omegaconf import DictConfig, read_write
 from lehr.config import Catalog, Config
 from lehr.config.loader import Loader, explaining_errors
 from lehr.errors import InputError, Interrupted, advice
-from lehr.runs.signals import STOP_SIGNALS, deferring_signals
+from lehr.signals import STOP_SIGNALS, deferring_signals
 from lehr.sweeps.folder import SweepFolder
 from lehr.sweeps.jobs import Job, run_job
 from lehr.sweeps.processes import Worker

@@ -7,7 +7,7 @@ import io
 from lehr.startup import import_lightning
 
 import_lightning()
-for module in ("lehr.runs.training", "matplotlib.backends.backend_agg", "numba", "optuna", "wandb"):
+for module in ("lehr.training.lifecycle", "matplotlib.backends.backend_agg", "numba", "optuna", "wandb"):
     importlib.import_module(module)
 
 # Work that each job would otherwise repeat. None of it starts a thread, which a fork could not carry over.

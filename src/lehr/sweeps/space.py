@@ -12,8 +12,8 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from lehr.config import Catalog, Config, compose
 from lehr.config.overrides import Override
 from lehr.config.signatures import bind, parameters_of
-from lehr.config.values import flatten
 from lehr.errors import InputError
+from lehr.values import flatten
 
 _HYDRA_SPELLINGS = {
     "hydra.sweep.dir=": "run_dir=",

@@ -13,7 +13,7 @@ from hydra.plugins.sweeper import Sweeper
 
 from lehr.config import Catalog
 from lehr.errors import InputError, Interrupted, LehrError
-from lehr.runs.folder import RunFolder, defining
+from lehr.storage.folder import RunFolder, defining
 from lehr.sweeps.folder import SweepFolder
 from lehr.sweeps.jobs import Job, check_jobs
 from lehr.sweeps.launchers import launcher_for

@@ -10,10 +10,10 @@ from families import FAMILIES
 from lehr.config import Catalog, compose
 from lehr.errors import InputError
 from lehr.files.locations import data_home
-from lehr.runs.assembly import assemble
-from lehr.runs.folder import RunFolder
-from lehr.runs.stored import load_task
+from lehr.storage.folder import RunFolder
 from lehr.tasks.text import hub, vocabulary_loss
+from lehr.training.assembly import assemble
+from lehr.training.stored import load_task
 from support import logged, needs_data, record, write_text
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"

@@ -6,11 +6,11 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from lehr.config import Config
 from lehr.core import Table
-from lehr.runs import agent
-from lehr.runs.folder import RunFolder
-from lehr.runs.trackers.base import Tracker
+from lehr.loggers import agent
+from lehr.loggers.base import RunLogger
+from lehr.storage.folder import RunFolder
+from lehr.values import Config
 
 if TYPE_CHECKING:
     import wandb
@@ -21,7 +21,7 @@ _CONNECT_SECONDS = 15
 _UPLOAD_SECONDS = 120
 
 
-class WandbTracker(Tracker):
+class WandbLogger(RunLogger):
     def __init__(
         self,
         project: str | None = None,

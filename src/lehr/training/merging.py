@@ -11,13 +11,13 @@ from pydantic import NonNegativeInt
 from torch import Tensor
 
 from lehr.config import Catalog, amend
-from lehr.config.values import differences, spelled
 from lehr.core import streams
 from lehr.errors import InputError
 from lehr.files.atomic import reporting_write_errors
-from lehr.runs.folder import RunFolder
-from lehr.runs.stored import CheckpointChoice, load_task, take_options
-from lehr.runs.training import Outcome, start_from
+from lehr.storage.folder import RunFolder
+from lehr.training.lifecycle import Outcome, start_from
+from lehr.training.stored import CheckpointChoice, load_task, take_options
+from lehr.values import differences, spelled
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import yaml
 
-from lehr.config import Config
 from lehr.errors import InputError
-from lehr.runs.folder import RunFolder
-from lehr.runs.trackers.base import Tracker
+from lehr.loggers.base import RunLogger
+from lehr.storage.folder import RunFolder
+from lehr.values import Config
 
 log = logging.getLogger(__name__)
 
 
-class TensorBoardTracker(Tracker):
+class TensorBoardLogger(RunLogger):
     def __init__(self) -> None:
         self.is_started = False
         if importlib.util.find_spec("tensorboard") is None:

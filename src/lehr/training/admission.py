@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from lehr.config import Catalog
-from lehr.config.values import differences, spelled
 from lehr.errors import InputError
-from lehr.runs import agent, stages
-from lehr.runs.assembly import Assembly
-from lehr.runs.checkpoints import save_tensors
-from lehr.runs.folder import RunFolder
-from lehr.runs.plan import check
-from lehr.runs.provenance import provenance
+from lehr.loggers import agent
+from lehr.storage.checkpoints import save_tensors
+from lehr.storage.folder import RunFolder
+from lehr.training import stages
+from lehr.training.assembly import Assembly
+from lehr.training.plan import check
+from lehr.training.provenance import provenance
+from lehr.values import differences, spelled
 
 
 def admit(

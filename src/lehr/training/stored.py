@@ -13,17 +13,17 @@ import torch
 from lehr.config import Catalog, amend
 from lehr.config.overrides import Override
 from lehr.config.signatures import bind_text, parameters_of
-from lehr.config.values import is_under
 from lehr.core import Examples, Prediction, Task, streams
 from lehr.core.figures import save_media
 from lehr.errors import InputError
 from lehr.files.atomic import reporting_write_errors
-from lehr.runs import fitting, machine, ranks
-from lehr.runs.assembly import Assembly, assemble, build_task, info_of
-from lehr.runs.checkpoints import Checkpoints, load_tensors
-from lehr.runs.folder import RunFolder
-from lehr.runs.follower import Job, follow
-from lehr.runs.plan import TrainerSettings, check
+from lehr.storage.checkpoints import Checkpoints, load_tensors
+from lehr.storage.folder import RunFolder
+from lehr.training import fitting, machine, ranks
+from lehr.training.assembly import Assembly, assemble, build_task, info_of
+from lehr.training.follower import Job, follow
+from lehr.training.plan import TrainerSettings, check
+from lehr.values import is_under
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from lehr.callbacks.gradients import total_norm
-from lehr.runs.folder import RunFolder
+from lehr.storage.folder import RunFolder
 from lehr.tasks.graph import TransE
 from support import LEHR, checkpoint, logged, record
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from lehr.config import Config
+from lehr.values import Config
 
 
 def is_running() -> bool:

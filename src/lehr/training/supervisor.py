@@ -15,11 +15,11 @@ from lehr.callbacks.evaluation import Evaluation
 from lehr.callbacks.losses import diverged
 from lehr.callbacks.scheduling import ScheduledValues
 from lehr.errors import InputError, Interrupted, advice
-from lehr.runs import ranks
-from lehr.runs.assembly import Assembly
-from lehr.runs.checkpoints import PROGRESS_KEY, Checkpoint
-from lehr.runs.recorder import Recorder
-from lehr.runs.signals import StopRequest
+from lehr.signals import StopRequest
+from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint
+from lehr.training import ranks
+from lehr.training.assembly import Assembly
+from lehr.training.recorder import Recorder
 
 PRUNED = "pruned"
 

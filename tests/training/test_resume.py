@@ -9,7 +9,7 @@ import psutil
 import pytest
 import torch
 
-from lehr.runs.folder import RunFolder
+from lehr.storage.folder import RunFolder
 from lehr.testing import assert_same_run, stopping_at
 from support import ROOT, checkpoint, logged, record, start_training, wait_for, write_graph
 
@@ -124,7 +124,7 @@ def test_a_signal_saves_and_says_how_to_resume(lehr, tiny, number, code, options
 
 def test_a_second_ctrl_c_leaves_at_once():
     script = (
-        "import signal\nfrom lehr.runs.signals import deferring_signals\nwith deferring_signals():\n"
+        "import signal\nfrom lehr.signals import deferring_signals\nwith deferring_signals():\n"
         "  for _ in range(3):\n    signal.raise_signal(signal.SIGINT)\n    print('alive', flush=True)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -9,8 +9,8 @@ import torch
 from lehr.config import Catalog, Config
 from lehr.core import DataModule, Task, streams
 from lehr.errors import InputError
-from lehr.runs import machine
-from lehr.runs.plan import Plan, check
+from lehr.training import machine
+from lehr.training.plan import Plan, check
 
 
 @dataclass

@@ -8,7 +8,7 @@ import torch
 from lehr.config import Config
 from lehr.errors import InputError
 from lehr.memory import keep_freed_memory
-from lehr.runs.plan import TrainerSettings
+from lehr.training.plan import TrainerSettings
 
 _THREADS_AT_START = torch.get_num_threads()
 

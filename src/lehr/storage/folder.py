@@ -11,9 +11,9 @@ from typing import Any
 import filelock
 import yaml
 
-from lehr.config.values import Config, flatten, is_under
 from lehr.errors import InputError
 from lehr.files.atomic import PARTIAL_SUFFIX, reporting_write_errors, write_atomically
+from lehr.values import Config, flatten, is_under
 
 FORMAT = 1
 

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 from lehr.core import Media, Table
 from lehr.core.figures import save_media
-from lehr.runs.checkpoints import Checkpoints
-from lehr.runs.folder import RunFolder
-from lehr.runs.metrics_log import MetricsLog
-from lehr.runs.trackers.base import Tracker
+from lehr.loggers.base import RunLogger
+from lehr.storage.checkpoints import Checkpoints
+from lehr.storage.folder import RunFolder
+from lehr.storage.metrics import MetricsLog
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ Pruner: TypeAlias = Callable[[int, float], bool]
 
 
 class Recorder:
-    def __init__(self, folder: RunFolder, tracker: Tracker, pruner: Pruner | None = None) -> None:
+    def __init__(self, folder: RunFolder, tracker: RunLogger, pruner: Pruner | None = None) -> None:
         self.folder, self.tracker, self.pruner = folder, tracker, pruner
         self.record = folder.read_record()
         self.metrics_log = MetricsLog(folder.metrics_path)
@@ -55,7 +55,7 @@ class Recorder:
                     tracker.log_picture(step, name, path)
 
     @contextmanager
-    def tracking(self) -> Iterator[Tracker]:
+    def tracking(self) -> Iterator[RunLogger]:
         """The tracker, whose faults never end a run. The first one is reported."""
         try:
             yield self.tracker

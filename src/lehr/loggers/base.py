@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from lehr.config import Config
 from lehr.core import Table
-from lehr.runs.folder import RunFolder
+from lehr.storage.folder import RunFolder
+from lehr.values import Config
 
 
-class Tracker:
+class RunLogger:
     """As it stands, this is `logger=none`. A constructor must do no work, and no fault in a method ends the run."""
 
     def start(self, folder: RunFolder, run_id: str, config: Config) -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from lehr.runs import machine
-from lehr.runs.plan import TrainerSettings
+from lehr.training import machine
+from lehr.training.plan import TrainerSettings
 from support import ROOT, checkpoint, logged, record
 
 TWO = ["trainer.devices=2", "trainer.accelerator=cpu"]

@@ -8,19 +8,20 @@ from dataclasses import asdict, dataclass
 
 import torch
 
+from lehr import console
 from lehr.config import Catalog, Config, amend
 from lehr.core import streams
 from lehr.errors import Interrupted, LehrError, RunError
-from lehr.runs import console, fitting, machine, ranks, stages
-from lehr.runs.admission import admit, resume_command
-from lehr.runs.assembly import Assembly, assemble
-from lehr.runs.checkpoints import PROGRESS_KEY, Checkpoint, load_tensors
-from lehr.runs.folder import FREE_KEYS, RunFolder
-from lehr.runs.follower import Job, follow
-from lehr.runs.provenance import changes_that_affect_results, provenance
-from lehr.runs.recorder import Pruner, Recorder
-from lehr.runs.signals import StopRequest, deferring_signals
-from lehr.runs.supervisor import PRUNED, Progress
+from lehr.signals import StopRequest, deferring_signals
+from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint, load_tensors
+from lehr.storage.folder import FREE_KEYS, RunFolder
+from lehr.training import fitting, machine, ranks, stages
+from lehr.training.admission import admit, resume_command
+from lehr.training.assembly import Assembly, assemble
+from lehr.training.follower import Job, follow
+from lehr.training.provenance import changes_that_affect_results, provenance
+from lehr.training.recorder import Pruner, Recorder
+from lehr.training.supervisor import PRUNED, Progress
 
 log = logging.getLogger(__name__)
 

@@ -13,12 +13,12 @@ import torch
 import torch.distributed as dist
 
 from lehr.errors import RunError
-from lehr.runs import machine
-from lehr.runs.plan import TrainerSettings
+from lehr.training import machine
+from lehr.training.plan import TrainerSettings
 
 T = TypeVar("T")
 
-_FOLLOWER = "import lehr.startup as s; s.import_lightning(); import lehr.runs.follower as f; f.main()"
+_FOLLOWER = "import lehr.startup as s; s.import_lightning(); import lehr.training.follower as f; f.main()"
 
 
 def is_follower() -> bool:

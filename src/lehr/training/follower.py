@@ -11,11 +11,11 @@ from typing import Any, Literal, cast
 
 from lehr.config import Catalog, Config
 from lehr.errors import InputError, LehrError
-from lehr.runs import fitting, ranks
-from lehr.runs.assembly import Assembly, assemble
-from lehr.runs.checkpoints import Checkpoint
-from lehr.runs.signals import StopRequest, deferring_signals
-from lehr.runs.supervisor import PRUNED
+from lehr.signals import StopRequest, deferring_signals
+from lehr.storage.checkpoints import Checkpoint
+from lehr.training import fitting, ranks
+from lehr.training.assembly import Assembly, assemble
+from lehr.training.supervisor import PRUNED
 
 
 @dataclass(frozen=True)

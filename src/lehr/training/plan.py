@@ -15,7 +15,7 @@ from lehr.config.composition import scheduled_key
 from lehr.config.signatures import Parameter, bind, parameters_of, plain
 from lehr.core import DataModule, OptimizerRecipe, Schedule, Task
 from lehr.errors import InputError, advice
-from lehr.runs.trackers.base import Tracker
+from lehr.loggers.base import RunLogger
 
 T = TypeVar("T")
 
@@ -107,7 +107,7 @@ class Plan:
     monitor: Monitor
     trainer: TrainerSettings
     callbacks: dict[str, Component[pl.Callback]]
-    logger: Component[Tracker]
+    logger: Component[RunLogger]
     first_stage: "Plan | None"
 
     def as_config(self) -> Config:
@@ -164,7 +164,7 @@ def check(config: Config, catalog: Catalog) -> Plan:
         monitor=_monitor(top.monitor, model.cls),
         trainer=trainer,
         callbacks=callbacks,
-        logger=_component(Tracker, top.logger, "logger", catalog),
+        logger=_component(RunLogger, top.logger, "logger", catalog),
         first_stage=_first_stage(config, model.cls, catalog),
     )
 
@@ -178,7 +178,7 @@ def _first_stage(config: Config, task: type[Task], catalog: Catalog) -> Plan | N
     own = bind(
         {key: parameters_of(TrainerSettings)[key] for key in _STAGE_TRAINER_KEYS}, stage.trainer, "first_stage.trainer"
     )
-    trainer, logger = config["trainer"] | {"max_epochs": None} | own, {"_target_": f"{Tracker.__module__}.Tracker"}
+    trainer, logger = config["trainer"] | {"max_epochs": None} | own, {"_target_": f"{RunLogger.__module__}.RunLogger"}
     try:
         _class_of(task.first_stage_type, stage.model, "model", catalog)
         return check(config | vars(stage) | {"trainer": trainer, "logger": logger, "first_stage": None}, catalog)

@@ -20,13 +20,13 @@ from lehr.callbacks.losses import TrainingLosses
 from lehr.callbacks.scheduling import ScheduledValues, set_scheduled_values
 from lehr.core import Task
 from lehr.errors import InputError
-from lehr.runs import machine, ranks
-from lehr.runs.assembly import Assembly
-from lehr.runs.checkpoints import PROGRESS_KEY, Checkpoint, RunCheckpointIO
-from lehr.runs.plan import Plan, TrainerSettings
-from lehr.runs.recorder import Recorder
-from lehr.runs.signals import StopRequest
-from lehr.runs.supervisor import PRUNED, Progress, Supervisor
+from lehr.signals import StopRequest
+from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint, RunCheckpointIO
+from lehr.training import machine, ranks
+from lehr.training.assembly import Assembly
+from lehr.training.plan import Plan, TrainerSettings
+from lehr.training.recorder import Recorder
+from lehr.training.supervisor import PRUNED, Progress, Supervisor
 
 _HOOKS_OF_EVERY_STEP = (
     *("on_train_batch_start", "on_before_zero_grad", "on_before_backward"),

@@ -8,8 +8,8 @@ from typing import Any
 import psutil
 import torch
 
-from lehr.runs import machine
-from lehr.runs.plan import TrainerSettings
+from lehr.training import machine
+from lehr.training.plan import TrainerSettings
 
 _PACKAGES = ("lehr", "torch", "pytorch-lightning", "hydra-core", "omegaconf", "wandb", "numpy", "numba")
 

@@ -6,10 +6,10 @@ from lehr.config import Catalog, Config
 from lehr.core import Task
 from lehr.errors import InputError
 from lehr.files.atomic import write_output
-from lehr.runs.assembly import info_of
-from lehr.runs.checkpoints import Checkpoints, load_tensors, save_tensors
-from lehr.runs.folder import RunFolder
-from lehr.runs.plan import Plan, check
+from lehr.storage.checkpoints import Checkpoints, load_tensors, save_tensors
+from lehr.storage.folder import RunFolder
+from lehr.training.assembly import info_of
+from lehr.training.plan import Plan, check
 
 
 def named_run(plan: Plan) -> RunFolder | None:

@@ -1,0 +1,36 @@
+"""Names that were released and have moved. Programs and stored configs that use them go on working."""
+
+import importlib
+from types import ModuleType
+from typing import Any
+
+MOVED = {
+    "lehr.runs.assembly": "lehr.training.assembly",
+    "lehr.runs.checkpoints": "lehr.storage.checkpoints",
+    "lehr.runs.folder": "lehr.storage.folder",
+    "lehr.runs.machine": "lehr.training.machine",
+    "lehr.runs.merging": "lehr.training.merging",
+    "lehr.runs.metrics_log": "lehr.storage.metrics",
+    "lehr.runs.plan": "lehr.training.plan",
+    "lehr.runs.signals": "lehr.signals",
+    "lehr.runs.stored": "lehr.training.stored",
+    "lehr.runs.training": "lehr.training.lifecycle",
+    "lehr.runs.trackers": "lehr.loggers",
+    "lehr.runs.trackers.base": "lehr.loggers.base",
+    "lehr.runs.trackers.base.Tracker": "lehr.loggers.base.RunLogger",
+    "lehr.runs.trackers.tensorboard": "lehr.loggers.tensorboard",
+    "lehr.runs.trackers.tensorboard.TensorBoardTracker": "lehr.loggers.tensorboard.TensorBoardLogger",
+    "lehr.runs.trackers.wandb": "lehr.loggers.wandb",
+    "lehr.runs.trackers.wandb.WandbTracker": "lehr.loggers.wandb.WandbLogger",
+}
+MOVED_CLASSES = {old: new for old, new in MOVED.items() if not old.islower()}
+
+
+class MovedModule(ModuleType):
+    """Stands in for an old module, and imports the new one only when a name is asked of it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # tools that walk sys.modules probe for such names
+            raise AttributeError(name)
+        renamed = MOVED_CLASSES.get(f"{self.__name__}.{name}", name).rpartition(".")[2]
+        return getattr(importlib.import_module(MOVED[self.__name__]), renamed)

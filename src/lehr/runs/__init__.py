@@ -1,1 +1,0 @@
-"""One run: checking its config, fitting, resuming, evaluating, and the folder that holds it."""

@@ -1,1 +1,0 @@
-"""Experiment trackers. Models never import them; metrics.jsonl is written whichever is chosen."""
