@@ -1,9 +1,14 @@
 """A resolved config is nested dictionaries of plain values; its keys are written with dots."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import PurePath
 from typing import Any, TypeAlias
 
 Config: TypeAlias = dict[str, Any]
+
+OBJECT = "<object "
+"""How a stored config begins to name what it cannot hold."""
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -30,3 +35,20 @@ def spelled(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{','.join(map(spelled, value))}]"
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def described(value: Any) -> Any:
+    """Any value as one that a stored config holds. An object is named by its class, which is the same in each run."""
+    if isinstance(value, Mapping):
+        return {str(key): described(item) for key, item in value.items()}
+    if isinstance(value, str | PurePath):
+        return str(value).replace("${", "$ {")
+    if value is None or type(value) in (bool, int, float):
+        return value
+    if isinstance(value, Sequence) and len(value) <= 100:
+        return list(map(described, value))
+    if isinstance(value, partial):
+        return described({"function": value.func} | value.keywords)
+    if getattr(value, "shape", None) == ():
+        return value.item()
+    return f"{OBJECT}{getattr(value, '__qualname__', type(value).__qualname__)}>"

@@ -16,6 +16,7 @@ from torch.nn import Parameter
 from lehr.core.hessian import Hessian
 from lehr.core.kernels import plain_kernels
 from lehr.core.optimizers import Decay, OptimizerRecipe
+from lehr.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class AdaHessian(OptimizerRecipe):
 
 
 class AdaHessianOptimizer(torch.optim.Optimizer):
-    """Call `observe` on each loss before its backward pass."""
+    """Call `observe` on each loss before its backward pass, as a module's `on_before_backward` can."""
 
     def __init__(self, weights: list[Parameter], settings: dict[str, Any]) -> None:
         super().__init__(weights, settings)
@@ -49,6 +50,8 @@ class AdaHessianOptimizer(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         group, samples, self.samples = self.param_groups[0], self.samples, []
+        if not samples:
+            raise InputError("AdaHessian has seen no loss. Call its `observe(loss)` in `on_before_backward`.")
         for weight, *parts in zip(group["params"], *samples, strict=True):
             diagonal = torch.stack(parts).mean(0)
             if dist.is_initialized():

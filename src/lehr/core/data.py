@@ -1,26 +1,28 @@
 """The base class of datamodules. A subclass reads its files; order, sharding and workers are handled here."""
 
 import hashlib
-import itertools
 import json
-import signal
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from lehr.core import streams
-from lehr.core.batches import TrainingOrder, evaluation_batches
+from lehr.core.batches import TrainingOrder
+from lehr.core.loaders import EvaluationLoader, TrainingLoader
+from lehr.core.rebuilding import RemembersArguments
 from lehr.core.results import Media
 from lehr.errors import InputError
 
 Info = TypeVar("Info")
+
+SPLITS = ("train", "val", "test")
 
 HeldOutFraction = Annotated[float, Field(gt=0, lt=0.5)]
 
@@ -67,7 +69,7 @@ def fingerprint(*parts: Any) -> str:
     return digest.hexdigest()[:16]
 
 
-class DataModule(LightningDataModule, ABC, Generic[Info]):
+class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
     """A source of examples. Subclasses set `info_type` and write `load`; the constructor must do no work.
 
     Args:
@@ -79,8 +81,9 @@ class DataModule(LightningDataModule, ABC, Generic[Info]):
     info_type: ClassVar[type]
     """The class of `Splits.info`. A task takes the data whose `info_type` is its own."""
 
-    splits: Splits[Info]
     seed: int = 0
+    _prepared: tuple[object, Splits[Info]] | None = None
+    _training_loader: TrainingLoader | None = None
 
     def __init__(
         self, batch_size: PositiveInt, eval_batch_size: PositiveInt | None = None, num_workers: NonNegativeInt = 0
@@ -116,59 +119,40 @@ class DataModule(LightningDataModule, ABC, Generic[Info]):
     def training_order(self, rank: int = 0, world_size: int = 1) -> TrainingOrder:
         return TrainingOrder(len(self.splits.train), self.batch_size, self.seed, rank, world_size)
 
-    def train_dataloader(self) -> DataLoader:
-        assert self.trainer is not None
-        order = self.training_order(self.trainer.global_rank, self.trainer.world_size)
-        first_batch = self.trainer.global_step * self.trainer.accumulate_grad_batches
-        batches = _Batches(self.splits.train, order.indices, (self.seed, "batch", order.rank))
-        return _loader(batches, itertools.count(first_batch), self.num_workers)
+    @cached_property
+    def splits(self) -> Splits[Info]:
+        """The data, read when it is first needed. `splits.info` is what a task's constructor takes."""
+        return self.load()
 
-    def val_dataloader(self) -> DataLoader:
-        return self._evaluation_loader(self.splits.val)
+    def prepare_for(self, module: Any) -> None:
+        """Let a task derive its own examples from the splits; see `Task.prepare`. The loaders call this."""
+        previous, loaded = self._prepared or (None, self.splits)
+        if module is not previous and hasattr(module, "optimizer_recipe"):
+            with streams.apart(module.seed, "prepare"):
+                self.splits, self._prepared = module.prepare(loaded), (module, loaded)
 
-    def test_dataloader(self) -> DataLoader:
-        return self._evaluation_loader(self.splits.test)
+    def train_dataloader(self) -> TrainingLoader:
+        order = self.training_order(*self._place())
+        self._training_loader = TrainingLoader(self.splits.train, order, self.num_workers, self.trainer)
+        return self._training_loader
 
-    def _evaluation_loader(self, examples: Examples) -> DataLoader:
-        assert self.trainer is not None
-        rank, world_size = self.trainer.global_rank, self.trainer.world_size
-        share = evaluation_batches(len(examples), self.eval_batch_size, rank, world_size)
-        numbers = range(rank, len(share) * world_size, world_size)
-        batches = _Batches(examples, dict(zip(numbers, share, strict=True)).get, ("evaluation batch",))
-        return _loader(batches, numbers, num_workers=0)
+    def val_dataloader(self) -> EvaluationLoader:
+        rank, world_size = self._place()
+        return EvaluationLoader(self.splits.val, self.eval_batch_size, rank, world_size)
 
+    def test_dataloader(self) -> EvaluationLoader:
+        rank, world_size = self._place()
+        return EvaluationLoader(self.splits.test, self.eval_batch_size, rank, world_size)
 
-@dataclass
-class _Batches(Dataset):
-    """Batches by number. Each is made in a random stream of its own, so any worker makes the same one."""
+    def teardown(self, stage: Any) -> None:
+        if self._training_loader:
+            self._training_loader.close()
 
-    examples: Examples
-    indices_of: Callable[[int], Tensor | None]
-    stream: tuple[int | str, ...]
+    on_exception = teardown  # type: ignore[assignment]
 
-    def __getitem__(self, number: int) -> Any:
-        if (indices := self.indices_of(number)) is None:
-            return None
-        streams.reseed(*self.stream, number)
-        return self.examples[indices]
-
-
-def _loader(batches: _Batches, numbers: Iterable[int], num_workers: int) -> DataLoader:
-    return DataLoader(
-        batches,
-        batch_size=None,
-        sampler=numbers,
-        collate_fn=_unchanged,
-        num_workers=num_workers,
-        worker_init_fn=_leave_signals_to_the_trainer,
-    )
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
-
-
-def _leave_signals_to_the_trainer(worker_id: int) -> None:
-    """Terminals and schedulers signal every process of a job, but the trainer needs its workers to end the step."""
-    for name in ("SIGINT", "SIGTERM", "SIGUSR2"):
-        signal.signal(getattr(signal, name, signal.SIGINT), signal.SIG_IGN)
+    def _place(self) -> tuple[int, int]:
+        """This process's rank, and the number of ranks."""
+        if self.trainer is None:
+            return 0, 1
+        self.prepare_for(self.trainer.lightning_module)
+        return self.trainer.global_rank, self.trainer.world_size

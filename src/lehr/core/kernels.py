@@ -45,7 +45,7 @@ def kernel(signature: str, *, reorder_sums: bool = False) -> Callable[[Callable[
 
     def compile_kernel(function: Callable[..., None]) -> Callable[..., None]:
         threads = torch.get_num_threads()
-        numba.config.CACHE_DIR = str(cache_home() / "kernels")
+        users_cache, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_home() / "kernels")
         fastmath = {"reassoc", "contract", "nsz"} if reorder_sums else False
         # Only prange is parallel: numba would otherwise start threads for every small array expression too.
         parallel = dict.fromkeys(("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil"), False)
@@ -55,6 +55,7 @@ def kernel(signature: str, *, reorder_sums: bool = False) -> Callable[[Callable[
         except (OSError, EOFError, RuntimeError) as error:
             log.warning("Compiled kernels cannot be cached in %s (%s).", numba.config.CACHE_DIR, error)
             compiled = numba.njit(signature, parallel=dict(parallel), **options)(function)
+        numba.config.CACHE_DIR = users_cache
         torch.set_num_threads(threads)  # numba's start-up resizes the OpenMP pool that it shares with torch
 
         @functools.wraps(function)

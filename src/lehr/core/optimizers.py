@@ -89,3 +89,15 @@ class SGD(OptimizerRecipe):
     def build_sparse(self, weights: list[Parameter]) -> torch.optim.Optimizer:
         is_plain = not (self.weight_decay or self.momentum)
         return torch.optim.SGD(weights, self.lr) if is_plain else super().build_sparse(weights)
+
+
+@dataclass(frozen=True)
+class TorchOptimizer(OptimizerRecipe):
+    """Any subclass of `torch.optim.Optimizer`, with all its arguments but the weights."""
+
+    make: Callable[..., torch.optim.Optimizer]
+
+    def build(self, weights: list[Parameter]) -> torch.optim.Optimizer:
+        return self.make(weights)
+
+    build_sparse = build

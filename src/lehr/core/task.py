@@ -1,18 +1,21 @@
 """The base class of models. A subclass says what to minimise and what to measure; the loop is wired here."""
 
-from abc import ABC, abstractmethod
+from abc import ABC
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeAlias
+from typing import IO, Annotated, Any, ClassVar, Self, TypeAlias, cast
 
+import torch
 from pydantic import Field
-from pytorch_lightning import LightningModule
+from pytorch_lightning import Callback, LightningModule
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lehr.core import streams
+from lehr.core import gradients, rebuilding, streams
 from lehr.core.data import Splits
-from lehr.core.optimizers import OptimizerRecipe
+from lehr.core.optimizers import Adam, OptimizerRecipe
 from lehr.core.results import Media, Prediction
+from lehr.core.task_metrics import TaskMetrics
 from lehr.errors import InputError
 
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -21,16 +24,16 @@ Totals: TypeAlias = dict[str, Tensor]
 """Sums over examples, by name. Those of batches and ranks are added up, so no mean of means is ever taken."""
 
 
-class Task(LightningModule, ABC):
-    """A model with its loss and metrics.
+class Task(rebuilding.RemembersArguments, LightningModule, ABC):
+    """A model with its loss and metrics: an ordinary LightningModule that is shorter to write.
 
     The constructor takes `data`, an instance of `info_type`, and then the keys of the config's `model`, which are
     checked against its annotations. Draw random numbers from torch's global generator and keep state in parameters
     and buffers, and runs resume exactly.
     """
 
-    info_type: ClassVar[type]
-    """What the task must be told of its data; see `DataModule.info_type`."""
+    info_type: ClassVar[type | None] = None
+    """What the task must be told of its data; see `DataModule.info_type`. With None, it takes no `data`."""
 
     schedulable: ClassVar[tuple[str, ...]] = ()
     """Constructor arguments that may follow a schedule. Keep each in an attribute of the same name."""
@@ -45,9 +48,14 @@ class Task(LightningModule, ABC):
     sparse_gradients: bool = False
     """Whether all its gradients are sparse, as those of `nn.Embedding(sparse=True)` are."""
 
+    batch_weight: float | None = None
+    """Set it in `losses` to what the loss is a mean over, if that varies, as the number of masked tokens does. A step
+    of several batches or ranks then minimises the mean over all of them, not a mean of means."""
+
     seed: int = 0
-    optimizer_recipe: OptimizerRecipe
-    latest_losses: dict[str, Tensor]
+    optimizer_recipe: OptimizerRecipe = Adam(lr=1e-3)
+    latest_losses: Mapping[str, Tensor] = {}
+    is_initialised = False
 
     @classmethod
     def settle(cls, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -57,6 +65,13 @@ class Task(LightningModule, ABC):
     def initialise(self) -> None:
         """Set starting weights that come from outside. Unlike the constructor, it is not called for a stored run."""
 
+    def ensure_initialised(self) -> None:
+        """A Trainer calls this. It does nothing once weights have been loaded."""
+        if not self.is_initialised:
+            with streams.apart(self.seed, "initialise"):
+                self.initialise()
+            self.is_initialised = True
+
     def require_fit(self, trained_on: Any) -> None:
         """As a first stage: raise `InputError` if weights trained on data with this info cannot serve here."""
 
@@ -64,13 +79,13 @@ class Task(LightningModule, ABC):
         """The examples that this task is given, if it derives them from the datamodule's with its own weights."""
         return data
 
-    @abstractmethod
     def losses(self, batch: Any) -> dict[str, Tensor]:
         """Scalars to log as `train/NAME`. The one named "loss" is minimised."""
+        raise InputError(f"{type(self).__name__} has neither `losses` nor its own `training_step`.")
 
-    @abstractmethod
     def tally(self, batch: Any) -> Totals:
         """Sums over an evaluation batch, for `metrics` to turn into figures."""
+        raise InputError(f"{type(self).__name__} has neither `tally` nor its own `validation_step`.")
 
     def metrics(self, totals: Totals) -> dict[str, float]:
         """Figures to log as `val/NAME` and `test/NAME`: by default, each total divided by the one named "count"."""
@@ -96,17 +111,44 @@ class Task(LightningModule, ABC):
         """What the rows of its weights stand for. Only runs for which this is equal can be averaged."""
         return None
 
-    def configure_optimizers(self) -> Optimizer:
+    def configure_optimizers(self) -> Any:
         build = self.optimizer_recipe.build_sparse if self.sparse_gradients else self.optimizer_recipe.build
         return build([weight for weight in self.parameters() if weight.requires_grad])
 
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        accumulated = self.trainer.accumulate_grad_batches
+    def configure_callbacks(self) -> list[Callback]:
+        present = [callback for callback in self.trainer.callbacks if isinstance(callback, TaskMetrics)]  # type: ignore[attr-defined]
+        return [] if present and present[0].task is self else [TaskMetrics(self)]
+
+    def configure_gradient_clipping(
+        self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        """Lightning's clipping by norm takes neither sparse gradients nor, in mixed precision, fused optimizers."""
+        if gradient_clip_algorithm == "value":
+            super().configure_gradient_clipping(optimizer, gradient_clip_val, gradient_clip_algorithm)
+        elif gradient_clip_val:
+            found = gradients.gradients_of(optimizer)
+            gradients.clip(found, gradients.total_norm(found), gradient_clip_val)
+
+    def training_step(self, batch: Any, batch_idx: int) -> Any:
+        """With `automatic_optimization` off, as several optimizers need, each of them takes a step on the loss."""
+        accumulated, optimizers = self.trainer.accumulate_grad_batches, self.trainer.optimizers
         batch_number = self.global_step * accumulated + batch_idx % accumulated
         streams.reseed(self.seed, "step", self.global_rank, batch_number, device=self.device)
-        losses = self.optimizer_recipe.losses(lambda: self.losses(batch), self.trainer.optimizers[0])
+        losses = self.optimizer_recipe.losses(lambda: self.losses(batch), optimizers[0])
         self.latest_losses = {name: value.detach() for name, value in losses.items()}
-        return losses["loss"]
+        loss = losses["loss"] if (weight := self.weight_in_step()) is None else weight * losses["loss"]
+        if not self.automatic_optimization:
+            self.zero_grad()
+            self.manual_backward(loss)
+            for optimizer in wrapped if isinstance(wrapped := self.optimizers(), list) else [wrapped]:
+                optimizer.step()
+        return loss
+
+    def weight_in_step(self) -> float | None:
+        """`batch_weight`, unless this batch is a whole step's only one."""
+        if self.batch_weight is None or self.trainer.accumulate_grad_batches * self.trainer.world_size == 1:
+            return None
+        return self.batch_weight
 
     def validation_step(self, batch: Any, batch_idx: int) -> Totals:
         if batch is None:
@@ -117,3 +159,28 @@ class Task(LightningModule, ABC):
 
     def test_step(self, batch: Any, batch_idx: int) -> Totals:
         return self.validation_step(batch, batch_idx)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[rebuilding.TASK_KEY] = rebuilding.blueprint(self)
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        self.is_initialised = True
+        return super().load_state_dict(*args, **kwargs)
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: Path | str | IO[bytes],
+        map_location: Any = "cpu",
+        strict: bool = True,
+        weights_only: bool = True,
+        **arguments: Any,
+    ) -> Self:
+        """The model as it was saved, without its data or a network. `arguments` replace the constructor's."""
+        checkpoint = torch.load(checkpoint_path, "cpu", weights_only=weights_only)
+        stored = checkpoint.get(rebuilding.TASK_KEY) or rebuilding.from_run_folder(Path(str(checkpoint_path)))
+        with streams.apart("weights"):
+            task = cast(Self, rebuilding.rebuild(cls, stored, arguments))
+        task.on_load_checkpoint(checkpoint)
+        task.load_state_dict(checkpoint["state_dict"], strict)
+        return task.to(map_location) if isinstance(map_location, str | torch.device) else task

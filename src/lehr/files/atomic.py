@@ -39,6 +39,12 @@ def replacing(path: Path) -> Iterator[Path]:
                 partial.unlink()
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Those that a kill has left behind."""
+    for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+        leftover.unlink()
+
+
 def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
     with replacing(path) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)

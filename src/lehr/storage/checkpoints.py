@@ -1,29 +1,80 @@
 """Checkpoints that a kill or a full disk cannot damage, and that load as data alone."""
 
+import io
 import logging
 import os
 import secrets
 import shutil
 import zipfile
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 import torch
-from pytorch_lightning.plugins.io import CheckpointIO
 
 from lehr.errors import InputError
 from lehr.files.atomic import replacing, reporting_write_errors
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 Checkpoint: TypeAlias = dict[str, Any]
 
 PROGRESS_KEY = "lehr"
-"""Where a checkpoint holds the run's `Progress`."""
+"""Where a run's checkpoint holds its `Progress`."""
+
+HARMLESS: list[Any] = [np.ndarray, np.empty(0).__reduce__()[0], np.dtype, type(Path()), Namespace, timedelta]
+HARMLESS += [type(np.dtype(code)) for code in "?bBhHiIlLefd"]
+"""What Lehr loads besides tensors and plain values. None of it runs code."""
 
 
 class DamagedFile(InputError):
     pass
+
+
+def is_data(value: Any, also: Iterable[Any] = ()) -> bool:
+    """Whether it loads with `weights_only=True`, given that the classes in `also` are allowed."""
+    if value is None or type(value) in (bool, int, float, str) or callable(value):
+        return not callable(value)
+    try:
+        torch.save(_changed(value, torch.Tensor, lambda tensor: None), file := io.BytesIO())
+        with torch.serialization.safe_globals(list(also)):
+            torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    except Exception:  # pickling fails in many ways
+        return False
+    return True
+
+
+def as_data(checkpoint: Checkpoint) -> Checkpoint:
+    """Without what would stop it from loading as data, where that does no harm.
+
+    NumPy's numbers become Python's. Hyperparameters that are objects are left out, as resuming never reads them.
+    """
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: plain(item) for key, item in value.items()}
+        return list(map(plain, value)) if type(value).__name__ == "ListConfig" else value
+
+    result = _changed(checkpoint, np.generic, np.generic.item)
+    for prefix in ("", "datamodule_"):
+        if given := result.get(key := f"{prefix}hyper_parameters"):
+            result[key] = {name: value for name, value in plain(given).items() if is_data(value)}
+            result.pop(f"{prefix}hparams_type", None)
+    return result
+
+
+def _changed(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    if type(value) in (list, tuple) and not (len(value) > 100 and isinstance(value[0], str)):  # not a vocabulary
+        return type(value)(_changed(item, kind, change) for item in value)
+    if type(value) is dict or (kind is torch.Tensor and type(value).__name__ == "OrderedDict"):
+        return {key: _changed(item, kind, change) for key, item in value.items()}
+    return change(value) if isinstance(value, kind) else value
 
 
 def save_tensors(content: dict[str, Any], path: Path) -> None:
@@ -39,10 +90,8 @@ def save_tensors(content: dict[str, Any], path: Path) -> None:
 def load_tensors(path: Path) -> dict[str, Any]:
     """A file of `torch.save` that holds a dictionary of tensors and plain values, and nothing that runs."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip() is not None:  # torch.load does not look at the checksums
-                raise ValueError
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(HARMLESS):
+            content = torch.load(whole(path), map_location="cpu", weights_only=True)
         if not isinstance(content, dict):
             raise ValueError
     except (FileNotFoundError, PermissionError) as error:
@@ -52,26 +101,34 @@ def load_tensors(path: Path) -> dict[str, Any]:
     return content
 
 
-class Checkpoints:
-    """best.ckpt, last.ckpt, and previous.ckpt: the one that last.ckpt replaced."""
+def whole(path: Path) -> Path:
+    """The path, if its checksums are right. torch.load does not look at them."""
+    with suppress(zipfile.BadZipFile, EOFError, NotImplementedError), zipfile.ZipFile(path) as archive:
+        if archive.testzip() is None:
+            return path
+    raise DamagedFile(f"{path} is damaged.")
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+
+class Checkpoints:
+    """best.ckpt, the newest one, and previous.ckpt: the one that the newest replaced."""
+
+    def __init__(self, folder: Path, newest: str = "last") -> None:
+        self.folder, self.newest = folder, newest
 
     def path(self, name: str) -> Path:
         return self.folder / f"{name}.ckpt"
 
-    def save(self, checkpoint: Checkpoint) -> None:
-        # best.ckpt comes first: once last.ckpt says that this step is the best, it must be there.
-        if checkpoint[PROGRESS_KEY]["best_step"] == checkpoint["global_step"]:
+    def save(self, checkpoint: Checkpoint, is_best: bool = False) -> None:
+        # best.ckpt comes first: once the newest says that this step is the best, it must be there.
+        if is_best:
             save_tensors(checkpoint, self.path("best"))
-        if self.path("last").exists():
+        if (newest := self.path(self.newest)).exists():
             with replacing(self.path("previous")) as partial:
                 try:
-                    os.link(self.path("last"), partial)
+                    os.link(newest, partial)
                 except OSError:
-                    shutil.copyfile(self.path("last"), partial)
-        save_tensors(checkpoint, self.path("last"))
+                    shutil.copyfile(newest, partial)
+        save_tensors(checkpoint, newest)
 
     def load(self, name: str) -> Checkpoint:
         checkpoint = load_tensors(self.path(name))
@@ -80,11 +137,15 @@ class Checkpoints:
         return checkpoint
 
     def latest(self) -> Checkpoint | None:
-        """The one to resume from. A damaged file is moved aside, not deleted."""
-        if (last := self._load_or_set_aside("last")) is not None:
+        """A run's checkpoint to resume from."""
+        if (last := self._read_or_set_aside(self.newest, self.load)) is not None:
             return last
-        others = filter(None, map(self._load_or_set_aside, ("previous", "best")))
+        others = filter(None, (self._read_or_set_aside(name, self.load) for name in ("previous", "best")))
         return max(others, key=lambda checkpoint: checkpoint["global_step"], default=None)
+
+    def latest_path(self) -> Path | None:
+        found = (self._read_or_set_aside(name, lambda n: whole(self.path(n))) for name in (self.newest, "previous"))
+        return next(filter(None, found), None)
 
     def for_use(self, name: str) -> Checkpoint:
         """The one asked for or, with a warning, the next that is whole."""
@@ -102,33 +163,14 @@ class Checkpoints:
             return checkpoint
         return self.load(names[0])
 
-    def _load_or_set_aside(self, name: str) -> Checkpoint | None:
+    def _read_or_set_aside(self, name: str, read: Callable[[str], T]) -> T | None:
+        """A damaged file is moved aside, not deleted."""
         path = self.path(name)
         try:
-            return self.load(name) if path.exists() else None
+            return read(name) if path.exists() else None
         except DamagedFile:
             aside = path.with_name(f"{name}.{secrets.token_hex(2)}.damaged")
-            with reporting_write_errors(aside):
+            with reporting_write_errors(aside), suppress(FileNotFoundError):  # another rank may have moved it
                 path.rename(aside)
             log.warning("%s is damaged, and is now %s. Falling back to an earlier state.", path, aside.name)
             return None
-
-
-class RunCheckpointIO(CheckpointIO):
-    """Lightning's way to `Checkpoints`. It loads the one checkpoint that it was given, so ranks need no shared disk."""
-
-    def __init__(self, store: Checkpoints | None, start: Checkpoint | None) -> None:
-        super().__init__()
-        self.store, self.start = store, start
-
-    def save_checkpoint(self, checkpoint: Checkpoint, path: Any, storage_options: Any = None) -> None:
-        assert self.store is not None
-        self.store.save(checkpoint)
-
-    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> Checkpoint:
-        assert self.start is not None
-        # Lightning's loop counters would make it skip or repeat a batch. Lehr computes all from the step.
-        return {key: value for key, value in self.start.items() if key != "loops"}
-
-    def remove_checkpoint(self, path: Any) -> None:
-        raise NotImplementedError("a run's checkpoints are replaced, never removed")

@@ -4,7 +4,7 @@ import json
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import filelock
 import yaml
 
 from lehr.errors import InputError
-from lehr.files.atomic import PARTIAL_SUFFIX, reporting_write_errors, write_atomically
+from lehr.files.atomic import remove_partial_files, reporting_write_errors, write_atomically
 from lehr.values import Config, flatten, is_under
 
 FORMAT = 1
@@ -20,7 +20,8 @@ FORMAT = 1
 FREE_KEYS = (
     *("run_dir", "logger", "callbacks.progress", "data.path", "data.num_workers"),
     *("trainer.checkpoint_minutes", "trainer.threads", "trainer.accelerator"),
-    *("trainer.profile", "trainer.detect_anomaly"),
+    *("trainer.profile", "trainer.detect_anomaly", "trainer.profiler", "trainer.default_root_dir"),
+    *("trainer.enable_progress_bar", "trainer.enable_model_summary"),
 )
 """Keys that say where and how a run is carried out, not which run it is."""
 
@@ -45,6 +46,33 @@ def read_versioned(path: Path, required: dict[str, type]) -> dict[str, Any]:
     if version != FORMAT or not all(isinstance(record.get(key), kind) for key, kind in required.items()):
         raise InputError(f"{path} is damaged, or is not from Lehr.")
     return record
+
+
+def new_record(data: dict[str, Any], run_id: str | None = None) -> dict[str, Any]:
+    return {
+        "status": "running",
+        "step": 0,
+        "id": run_id or secrets.token_hex(6),
+        "metrics": {},
+        "data": data,
+        "timing": {"train_seconds": 0.0},
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+
+
+def tested_names(record: dict[str, Any]) -> list[str]:
+    """Which of a record's metrics are from the test. A plain module may give them any name."""
+    listed = record.get("tested")
+    return [
+        name for name in record["metrics"] if name.startswith("test/") or (isinstance(listed, list) and name in listed)
+    ]
+
+
+def with_test_metrics(record: dict[str, Any], tested: dict[str, float]) -> dict[str, Any]:
+    """A record's fields after a test. A name that validation has too gets "test/" before it."""
+    earlier = {name: value for name, value in record["metrics"].items() if name not in tested_names(record)}
+    named = {f"test/{name}" if name in earlier else name: value for name, value in tested.items()}
+    return {"metrics": earlier | named, "tested": list(named)}
 
 
 class RunFolder:
@@ -123,8 +151,7 @@ class RunFolder:
         try:
             with reporting_write_errors(self.path):
                 for folder in (self.path, self.checkpoints, self.media):
-                    for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
-                        leftover.unlink()
+                    remove_partial_files(folder)
             yield
         finally:
             lock.release()

@@ -1,6 +1,7 @@
 """metrics.jsonl: one JSON object a line, each with its "step"."""
 
 import json
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,16 +28,18 @@ def _whole_lines(content: bytes) -> Iterator[dict[str, Any]]:
 class MetricsLog:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.length = len(read_metrics(path))
 
-    def rewind(self, step: int | None) -> None:
-        """Keep what a run has logged when it saves at `step`; with None, nothing. The rest will be logged again."""
-        lines = [] if step is None else [line for line in read_metrics(self.path) if line["step"] <= step]
-        kept = [line for line in lines if not any(key.startswith("test/") for key in line)]
+    def rewind(self, length: int) -> None:
+        """Keep the lines that there were when a checkpoint was saved. The rest will be logged again."""
+        kept = read_metrics(self.path)[:length]
         write_atomically(self.path, "".join(map(_text, kept)))
+        self.length = len(kept)
 
     def append(self, step: int, values: dict[str, float]) -> None:
         with reporting_write_errors(self.path), self.path.open("a", encoding="utf-8") as file:
             file.write(_text({"step": step} | values))
+        self.length += 1
 
     def sync(self) -> None:
         """Before a checkpoint: lines that it takes for granted must outlast a power cut, as it does."""
@@ -45,4 +48,8 @@ class MetricsLog:
 
 
 def _text(line: dict[str, Any]) -> str:
-    return json.dumps(line) + "\n"
+    """JSON has no NaN or infinity, so they are null."""
+    return (
+        json.dumps({name: value if value is None or math.isfinite(value) else None for name, value in line.items()})
+        + "\n"
+    )

@@ -11,6 +11,7 @@ from pydantic import NonNegativeInt
 from torch import Tensor
 
 from lehr.core import DataModule, HeldOutFraction, Splits, fingerprint
+from lehr.core.data import SPLITS
 from lehr.errors import InputError
 from lehr.files.downloads import github_file
 from lehr.files.folders import split_files
@@ -21,8 +22,6 @@ from lehr.tasks.graph.graph import Graph
 from lehr.tasks.graph.reading import TRIPLES, Rows, numbered, positions, read_triples, renumbered
 
 log = logging.getLogger(__name__)
-
-_SPLITS = ("train", "val", "test")
 
 
 class GraphData(DataModule[Graph]):
@@ -91,7 +90,7 @@ class GraphData(DataModule[Graph]):
             triples = triples | dict(zip(["train", *missing], parts, strict=True))
         if len(entities) < 2:
             raise InputError(f"{self.source} has one entity, so there is nothing to rank it against.")
-        graph = Graph(entities, relations, *(triples[split] for split in _SPLITS))
+        graph = Graph(entities, relations, *(triples[split] for split in SPLITS))
         for column, order in ((0, "1,0,2"), (2, "0,2,1")):
             if 3 * len(graph.train[:, column].bincount().nonzero()) < len(relations):
                 log.warning(
@@ -166,7 +165,7 @@ class Geography(GraphData):
 
 _CONVE = ("TimDettmers/ConvE", "f3c0eb286025410fa5b4c04696c918264163d0ca")
 _CODEX = ("tsafavi/codex", "3132e426c2a6b643b70bad679905a3a6270be440")
-_FILE_NAMES = dict(zip(_SPLITS, ("train.txt", "valid.txt", "test.txt"), strict=True))
+_FILE_NAMES = dict(zip(SPLITS, ("train.txt", "valid.txt", "test.txt"), strict=True))
 
 ARCHIVES = {
     name: github_file(name, *_CONVE, file, sha256)

@@ -86,6 +86,11 @@ class LinkPredictor(Task):
             ]
         )
 
+    def forward(self, triples: Tensor) -> Tensor:
+        """(batch,) scores of (batch, 3) ids: head, relation, tail. Higher is more plausible."""
+        questions = Questions.of(triples, torch.zeros(len(triples), dtype=torch.bool, device=triples.device))
+        return self._scores(questions, questions.answers[:, None])[:, 0]
+
     def losses(self, batch: Tensor) -> dict[str, Tensor]:
         chances = self._head_probabilities.to(batch.device)[batch[:, 1]] if self.side_choice == "bernoulli" else 0.5
         questions = Questions.of(batch, torch.rand(len(batch), device=batch.device) < chances)

@@ -16,6 +16,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from lehr.core import DataModule, Examples, HeldOutFraction, Media, Splits, fingerprint, streams
+from lehr.core.data import SPLITS
 from lehr.errors import InputError
 from lehr.files.cache import cached_folder, identity
 from lehr.files.downloads import github_file
@@ -27,7 +28,6 @@ from lehr.tasks.image.user_files import ImageFolder, collect_arrays
 
 Side = Annotated[int, Field(ge=4, le=1024)]
 
-_SPLITS = ("train", "val", "test")
 _CACHE_FORMAT = 1
 
 
@@ -89,7 +89,7 @@ class ImageData(DataModule[Images]):
         return Splits(info, train, val, test, fingerprint(info.content, *rows), description, counts)
 
     def _rows(self, named: list[str], is_training: bool) -> list[Tensor]:
-        rows = {split: torch.tensor([i for i, name in enumerate(named) if name == split]).long() for split in _SPLITS}
+        rows = {split: torch.tensor([i for i, name in enumerate(named) if name == split]).long() for split in SPLITS}
         pool = rows["train"][torch.randperm(len(rows["train"]), generator=streams.generator(self.split_seed, "split"))]
         for split, fraction in (("val", self.val_fraction), ("test", self.test_fraction)):
             if split not in named:

@@ -81,8 +81,12 @@ class VQTransformer(Task):
             )
         if len(train) and not self.baseline.counts.any():
             for indices in torch.arange(len(train)).split(4096):
-                self.baseline.add(train[indices].codes)
+                self.baseline.add(train[indices].codes.to(self.baseline.counts.device))
         return replace(data, train=train, val=val, test=test)
+
+    def forward(self, codes: Tensor, condition: Tensor) -> Tensor:
+        """(batch, codes, codebook) logits for each of the (batch, codes) codes, given those before it."""
+        return self.prior(self.prefix(condition), codes[:, :-1])
 
     def losses(self, batch: CodeBatch) -> dict[str, Tensor]:
         dropped = torch.rand(len(batch.codes), device=batch.codes.device) < self.condition_dropout
@@ -91,7 +95,7 @@ class VQTransformer(Task):
         return {"loss": cross_entropy(logits.flatten(0, 1), batch.codes.flatten())}
 
     def tally(self, batch: CodeBatch) -> Totals:
-        logits = self.prior(self.prefix(batch.condition), batch.codes[:, :-1])
+        logits = self(batch.codes, batch.condition)
         totals = {
             "loss": cross_entropy(logits.flatten(0, 1), batch.codes.flatten(), reduction="sum"),
             "baseline_loss": self.baseline.losses(batch.codes).sum(),

@@ -79,6 +79,10 @@ class VQVAE(Task):
     def decode(self, codes: Tensor) -> Tensor:
         return self._paint(self.quantizer.look_up(codes)).clamp(0, 1)
 
+    def forward(self, images: Tensor) -> Tensor:
+        """The reconstructions of (batch, channels, size, size) images, with pixels from 0 to 1."""
+        return self._paint(self._quantize(images).vectors).clamp(0, 1)
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         quantized = self._quantize(batch.images)
         error = torch.nn.functional.mse_loss(self._paint(quantized.vectors), batch.clean)

@@ -20,7 +20,7 @@ from lehr.tasks.text.vocabulary_loss import rows_at_once, summed_loss
 
 
 class MaskedLanguageModel(Task):
-    """conf/model/bert.yaml explains the arguments. Sizes left as None are settled before the constructor runs."""
+    """conf/model/bert.yaml explains the arguments. Sizes left as None get those that `settle` gives."""
 
     info_type = Corpus
     schedulable = ("mask_rate", "word_dropout")
@@ -56,7 +56,10 @@ class MaskedLanguageModel(Task):
         self.tokenizer = Tokenizer.from_str(data.tokenizer)
         self.special, ordinary = SpecialIds.of(self.tokenizer), ordinary_tokens(self.tokenizer)
         self.sizes: dict[str, Any] = {"layers": layers, "width": width, "heads": heads, "inner_width": inner_width}
-        self.sizes |= {"positions": positions, "vocab_size": vocab_size or len(ordinary), "norm_eps": norm_eps}
+        self.sizes |= {"positions": positions, "vocab_size": vocab_size, "norm_eps": norm_eps}
+        settled = self.settle(self.sizes | {"pretrained": pretrained})
+        self.sizes = {key: size or settled.get(key) or len(ordinary) for key, size in self.sizes.items()}
+        self.constructor_arguments |= self.sizes  # so that a checkpoint loads without the hub
         self.pretrained, self.head_start, self.attend_across_documents = pretrained, head_start, attend_across_documents
         self.mask_rate, self.word_dropout, self.evaluate_as_trained = mask_rate, word_dropout, evaluate_as_trained
         self.masking = Masking(
@@ -92,11 +95,19 @@ class MaskedLanguageModel(Task):
             self.encoder.positions.weight.copy_(0.03 * sinusoids(self.sizes["positions"], self.sizes["width"]))
             self.encoder.output_bias.copy_(self.log_frequencies)
 
+    def forward(self, ids: Tensor, segments: Tensor | None = None, attention_mask: Tensor | None = None) -> Tensor:
+        """(batch, length, vocabulary) logits for (batch, length) ids. Where `attention_mask` is 0 is padding."""
+        visible = None if attention_mask is None else attention_mask[:, None, None].bool()
+        segments = torch.zeros_like(ids) if segments is None else segments
+        features = self.encoder(ids, segments, visible, torch.ones_like(ids, dtype=torch.bool))
+        return self.encoder.logits(features).unflatten(0, ids.shape)
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         features, targets, _ = self._encode(
             batch, self._masking_now(), torch.rand(DRAWS, *batch.ids.shape, device=self.device)
         )
         total = summed_loss(features, self.encoder.words.weight, self.encoder.output_bias, targets)
+        self.batch_weight = len(targets)
         return {"loss": total / max(1, len(targets))}
 
     def tally(self, batch: Batch) -> Totals:

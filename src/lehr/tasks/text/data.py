@@ -1,6 +1,7 @@
 """Datamodules for text: a user's files, Python's own documentation, and WikiText-2."""
 
 import json
+import logging
 import math
 import re
 from abc import abstractmethod
@@ -18,6 +19,7 @@ from pydantic import Field, PositiveInt
 from tokenizers import Tokenizer
 
 from lehr.core import DataModule, HeldOutFraction, Splits, fingerprint
+from lehr.core.data import SPLITS
 from lehr.errors import InputError
 from lehr.files.cache import cached_folder, identity
 from lehr.files.downloads import github_file
@@ -28,7 +30,8 @@ from lehr.tasks.text.documents import SUFFIXES, Document, DocumentReader, cut, s
 from lehr.tasks.text.token_store import TokenWriter
 from lehr.tasks.text.vocabulary import SpecialIds, load_tokenizer, train_tokenizer
 
-_SPLITS = ("train", "val", "test")
+log = logging.getLogger(__name__)
+
 _CACHE_FORMAT = 1
 _CHARACTERS_FOR_A_VOCABULARY = 8_000_000
 
@@ -39,6 +42,7 @@ class TextData(DataModule[Corpus]):
     info_type = Corpus
     source: str
     has_pairs = False
+    usual_vocab_size = 8000
     val_fraction = test_fraction = 0.05
 
     def __init__(
@@ -69,6 +73,11 @@ class TextData(DataModule[Corpus]):
     def load(self) -> Splits[Corpus]:
         if "train" not in self.identities():
             raise InputError(f"{self.source} has no file named train, such as train.txt.")
+        changed = {"vocab_size": self.vocab_size != self.usual_vocab_size, "lowercase": not self.lowercase}
+        for key in filter(changed.get, changed) if self.tokenizer_name else ():
+            log.warning(
+                "data.%s does nothing: it is for training a vocabulary, and %s has one.", key, self.tokenizer_name
+            )
         return self._splits(load_tokenizer(self.tokenizer_name).to_str() if self.tokenizer_name else None)
 
     def load_for(self, info: Corpus) -> Splits[Corpus]:
@@ -95,10 +104,10 @@ class TextData(DataModule[Corpus]):
         special = SpecialIds.of(Tokenizer.from_str(tokenizer))
         train, val, test = (
             Blocks(folder / split, special, corpus, self.pack, None if split == "train" else self.eval_blocks)
-            for split in _SPLITS
+            for split in SPLITS
         )
         counts = {name: summary[name] for name in ("documents", "tokens")} | {"vocabulary": len(corpus.token_counts)}
-        is_as_given = all_for_testing or len(self.identities()) == len(_SPLITS)
+        is_as_given = all_for_testing or len(self.identities()) == len(SPLITS)
         description = (
             f"Read {self.source}: {counts['documents']:,} documents, {counts['tokens']:,} tokens from a vocabulary of "
             f"{counts['vocabulary']:,}.\n{'It has' if is_as_given else 'Split in order into'} {len(train):,} training, "
@@ -125,7 +134,7 @@ class TextData(DataModule[Corpus]):
         tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text
         with ExitStack() as files:
             separator = SpecialIds.of(tokenizer).sep
-            writers = {split: TokenWriter(folder / split, tokenizer, separator, files) for split in _SPLITS}
+            writers = {split: TokenWriter(folder / split, tokenizer, separator, files) for split in SPLITS}
             everything = (("test", document) for split in present for document in self.documents(split))
             for split, document in everything if all_for_testing else self._assigned(words):
                 writers[split].add(document)
@@ -192,6 +201,7 @@ class TextFiles(TextData):
 
 class PythonDocs(TextData):
     source = "the documentation that ships with Python"
+    usual_vocab_size = 2000
 
     def identities(self) -> dict[str, Any]:
         return {"train": fingerprint(topics.topics)}

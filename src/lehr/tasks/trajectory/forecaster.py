@@ -9,9 +9,9 @@ from torch import Tensor
 
 from lehr.core import Media, Prediction, Probability, Splits, Task, Totals
 from lehr.tasks.trajectory import metrics, motion, outputs
-from lehr.tasks.trajectory.network import ForecastNetwork, Posterior
+from lehr.tasks.trajectory.network import Forecast, ForecastNetwork, Posterior
 from lehr.tasks.trajectory.reading import Unit
-from lehr.tasks.trajectory.windows import Batch, Tracks
+from lehr.tasks.trajectory.windows import Batch, Past, Tracks
 
 
 def entropy(probabilities: Tensor) -> Tensor:
@@ -57,6 +57,10 @@ class TrajectoryForecaster(Task):
         self.augmentation = (speed_range, noise, shortening)
         self.network = ForecastNetwork(data.observed, data.predicted, classes, hidden, width)
         self.posterior = Posterior(data.predicted, classes, hidden, width)
+
+    def forward(self, past: Past) -> Forecast:
+        """One path for each latent class, with its probability; `in_world()` gives the paths in the data's frame."""
+        return self.network(past)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         past, future = motion.augmented(batch.past, batch.future[:, 0], *self.augmentation)

@@ -1,0 +1,180 @@
+"""All that Lehr knows of Lightning's private parts. tests/core/test_internals.py checks each."""
+
+import importlib
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import dataclass, fields
+from typing import Any
+
+from pytorch_lightning import Trainer
+from torch import Tensor
+
+_LOGGED = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics", "_current_fx", "_first_loop_iter")
+_RUNNING = ("value", "cumulated_batch_size", "has_reset", "_forward_cache", "_computed", "_update_count")
+
+
+def lightning_of(value: object, submodule: str = "") -> Any:
+    """`pytorch_lightning` or `lightning.pytorch`: the one that this object or class is built on."""
+    bases = (value if isinstance(value, type) else type(value)).__mro__
+    is_unified = any(base.__module__.startswith("lightning.pytorch.") for base in bases)
+    return importlib.import_module(("lightning.pytorch" if is_unified else "pytorch_lightning") + submodule)
+
+
+def batches_done(trainer: Trainer, in_all: bool = False) -> int:
+    """Training batches since the epoch began, or since the run did."""
+    progress = trainer.fit_loop.epoch_loop.batch_progress
+    return (progress.total if in_all else progress.current).completed
+
+
+def epoch_is_complete(trainer: Trainer) -> bool:
+    return trainer.fit_loop.epoch_loop._num_ready_batches_reached()
+
+
+def log_now(trainer: Trainer, values: dict[str, float]) -> None:
+    """Write to the loggers at Lightning's own step, without the cost of `self.log`."""
+    for logger in trainer.loggers:
+        logger.log_metrics(values, trainer.fit_loop.epoch_loop._batches_that_stepped)
+
+
+def started_other_ranks(trainer: Trainer) -> bool:
+    """If so, Lightning kills this process as soon as one of them exits with a code other than 0."""
+    return bool(getattr(trainer.strategy.launcher, "procs", None))
+
+
+def dump_checkpoint(trainer: Trainer, epoch_stage: str | None = None) -> dict[str, Any]:
+    """What `Trainer.save_checkpoint` would write, less the last stage that the epoch's counter has passed."""
+    checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+    loop = checkpoint["loops"]["fit_loop"]
+    loop["state_dict"].pop("combined_loader", None)  # the loaders are put back as they were when the epoch began
+    for counter in loop["epoch_progress"].values() if epoch_stage else ():
+        counter[epoch_stage] -= 1
+    return checkpoint
+
+
+def placed(loops: dict[str, Any], step: int, batches: int, epoch_length: int) -> dict[str, Any]:
+    """A checkpoint's loop counters, set to just after `batches` batches and `step` optimizer steps."""
+    loops, (epoch, done) = deepcopy(loops), divmod(batches, epoch_length)
+    loop = loops["fit_loop"]
+    for part, count in (("total", batches), ("current", done)):
+        loop["epoch_loop.batch_progress"][part] = dict.fromkeys(("ready", "started", "processed", "completed"), count)
+        begun = epoch + (done > 0)
+        loop["epoch_progress"][part] = {"ready": begun, "started": begun, "processed": epoch, "completed": epoch}
+    loop["epoch_loop.batch_progress"]["is_last_batch"] = False
+    loop["epoch_loop.state_dict"]["_batches_that_stepped"] = step
+    return loops
+
+
+def start_epoch_anew(trainer: Trainer, loops: dict[str, Any]) -> bool:
+    """Have Lightning begin the checkpoint's epoch like any other, since its own ways of restarting lose steps.
+
+    It returns whether the checkpoint lies inside that epoch.
+    """
+    progress = trainer.fit_loop.epoch_progress
+    progress.load_state_dict(loops["fit_loop"]["epoch_progress"])
+    is_inside = vars(progress.current)["started"] > progress.current.completed
+    progress.total.reset_on_restart()
+    progress.current.reset_on_restart()
+    return_to_batch(trainer, loops)
+    trainer.fit_loop.on_iteration_done()
+    return is_inside
+
+
+def return_to_batch(trainer: Trainer, loops: dict[str, Any]) -> None:
+    loop = trainer.fit_loop.epoch_loop
+    loop.load_state_dict(loops["fit_loop"], "epoch_loop.")
+    for part in (loop, loop.val_loop, loop.automatic_optimization, loop.manual_optimization):
+        part.on_iteration_done()
+    if fetcher := trainer.fit_loop._data_fetcher:
+        fetcher.fetched = batches_done(trainer)
+
+
+def logging_state(trainer: Trainer) -> dict[str, Any]:
+    """What `self.log` has gathered and no checkpoint holds: the latest values, and the sums of `on_epoch`."""
+    loop, results = trainer.fit_loop.epoch_loop, {}
+    for key, result in loop._results.items():
+        meta = {field.name: getattr(result.meta, field.name) for field in fields(result.meta)}
+        sync = meta.pop("_sync")
+        results[key] = {
+            "meta": meta | {"reduce_fx": result.meta.reduce_fx.__name__},
+            "sync": {"_should": sync.should, "rank_zero_only": sync.rank_zero_only},
+            "running": {name: getattr(result, name, None) for name in _RUNNING[not result.is_tensor :]},
+        }
+    latest = {name: getattr(trainer._logger_connector, name) for name in _LOGGED}
+    return {"results": results, "latest": latest, "validated": dict(loop.val_loop._seen_batches_per_dataloader)}
+
+
+def restore_logging(trainer: Trainer, state: dict[str, Any]) -> None:
+    classes, loop = lightning_of(trainer, ".trainer.connectors.logger_connector.result"), trainer.fit_loop.epoch_loop
+    loop._results.clear()
+    for key, stored in state["results"].items():
+        meta = classes._Metadata(**stored["meta"])
+        meta.sync = classes._Sync(trainer.strategy.reduce, **stored["sync"])
+        result = loop._results[key] = classes._ResultMetric(meta, isinstance(stored["running"].get("value"), Tensor))
+        vars(result).update(stored["running"])
+        if not result.is_tensor:
+            result.value = trainer.lightning_module.get_submodule(meta.metric_attribute)
+    vars(trainer._logger_connector).update(state["latest"])
+    if state["validated"]:
+        trainer.validating = True
+        loop.val_loop.setup_data()  # which would start the count again later
+        trainer.training = True
+        loop.val_loop._seen_batches_per_dataloader.update(state["validated"])
+
+
+@dataclass
+class Route:
+    """Another way through a loop's loaders.
+
+    Attributes:
+        before_loading: called before the user's `train_dataloader` or `val_dataloader`.
+        stand_ins: for the loaders, once Lightning has given them its samplers, what to iterate in their place.
+        batches: for a function that gives the stand-ins' next batch, the batches to hand to the loop.
+    """
+
+    before_loading: Callable[[], None]
+    stand_ins: Callable[[list[Any]], list[Any]]
+    batches: Callable[[Callable[[], Any]], Iterator[Any]]
+
+
+def reroute(trainer: Trainer, route: Route | None, training: bool) -> None:
+    """`trainer.train_dataloader` stays the user's own. With None, the loop gets its usual way back."""
+    loop: Any = trainer.fit_loop if training else trainer.fit_loop.epoch_loop.val_loop
+    connector = lightning_of(trainer, ".trainer.connectors.data_connector")
+    source, combined = connector._DataLoaderSource, connector.CombinedLoader
+
+    class Rerouted(combined):  # type: ignore[misc, valid-type]
+        def __iter__(self) -> Any:
+            assert route is not None
+            own, self._flattened = self._flattened, route.stand_ins(self._flattened)
+            super().__iter__()
+            self._flattened, self.batches = own, route.batches(super().__next__)
+            if training:
+                loop._data_fetcher.prefetch_batches = 0  # so each batch is asked for when the one before is over
+            return self
+
+        def __next__(self) -> Any:
+            return next(self.batches)
+
+    class Source(source):  # type: ignore[misc, valid-type]
+        def dataloader(self) -> Any:
+            assert route is not None
+            route.before_loading()
+            given = super().dataloader()
+            if isinstance(given, combined):
+                return Rerouted(given.iterables, given._mode)
+            return Rerouted(given, "max_size_cycle" if training else "sequential")
+
+    loop._data_source = (Source if route else source)(loop._data_source.instance, loop._data_source.name)
+    if route:
+        loop._combined_loader = None
+
+
+def stop_workers(iterator: object) -> None:
+    """Those of a DataLoader's iterator. They ignore SIGTERM, so Python would wait for them at exit for ever."""
+    getattr(iterator, "_shutdown_workers", lambda: None)()
+
+
+def announce_last_batch(trainer: Trainer) -> None:
+    """For a loader without a length, as Lightning's own look ahead would."""
+    assert trainer.fit_loop._data_fetcher is not None
+    trainer.fit_loop._data_fetcher.done = True

@@ -1,0 +1,97 @@
+"""A `DataModule`'s loaders. Batch n is made from n alone, in a random stream of its own, so nothing needs storing."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pytorch_lightning import Trainer
+from torch.utils.data import DataLoader, Dataset
+
+from lehr.core import internals, streams
+from lehr.core.batches import TrainingOrder, evaluation_batches
+from lehr.signals import ignore_stop_signals
+
+if TYPE_CHECKING:
+    from lehr.core.data import Examples
+
+
+@dataclass
+class _Batches(Dataset):
+    examples: "Examples"
+    order: TrainingOrder
+
+    def __getitem__(self, number: int) -> Any:
+        streams.reseed(self.order.seed, "batch", self.order.rank, number)
+        return self.examples[self.order.indices(number)]
+
+
+def epoch_length(order: TrainingOrder, accumulated: int) -> int:
+    """Under accumulation an epoch is rounded up to whole steps, and runs on into the next shuffle."""
+    return order.batches_per_epoch + -order.batches_per_epoch % accumulated
+
+
+class TrainingLoader:
+    """The epoch that its Trainer is in, from the batch that the Trainer is at. Without one, epoch after epoch."""
+
+    def __init__(self, examples: "Examples", order: TrainingOrder, num_workers: int, trainer: Trainer | None) -> None:
+        self.dataset, self.batches, self.num_workers, self.trainer = (
+            examples,
+            _Batches(examples, order),
+            num_workers,
+            trainer,
+        )
+        self.length = epoch_length(order, trainer.accumulate_grad_batches if trainer else 1)
+        self._epochs, self._coming = itertools.count(), 0
+        self._workers: Iterator[Any] | None = None
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.trainer is None or not self.trainer.training:
+            epoch, done = next(self._epochs), 0
+        else:
+            epoch = 0 if self.trainer.overfit_batches else self.trainer.current_epoch
+            done = internals.batches_done(self.trainer)
+        for number in range(epoch * self.length + done, (epoch + 1) * self.length):
+            yield self._from_workers(number) if self.num_workers else self.batches[number]
+
+    def close(self) -> None:
+        internals.stop_workers(self._workers)
+        self._workers = None
+
+    def _from_workers(self, number: int) -> Any:
+        """They work ahead across the ends of epochs, so a short epoch never waits for them."""
+        if self._workers is None or number != self._coming:
+            self.close()
+            options: dict[str, Any] = {"collate_fn": _unchanged, "worker_init_fn": ignore_stop_signals}
+            self._workers = iter(
+                DataLoader(self.batches, None, sampler=itertools.count(number), num_workers=self.num_workers, **options)
+            )
+        self._coming = number + 1
+        return next(self._workers)
+
+
+class EvaluationLoader:
+    """One rank's share of a split, in which no example is repeated."""
+
+    def __init__(self, examples: "Examples", batch_size: int, rank: int, world_size: int) -> None:
+        self.dataset, self.numbers = examples, (rank, world_size)
+        self.share = evaluation_batches(len(examples), batch_size, rank, world_size)
+
+    def __len__(self) -> int:
+        return len(self.share)
+
+    def __iter__(self) -> Iterator[Any]:
+        for number, indices in zip(itertools.count(*self.numbers), self.share):
+            if indices is None:
+                yield None
+                continue
+            with streams.apart("evaluation batch", number):
+                batch = self.dataset[indices]
+            yield batch
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch

@@ -1,0 +1,106 @@
+"""A `Task`'s figures, under any Trainer: its training losses, and its metrics from the totals of a pass."""
+
+import math
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from lehr.core import internals
+from lehr.core.gradients import gradients_of
+from lehr.errors import RunError
+
+if TYPE_CHECKING:
+    from lehr.core.task import Task, Totals
+
+
+def has_passed(interval: int, previous_step: int, step: int) -> bool:
+    """Whether a multiple of `interval` was reached. With several optimizers, a batch takes several steps."""
+    return interval > 0 and step // interval > previous_step // interval
+
+
+def from_all_ranks(trainer: Trainer, value: Any) -> list[Any]:
+    shares = [value] * trainer.world_size
+    if trainer.world_size > 1:
+        dist.all_gather_object(shares, value)
+    return shares
+
+
+class TaskMetrics(Callback):
+    """A loss is logged as its mean since the previous line. Totals are added over batches and then over ranks."""
+
+    def __init__(self, task: "Task") -> None:
+        self.task, self.step, self.step_weight = task, 0, 0.0
+        self.sums: dict[str, list[float]] = {}
+        self.totals: Totals = {}
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.task.ensure_initialised()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.step = trainer.global_step
+
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
+        """Each batch's loss was multiplied by its weight, so the gradient is divided by their mean."""
+        if (weight := self.task.weight_in_step()) is not None:
+            mean = torch.tensor((self.step_weight + weight) / trainer.accumulate_grad_batches, device=pl_module.device)
+            mean = trainer.strategy.reduce(mean, reduce_op="mean")
+            for gradient in gradients_of(optimizer):
+                gradient.div_(mean.where(mean > 0, 1))
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        weight = 1 if (given := self.task.weight_in_step()) is None else given
+        for name, value in self.task.latest_losses.items():
+            sums = self.sums.setdefault(name, [0.0, 0.0])
+            sums[0], sums[1] = sums[0] + weight * float(value), sums[1] + weight
+        previous, self.step = self.step, trainer.global_step
+        self.step_weight = self.step_weight + weight if self.step == previous else 0.0
+        is_due = has_passed(trainer.log_every_n_steps, previous, self.step)
+        if is_due or 0 <= trainer.max_steps <= self.step:
+            self._log_losses(trainer)
+        if is_due:
+            self.sums = {}
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.totals = {}
+
+    def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
+        self._add(outputs if isinstance(outputs, dict) else {})
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        shares, self.totals = from_all_ranks(trainer, self.totals), {}
+        for share in shares:
+            self._add(share)
+        dtype = torch.float32 if pl_module.device.type == "mps" else torch.float64
+        for name, value in self.task.metrics(self.totals).items() if self.totals else ():
+            name = f"{'test' if trainer.testing else 'val'}/{name}"
+            if not math.isfinite(value):
+                raise RunError(f"{name} is {value} at step {trainer.global_step}: the model gives non-finite values.")
+            # All ranks have the same value, which a mean would round.
+            figure = torch.tensor(float(value), dtype=dtype, device=pl_module.device)
+            pl_module.log(name, figure, sync_dist=True, reduce_fx="max")
+
+    on_test_start = on_validation_start
+    on_test_batch_end = on_validation_batch_end  # type: ignore[assignment]
+    on_test_epoch_end = on_validation_epoch_end
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"ranks": from_all_ranks(self.task.trainer, (self.sums, self.step_weight))}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.sums, self.step_weight = dict(enumerate(state_dict["ranks"])).get(self.task.global_rank, ({}, 0.0))
+
+    def _log_losses(self, trainer: Trainer) -> None:
+        totals: dict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
+        for share in from_all_ranks(trainer, self.sums):
+            for name, (total, weight) in share.items():
+                totals[name] = totals[name][0] + total, totals[name][1] + weight
+        means = {f"train/{name}": total / (weight or 1) for name, (total, weight) in totals.items()}
+        trainer.callback_metrics.update({name: torch.tensor(mean) for name, mean in means.items()})
+        internals.log_now(trainer, means)
+
+    def _add(self, totals: "Totals") -> None:
+        for name, value in totals.items():
+            self.totals[name] = self.totals.get(name, 0) + torch.as_tensor(value).cpu().double()
