@@ -1,0 +1,320 @@
+"""Saving between two batches, and entering an epoch again at that place."""
+
+import itertools
+import signal
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from lehr.callbacks.exact_resume import limits
+from lehr.callbacks.exact_resume.attributes import decode, encode
+from lehr.callbacks.exact_resume.loaders import Loaders, linked
+from lehr.callbacks.exact_resume.module_state import ModuleState
+from lehr.callbacks.exact_resume.replay import Replay
+from lehr.core import internals, streams
+from lehr.core.task_metrics import from_all_ranks, has_passed
+from lehr.errors import InputError
+from lehr.files.atomic import remove_partial_files
+from lehr.signals import StopRequest, deferring_signals
+from lehr.storage.checkpoints import Checkpoint, Checkpoints, as_data, is_data
+
+STATE_KEY = "exact_resume"
+
+
+class Stopped(SystemExit):
+    """A signal ended training, after a checkpoint. Left uncaught, it makes the process exit with 128 + its number."""
+
+
+class ExactResume(Callback):
+    """Saves checkpoints from which a run goes on as if it had never stopped.
+
+        resume = ExactResume("checkpoints", every_n_steps=100)
+        Trainer(callbacks=[resume]).fit(model, data, ckpt_path=resume.latest)
+
+    It also saves on SIGTERM or Ctrl-C, and when training ends. The global generators of torch, NumPy and Python are
+    reseeded for each epoch, fetch and step, so nothing depends on what was drawn before a stop.
+
+    Args:
+        dirpath: the folder for `latest.ckpt` and `previous.ckpt`.
+        every_n_steps: optimizer steps between checkpoints.
+        minutes: the longest time between checkpoints. With neither, each epoch is saved.
+        seed: of the random streams; by default torch's own, as `seed_everything` set it.
+    """
+
+    def __init__(
+        self,
+        dirpath: Path | str = "checkpoints",
+        every_n_steps: int | None = None,
+        minutes: float | None = None,
+        seed: int | None = None,
+    ) -> None:
+        for name, value in (("every_n_steps", every_n_steps), ("minutes", minutes)):
+            if value is not None and not value > 0:
+                raise InputError(f"{name}={value}: it must be above 0, or None.")
+        self.checkpoints = Checkpoints(Path(dirpath).expanduser().absolute(), newest="latest")
+        self.every_n_steps, self.minutes, self.seed = every_n_steps, minutes, seed
+        self.request = StopRequest()
+        self._exits: ExitStack | None = None
+
+    @property
+    def latest(self) -> str | None:
+        """The newest checkpoint that is whole, for `ckpt_path`; None if there is none."""
+        return str(path) if (path := self.checkpoints.latest_path()) else None
+
+    def is_due(self, trainer: Trainer, between_epochs: bool) -> bool:
+        """Whether to save here, apart from the clock and signals. All ranks must give the same answer."""
+        if self.every_n_steps is None:
+            return between_epochs and self.minutes is None
+        return has_passed(self.every_n_steps, self._saved_step, trainer.global_step)
+
+    def write(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
+        if trainer.is_global_zero and not trainer.fast_dev_run:
+            self.checkpoints.save(checkpoint)
+
+    def warn(self, problem: str) -> None:
+        if problem not in self._warned and self._trainer.is_global_zero:
+            warnings.warn(f"This run may not resume bit for bit: {problem}", stacklevel=2)
+        self._warned.add(problem)
+
+    def require_loadable(self, checkpoint: Checkpoint) -> None:
+        if keys := [key for key, value in checkpoint.items() if not is_data(value)]:
+            self.warn(f"its checkpoints hold objects, under {', '.join(keys)}. Resume with fit(…, weights_only=False).")
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._trainer, self._warned = trainer, set[str]()
+        self._train, self._val = Loaders(trainer.global_rank), Loaders(trainer.global_rank)
+        self._resumed: dict[str, Any] | None = None
+        self._replay: Replay | None = None
+        self._cut_short: Checkpoint | None = None
+        self._is_inside_epoch = self._has_loaded = False
+        self._seed = torch.initial_seed() if self.seed is None else self.seed
+        self._module_state = ModuleState(pl_module)
+        if stage != "fit":
+            return
+        # It must save before, and restore after, whatever the other callbacks do at the same point.
+        trainer.callbacks = [self, *(other for other in trainer.callbacks if other is not self)]  # type: ignore[attr-defined]
+        for loaders, batches in ((self._train, self._training_batches), (self._val, self._validation_batches)):
+            route = internals.Route(self._before_loading, loaders.standing_in_for, batches)
+            internals.reroute(trainer, route, training=loaders is self._train)
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: Checkpoint) -> None:
+        self._has_loaded, ranks = True, checkpoint.get(STATE_KEY, [])
+        if trainer.state.fn != "fit":
+            return
+        if not ranks:
+            self.warn("ExactResume did not write the checkpoint that it starts from.")
+            return
+        if len(ranks) != trainer.world_size:
+            self.warn(f"it was saved by {len(ranks)} ranks, and now has {trainer.world_size}.")
+        self._resumed = ranks[trainer.global_rank % len(ranks)] | {"loops": checkpoint["loops"]}
+        self._seed = self._resumed["seed"]
+        trainer.should_stop = self._resumed.get("stop") == _length(trainer)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._module_state = ModuleState(pl_module)
+        if not self._has_loaded and trainer.global_step == 0 and not trainer.fast_dev_run and self.latest:
+            raise InputError(
+                f"{self.checkpoints.folder} holds checkpoints, which a new run would replace.\n"
+                "To carry that run on, pass ckpt_path=resume.latest. Otherwise choose another folder."
+            )
+
+    def on_sanity_check_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.defer_signals()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.defer_signals()
+        self._saved_step, self._saved_at = trainer.global_step, time.monotonic()
+        self._first_batch = internals.batches_done(trainer, in_all=True)
+        self._digest = limits.data_digest(trainer, [each.loader for each in self._train.stand_ins])
+        self._saves_inside_epochs = not limits.fetches_inside_step(trainer)
+        for problem in limits.obstacles(trainer, [each.loader for each in self._train.stand_ins + self._val.stand_ins]):
+            self.warn(problem)
+        if trainer.is_global_zero:
+            remove_partial_files(self.checkpoints.folder)
+        if self._resumed:
+            if (
+                self._resumed.get("digest", self._digest) != self._digest
+                and not trainer.reload_dataloaders_every_n_epochs
+            ):
+                self.warn("the training data has another length, or was split differently. Is the split seeded?")
+            self._is_inside_epoch = internals.start_epoch_anew(trainer, self._resumed["loops"])
+            self._replay = Replay(trainer)
+        elif not self._has_loaded and trainer.global_step == 0:
+            self._try_a_checkpoint(trainer)
+        streams.reseed_all(self._seed, "start", device=pl_module.device)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._cut_short = None
+        if self._replay and self._is_inside_epoch:
+            self._replay.mute_loggers()
+        elif self._replay:
+            self._put_back(trainer)
+        elif internals.batches_done(trainer, in_all=True) > self._first_batch:
+            self.between_batches(trainer, between_epochs=True)
+        streams.reseed_all(self._seed, "epoch", trainer.current_epoch, device=pl_module.device)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Lightning ends an epoch that a limit has cut short. A run that is extended must go on inside it."""
+        is_over = trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step
+        if is_over and self._is_inside_epoch and self._saves_inside_epochs and not internals.epoch_is_complete(trainer):
+            self._cut_short = self.checkpoint(trainer, "processed")
+        self._is_inside_epoch = False
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        checkpoint, self._cut_short = self._cut_short or self.checkpoint(trainer), None
+        stopped_early = any(getattr(callback, "stopping_reason_message", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
+        for state in checkpoint[STATE_KEY]:
+            state["stop"] = _length(trainer) if stopped_early else None
+        self._save(trainer, checkpoint, self._agreed(trainer, False)[0])
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self._exits:
+            self._exits.close()
+        self._exits = None
+        if trainer.state.fn == "fit" and hasattr(self, "_trainer"):
+            if self._replay:
+                self._replay.unmute_loggers()
+            elif self._resumed and "module" in self._resumed:  # no step was left to take
+                self._module_state.restore(self._resumed["module"])
+            for loaders in (self._train, self._val):
+                loaders.close()
+                internals.reroute(trainer, None, training=loaders is self._train)
+            streams.reseed_all(self._seed, "end", device=pl_module.device)  # for a test that follows
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.teardown(trainer, pl_module, "fit")
+
+    def defer_signals(self) -> None:
+        """Lightning has set handlers of its own by now, which would exit with 0 and save nothing."""
+        if self._exits is None:
+            self._exits = ExitStack()
+            self._exits.enter_context(deferring_signals(self.request))
+
+    def between_batches(self, trainer: Trainer, between_epochs: bool) -> None:
+        """Here a batch is wholly over, with its logging, validation and schedulers, and the next has not begun."""
+        is_late = self.minutes is not None and time.monotonic() - self._saved_at >= 60 * self.minutes
+        may_pause = between_epochs or not self._is_accumulating(trainer)
+        signal_number, is_late = self._agreed(trainer, is_late) if may_pause else (0, False)
+        if self.is_due(trainer, between_epochs) or is_late or signal_number:
+            self._save(trainer, self.checkpoint(trainer, "ready" if between_epochs else None), signal_number)
+
+    def checkpoint(self, trainer: Trainer, epoch_stage: str | None = None) -> Checkpoint:
+        """Lightning's checkpoint, and for each rank all that it lacks."""
+        module, is_inside = trainer.lightning_module, self._is_inside_epoch
+        has_gradients = not module.automatic_optimization or (is_inside and self._is_accumulating(trainer))
+        state = {
+            "seed": self._seed,
+            "digest": getattr(self, "_digest", None),
+            "module": self._module_state.capture(has_gradients),
+            "logging": encode(internals.logging_state(trainer)),
+            "loggers": [logger.state_dict() for logger in _stateful_loggers(trainer)],
+            "train": self._epoch_start if is_inside else self._train.capture(),
+            "val": self._val.capture(),
+            "stop": _length(trainer) if trainer.should_stop else None,
+        }
+        for name in sorted(self._module_state.unstorable()):
+            self.warn(
+                f"the module's {name} has changed, and is not made of tensors and plain values. See on_save_checkpoint."
+            )
+        return as_data(internals.dump_checkpoint(trainer, epoch_stage)) | {STATE_KEY: from_all_ranks(trainer, state)}
+
+    def _save(self, trainer: Trainer, checkpoint: Checkpoint, signal_number: int) -> None:
+        self.write(trainer, checkpoint)
+        self._saved_step, self._saved_at = trainer.global_step, time.monotonic()
+        is_watched = trainer.strategy.broadcast(internals.started_other_ranks(trainer))  # it also waits for the write
+        if signal_number:
+            self.request.signal_number = 0
+            self.stop(trainer, signal_number, 0 if is_watched and not trainer.is_global_zero else 128 + signal_number)
+
+    def stop(self, trainer: Trainer, signal_number: int, exit_code: int) -> None:
+        if trainer.is_global_zero:
+            name = signal.Signals(signal_number).name
+            print(
+                f"\nStopped by {name}, and saved step {trainer.global_step:,} in {self.checkpoints.folder}.",
+                file=sys.stderr,
+            )
+        raise Stopped(exit_code)
+
+    def _agreed(self, trainer: Trainer, is_late: bool) -> tuple[int, bool]:
+        """The signal that any rank has had, and whether any rank's clock says to save."""
+        if trainer.world_size == 1:
+            return self.request.signal_number, is_late
+        flags = torch.tensor([self.request.signal_number, is_late], device=trainer.strategy.root_device)
+        dist.all_reduce(flags, dist.ReduceOp.MAX)
+        return int(flags[0]), bool(flags[1])
+
+    def _is_accumulating(self, trainer: Trainer) -> bool:
+        return internals.batches_done(trainer) % trainer.accumulate_grad_batches != 0
+
+    def _before_loading(self) -> None:
+        epoch = self._trainer.current_epoch if self._trainer.reload_dataloaders_every_n_epochs else 0
+        streams.reseed_all(self._seed, "loaders", epoch)
+
+    def _training_batches(self, fetch: Callable[[], Any]) -> Iterator[Any]:
+        """It begins when Lightning asks for the epoch's first batch, after every hook of the epoch's start."""
+        trainer = self._trainer
+        if self._resumed:
+            self._put_back(trainer)
+        self._epoch_start, self._is_inside_epoch = self._train.capture(), True
+        done, device = internals.batches_done(trainer), trainer.lightning_module.device
+        batches = self._train.batches(fetch, (self._seed, "train", trainer.current_epoch), done)
+        if trainer.num_training_batches == float("inf"):
+            batches = _looking_ahead(batches, trainer)
+        for number, batch in enumerate(batches, done):
+            streams.reseed_all(self._seed, "step", trainer.current_epoch, number, device=device)
+            yield batch
+            if self._saves_inside_epochs:
+                self.between_batches(trainer, between_epochs=False)
+
+    def _validation_batches(self, fetch: Callable[[], Any]) -> Iterator[Any]:
+        key = (self._seed, "val", internals.batches_done(self._trainer, in_all=True))
+        for number, batch in enumerate(self._val.batches(fetch, key)):
+            streams.reseed_all(*key, "step", number, device=self._trainer.lightning_module.device)
+            yield batch
+
+    def _put_back(self, trainer: Trainer) -> None:
+        """The hooks that start a run and an epoch have run again, so what they derive is there. The rest is undone."""
+        assert self._resumed and self._replay
+        self._replay.undo()
+        state, self._resumed, self._replay = self._resumed, None, None
+        internals.return_to_batch(trainer, state["loops"])
+        if "module" in state:  # a checkpoint from before ExactResume has only its place
+            self._module_state.restore(state["module"])
+            internals.restore_logging(trainer, decode(state["logging"], trainer.lightning_module.device))
+            self._train.restore(state["train"])
+            self._val.restore(state["val"])
+        for part in linked(*(each.loader for each in self._train.stand_ins)) if not self._is_inside_epoch else ():
+            if isinstance(part, torch.utils.data.Sampler) and hasattr(part, "set_epoch"):
+                part.set_epoch(trainer.current_epoch)  # as Lightning had, before the last epoch's state came back
+        # A logger with `state_dict` and `load_state_dict` can forget what it was told after the checkpoint.
+        for logger, position in zip(_stateful_loggers(trainer), state.get("loggers", ()), strict=False):
+            logger.load_state_dict(position)
+
+    def _try_a_checkpoint(self, trainer: Trainer) -> None:
+        checkpoint = {}
+        with suppress(AttributeError, KeyError):  # a hook may count on a step having been taken
+            checkpoint = as_data(internals.dump_checkpoint(trainer))
+        self.require_loadable(checkpoint)
+
+
+def _looking_ahead(batches: Iterator[Any], trainer: Trainer) -> Iterator[Any]:
+    for batch, following in itertools.pairwise(itertools.chain(batches, [None])):
+        if following is None:
+            internals.announce_last_batch(trainer)
+        yield batch
+
+
+def _stateful_loggers(trainer: Trainer) -> list[Any]:
+    return [logger for logger in trainer.loggers if hasattr(type(logger), "load_state_dict")]
+
+
+def _length(trainer: Trainer) -> list[int | None]:
+    return [trainer.max_steps, trainer.max_epochs]

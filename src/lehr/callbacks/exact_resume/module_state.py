@@ -1,0 +1,56 @@
+"""What a module holds between two batches that its `state_dict` lacks."""
+
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule
+from torchmetrics import Metric, MetricCollection
+
+from lehr.callbacks.exact_resume.attributes import Attributes, decode, encode, signature
+from lehr.core import Task
+
+_LIGHTNINGS_OWN = frozenset(vars(LightningModule())) - {"training"} | {"_hparams_initial"}
+
+
+class ModuleState:
+    """A `Task` keeps its state in parameters and buffers, so of its attributes only the metrics' are watched."""
+
+    def __init__(self, module: LightningModule) -> None:
+        self.module = module
+        self.watched = {
+            name: Attributes(part, _LIGHTNINGS_OWN)
+            for name, part in module.named_modules()
+            if not isinstance(module, Task) or isinstance(part, Metric | MetricCollection)
+        }
+        self.buffers = {name: signature(buffer) for name, buffer in module.named_buffers()}
+
+    def unstorable(self) -> set[str]:
+        return {f"{part}.{name}".lstrip(".") for part, watched in self.watched.items() for name in watched.unstorable}
+
+    def capture(self, with_gradients: bool, everything: bool = False) -> dict[str, Any]:
+        """Gradients outlive a batch inside an accumulation, and wherever the module steps its optimizers itself."""
+        module, weights = self.module, dict(self.module.named_parameters())
+        saved = module.state_dict().keys() if module.global_rank == 0 else ()  # each rank has statistics of its own
+        return {
+            "attributes": {name: found for name, part in self.watched.items() if (found := part.changes(everything))},
+            "buffers": {
+                name: encode(buffer)
+                for name, buffer in module.named_buffers()
+                if name not in saved and (module.global_rank or signature(buffer) != self.buffers.get(name))
+            },
+            "gradients": {name: encode(w.grad) for name, w in weights.items() if with_gradients and w.grad is not None},
+            "frozen": [name for name, weight in weights.items() if not weight.requires_grad],
+        }
+
+    @torch.no_grad()
+    def restore(self, state: dict[str, Any]) -> None:
+        module, device, frozen = self.module, self.module.device, set(state["frozen"])
+        for name, part in self.watched.items():
+            part.restore(state["attributes"].get(name, {}), device)
+        for name, stored in state["buffers"].items():
+            owner, _, attribute = name.rpartition(".")
+            setattr(module.get_submodule(owner), attribute, decode(stored, device))
+        for name, weight in module.named_parameters():
+            weight.requires_grad_(name not in frozen)
+            if name in state["gradients"]:
+                weight.grad = decode(state["gradients"][name], device)
