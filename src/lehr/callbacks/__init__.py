@@ -1,5 +1,26 @@
-"""Callbacks that work on any task, and that no task knows about."""
+"""Callbacks that work on any LightningModule, under any Trainer."""
 
 from lehr.callbacks.base import Callback, RunState
+from lehr.callbacks.curvature import Curvature
+from lehr.callbacks.exact_resume import ExactResume
+from lehr.callbacks.gradient_noise import GradientNoise
+from lehr.callbacks.gradients import GradientNorm, NaNGuard
+from lehr.callbacks.quantization import GradientQuantization
+from lehr.callbacks.resources import PeakMemory, Throughput
+from lehr.callbacks.scheduling import ScheduledValues
+from lehr.callbacks.weight_average import WeightAverage
 
-__all__ = ["Callback", "RunState"]
+__all__ = [
+    "Callback",
+    "Curvature",
+    "ExactResume",
+    "GradientNoise",
+    "GradientNorm",
+    "GradientQuantization",
+    "NaNGuard",
+    "PeakMemory",
+    "RunState",
+    "ScheduledValues",
+    "Throughput",
+    "WeightAverage",
+]

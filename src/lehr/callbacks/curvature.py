@@ -1,16 +1,23 @@
 """At each validation, the Hessian's trace and top eigenvalue, as in PyHessian (Yao et al. 2020)."""
 
+import inspect
 from collections import defaultdict
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
+from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.utilities import move_data_to_device
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
 
 from lehr.callbacks.base import Callback
-from lehr.core import streams
+from lehr.callbacks.exact_resume.module_state import ModuleState
+from lehr.core import DataModule, Task, streams
 from lehr.core.hessian import Hessian
 from lehr.core.kernels import plain_kernels
+from lehr.errors import InputError
 
 
 class Curvature(Callback):
@@ -28,14 +35,21 @@ class Curvature(Callback):
         self.examples, self.tolerance = examples, tolerance
         self.max_probes, self.eigenvalue_iterations = max_probes, eigenvalue_iterations
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if isinstance(pl_module, Task) and isinstance(self.run.data, DataModule):
+            return
+        if not pl_module.automatic_optimization:
+            raise InputError("Curvature needs the loss that training_step returns, and this module optimizes manually.")
+        if not isinstance(loader := trainer.train_dataloader, DataLoader) or isinstance(
+            loader.dataset, IterableDataset
+        ):
+            raise InputError("Curvature draws a fixed batch, so it needs one DataLoader over a map-style dataset.")
+
     def on_validated(self, metrics: dict[str, float]) -> None:
-        task, data, generator = self.run.task, self.run.data, streams.generator("curvature")
-        weights = {name: weight for name, weight in task.named_parameters() if weight.requires_grad}
-        chosen = torch.randperm(len(data.splits.train), generator=generator)[: self.examples or data.batch_size]
-        streams.reseed("curvature batch", device=task.device)
-        with torch.enable_grad(), plain_kernels():
-            batch = move_data_to_device(data.splits.train[chosen], task.device)
-            hessian = Hessian(task.losses(batch)["loss"], list(weights.values()))
+        module, generator = self.run.task, streams.generator("curvature")
+        weights = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+        with streams.apart("curvature batch", device=module.device), torch.enable_grad(), plain_kernels():
+            hessian = Hessian(self._loss(module, generator), list(weights.values()))
             traces, error, probes = hessian.trace(self.tolerance, self.max_probes, generator)
             metrics["curvature/top_eigenvalue"] = hessian.top_eigenvalue(self.eigenvalue_iterations, generator)
         by_layer: dict[str, float] = defaultdict(float)
@@ -43,3 +57,27 @@ class Curvature(Callback):
             by_layer[f"curvature/trace/{name.rpartition('.')[0] or name}"] += trace
         metrics |= {"curvature/trace": float(traces.sum()), "curvature/trace_error": error, "curvature/probes": probes}
         metrics |= by_layer
+
+    def _loss(self, module: LightningModule, generator: torch.Generator) -> Tensor:
+        if isinstance(module, Task) and isinstance(data := self.run.data, DataModule):
+            chosen = torch.randperm(len(data.splits.train), generator=generator)[: self.examples or data.batch_size]
+            return module.losses(move_data_to_device(data.splits.train[chosen], module.device))["loss"]
+        loader: Any = module.trainer.train_dataloader
+        if loader is None:
+            raise InputError("Curvature measures this module only while it is being fitted.")
+        chosen = torch.randperm(len(loader.dataset), generator=generator)[: self.examples or loader.batch_size or 32]
+        batch = loader.collate_fn([loader.dataset[index] for index in chosen.tolist()])
+        # The step must leave no trace: it logs nothing, and its metrics and attributes are put back.
+        state = ModuleState(module)
+        before = state.capture(with_gradients=False, everything=True)
+        vars(module)["log"] = lambda *args, **kwargs: None
+        try:
+            loss: Any = module.training_step(*(move_data_to_device(batch, module.device), 0)[: _arity(module)])
+        finally:
+            del vars(module)["log"]
+            state.restore(before)
+        return loss["loss"] if isinstance(loss, Mapping) else loss
+
+
+def _arity(module: LightningModule) -> int:
+    return len(inspect.signature(module.training_step).parameters)

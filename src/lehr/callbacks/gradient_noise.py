@@ -7,8 +7,8 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from pytorch_lightning import LightningModule, Trainer
 
 from lehr.callbacks.base import Callback
-from lehr.callbacks.gradients import clip, gradients_of, total_norm
 from lehr.core import streams
+from lehr.core.gradients import clip, gradients_of, total_norm
 
 
 class GradientNoise(Callback):
@@ -23,8 +23,7 @@ class GradientNoise(Callback):
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
         gradients = gradients_of(optimizer)
         clip(gradients, total_norm(gradients), self.max_norm)
-        streams.reseed(
-            self.run.task.seed, "gradient noise", self.run.step, device=pl_module.device
-        )  # alike on all ranks
+        seed = streams.stream_seed(self.run.seed, "gradient noise", trainer.global_step)  # alike on all ranks
+        generator = torch.Generator(pl_module.device).manual_seed(seed)
         for gradient in gradients:
-            gradient.add_(torch.randn(gradient.shape, device=gradient.device), alpha=self.std)
+            gradient.add_(torch.randn(gradient.shape, device=gradient.device, generator=generator), alpha=self.std)

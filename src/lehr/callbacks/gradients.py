@@ -1,7 +1,6 @@
-"""The gradient's norm: checked and clipped before every step, and logged."""
+"""The loss and the gradient's norm: checked before every step, and logged."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -9,47 +8,55 @@ from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 
 from lehr.callbacks.base import Callback
-from lehr.callbacks.losses import diverged
+from lehr.core.gradients import clip, gradients_of, total_norm
+from lehr.errors import RunError
 
 
-def gradients_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
-    weights = [weight for group in optimizer.param_groups for weight in group["params"] if weight.grad is not None]
-    for weight in weights:
-        if weight.grad.is_sparse:
-            weight.grad = weight.grad.coalesce()  # once, for the norm and for the optimizer
-    return [weight.grad for weight in weights]
+def diverged(what: str, step: int) -> RunError:
+    return RunError(
+        f"training diverged at step {step}: {what}, a non-finite value.\n"
+        "Try a lower learning rate, or set trainer.gradient_clip_val."
+    )
 
 
-def clip(gradients: Iterable[Tensor], norm: float, max_norm: float | None) -> None:
-    if max_norm is not None and norm > max_norm:
-        for gradient in gradients:
-            gradient.mul_(max_norm / norm)
+def require_finite_weights(module: LightningModule) -> None:
+    for name, weight in module.named_parameters():
+        if weight.requires_grad and not torch.nn.parameter.is_lazy(weight) and not weight.isfinite().all():
+            raise diverged(f"the weight {name} holds NaN or infinity", module.global_step)
 
 
-def total_norm(gradients: Iterable[Tensor]) -> float:
-    """The L2 norm of all gradients together, sparse ones too."""
-    values = [gradient.coalesce().values() if gradient.is_sparse else gradient for gradient in gradients]
-    if values and values[0].is_cpu:  # a dot product uses every thread, and torch's norm only one
-        return math.sqrt(sum(float(torch.dot(flat, flat)) for flat in (value.reshape(-1) for value in values)))
-    return float(torch.nn.utils.get_total_norm(values))
+class NaNGuard(Callback):
+    """Stops the run before a non-finite loss or gradient reaches the weights, and scales one down to `max_norm`."""
 
+    def __init__(self, max_norm: float | None = None) -> None:
+        self.max_norm, self.loss = max_norm, 0.0
 
-class GradientGuard(Callback):
-    """Stops the run before a non-finite gradient reaches the weights, and scales one down to `max_norm`."""
-
-    def __init__(self, max_norm: float | None) -> None:
-        self.max_norm = max_norm
+    def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
+        if math.isfinite(self.loss):
+            self.loss = float(loss.detach().sum() if loss.ndim else loss.detach())
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
+        if trainer.world_size > 1:  # so that all ranks fail together
+            self.loss = float(trainer.strategy.reduce(torch.tensor(self.loss, device=pl_module.device)))
+        if not math.isfinite(self.loss):
+            raise diverged(f"the loss is {self.loss}", trainer.global_step + 1)
         gradients = gradients_of(optimizer)
         norm = self.run.gradient_norm = total_norm(gradients)
-        if not math.isfinite(norm):
-            raise diverged(f"the gradient's norm is {norm}", self.run.step + 1)
-        clip(gradients, norm, self.max_norm)
+        if math.isfinite(norm):
+            clip(gradients, norm, self.max_norm)
+        elif not getattr(trainer.precision_plugin, "scaler", None):  # in float16, it skips this step and tries less
+            raise diverged(f"the gradient's norm is {norm}", trainer.global_step + 1)
 
 
 class GradientNorm(Callback):
     """Logs `train/gradient_norm`, before clipping."""
+
+    def on_train_start(self, trainer: Any, pl_module: LightningModule) -> None:
+        self.is_measured = any(isinstance(callback, NaNGuard) for callback in trainer.callbacks)
+
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
+        if not self.is_measured:
+            self.run.gradient_norm = total_norm(gradients_of(optimizer))
 
     def measure(self) -> dict[str, float]:
         return {"train/gradient_norm": self.run.gradient_norm}

@@ -1,4 +1,7 @@
-"""Progress with the time left: a live bar on a terminal, plain lines anywhere else."""
+"""Progress with the time left: a live bar on a terminal, plain lines anywhere else.
+
+Lightning's bars start again at each epoch, which may be a few milliseconds long, and fill a log file with redraws.
+"""
 
 import logging
 import sys
@@ -10,7 +13,7 @@ from pytorch_lightning import LightningModule, Trainer
 from rich import progress
 from rich.console import Console
 
-from lehr.callbacks.base import Callback
+from lehr.callbacks.base import Callback, total_steps
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +32,12 @@ class Progress(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.started_at = self.shown_at = time.monotonic()
-        self.first_step = self.run.step
-        if trainer.is_global_zero and sys.stderr.isatty():
+        self.first_step, self.run.max_steps = trainer.global_step, total_steps(trainer)
+        if trainer.is_global_zero and sys.stderr.isatty() and not trainer.progress_bar_callback:
             columns = (progress.BarColumn(), progress.TextColumn("{task.description}", markup=False))
             console = Console(stderr=True, soft_wrap=True)
             self.bar = progress.Progress(*columns, console=console, transient=True, auto_refresh=False)
-            self.bar.add_task("", total=self.run.max_steps, completed=self.run.step)
+            self.bar.add_task("", total=max(0, self.run.max_steps) or None, completed=self.run.step)
             self.bar.start()
 
     def on_step_end(self) -> None:
@@ -47,11 +50,11 @@ class Progress(Callback):
             log.info("%s", self._line())
 
     def on_logged(self, values: dict[str, float]) -> None:
-        if "train/loss" in values:
-            self.loss = f"train/loss {values['train/loss']:.4f}"
-        if self.run.monitor in values:
+        if losses := [name for name in values if "loss" in name and not name.startswith(("val", "test"))]:
+            self.loss = f"{losses[0]} {values[losses[0]]:.4f}"
+        if (name := self.run.monitor or next((n for n in values if n.startswith("val")), None)) in values:
             self.shown_at = time.monotonic()
-            log.info("%s", self._line(f"{self.run.monitor} {values[self.run.monitor]:.4f}"))
+            log.info("%s", self._line(f"{name} {values[str(name)]:.4f}"))
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.bar:
@@ -65,4 +68,6 @@ class Progress(Callback):
         step, total = self.run.step, self.run.max_steps
         seconds_left = (time.monotonic() - self.started_at) / max(1, step - self.first_step) * (total - step)
         left = f"{timedelta(seconds=round(seconds_left))} left" if step < total else ""
-        return "  ".join(filter(None, [f"step {step:>{len(str(total))}}/{total}", self.loss, validation, left]))
+        return "  ".join(
+            filter(None, [f"step {step:>{len(str(total))}}" + f"/{total}" * (total >= 0), self.loss, validation, left])
+        )

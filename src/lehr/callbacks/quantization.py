@@ -13,18 +13,19 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from lehr.callbacks.base import Callback
-from lehr.callbacks.gradients import gradients_of
 from lehr.core import streams
+from lehr.core.gradients import gradients_of
 
 
-def encode(values: Tensor, bits: int, bucket_size: int) -> Tensor:
+def encode(values: Tensor, bits: int, bucket_size: int, generator: torch.Generator | None = None) -> Tensor:
     """A message of bytes: each bucket's float32 scale, then all levels, packed."""
     top, per_byte = 2 ** (bits - 1) - 1, 8 // bits
     buckets = torch.nn.functional.pad(values.flatten().float(), (0, -values.numel() % bucket_size)).view(
         -1, bucket_size
     )
     scales = buckets.abs().amax(1, keepdim=True)
-    levels = (buckets / scales.where(scales > 0, 1) * top + torch.rand_like(buckets)).floor().clamp(-top, top) + top
+    draws = torch.rand(buckets.shape, device=buckets.device, generator=generator)
+    levels = (buckets / scales.where(scales > 0, 1) * top + draws).floor().clamp(-top, top) + top
     levels = torch.nn.functional.pad(levels.flatten()[: values.numel()].byte(), (0, -values.numel() % per_byte))
     packed = (levels.view(-1, per_byte) << _shifts(bits, values.device)).sum(1, dtype=torch.uint8)
     return torch.cat([scales.flatten().view(torch.uint8), packed])
@@ -74,8 +75,8 @@ class GradientQuantization(Callback):
         return {f"quantization/{name}": value for name, value in values.items()}
 
     def _quantized(self, gradient: Tensor, rank: int, place: int) -> tuple[Tensor, Tensor]:
-        streams.reseed(self.run.task.seed, "quantization", self.run.step, rank, place, device=gradient.device)
-        message = encode(gradient, *self.format)
+        seed = streams.stream_seed(self.run.seed, "quantization", self.run.task.global_step, rank, place)
+        message = encode(gradient, *self.format, torch.Generator(gradient.device).manual_seed(seed))
         decoded = decode(message, gradient.numel(), *self.format)
         if self.step != self.run.step:
             self.step, self.totals = self.run.step, torch.zeros_like(self.totals)

@@ -14,20 +14,30 @@ from lehr.core import Probability
 class WeightAverage(Callback):
     """Validation sees the average, and checkpoints hold it as the model; so testing, `predict` and `export` use it.
 
-    The weights being trained are kept in this callback's state.
+    The weights being trained are kept in this callback's state. Lightning's `WeightAveraging` starts from the first
+    step's weights, and has a fixed decay.
     """
 
     schedulable = ("decay",)
 
     def __init__(self, decay: Probability = 0.99) -> None:
         self.decay = decay
+        self.weights: dict[str, Tensor] = {}
+        self.averages: dict[str, Tensor] = {}
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.weights = {name: weight for name, weight in pl_module.named_parameters() if weight.requires_grad}
-        self.averages = {name: weight.detach().clone() for name, weight in self.weights.items()}
+        super().setup(trainer, pl_module, stage)
+        self.weights = {}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self.weights:
+            self._begin()
         self.averages = {name: average.to(pl_module.device) for name, average in self.averages.items()}
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """The module is left with the average, as its checkpoints are."""
+        self._exchanged(self.averages)
+        self.weights = {}
 
     def on_step_end(self) -> None:
         get_ema_multi_avg_fn(self.decay)(list(self.averages.values()), list(self.weights.values()), 0)
@@ -47,7 +57,14 @@ class WeightAverage(Callback):
         return {name: weight.detach() for name, weight in self.weights.items()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.averages = self._exchanged(state_dict)
+        """The module has just been given the average, which it exchanges for the weights being trained."""
+        if self.run.task.trainer.state.fn == "fit" and not self.weights:
+            self._begin()
+            self.averages = self._exchanged(state_dict)
+
+    def _begin(self) -> None:
+        self.weights = {name: weight for name, weight in self.run.task.named_parameters() if weight.requires_grad}
+        self.averages = {name: weight.detach().clone() for name, weight in self.weights.items()}
 
     @torch.no_grad()
     def _exchanged(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
