@@ -1,6 +1,7 @@
-"""The tracker interface."""
+"""A service that gets a copy of a run's log."""
 
 from pathlib import Path
+from typing import Any
 
 from lehr.core import Table
 from lehr.storage.folder import RunFolder
@@ -9,6 +10,9 @@ from lehr.values import Config
 
 class RunLogger:
     """As it stands, this is `logger=none`. A constructor must do no work, and no fault in a method ends the run."""
+
+    experiment: Any = None
+    """The service's own object, which a module reaches as `self.logger.experiment`."""
 
     def start(self, folder: RunFolder, run_id: str, config: Config) -> None:
         """`run_id` is the same each time that a run is resumed."""

@@ -26,7 +26,9 @@ class TensorBoardLogger(RunLogger):
 
         # What was logged after the checkpoint will be logged again, so TensorBoard is told to forget it.
         step = folder.read_record()["step"]
-        self.writer = SummaryWriter(str(folder.path / "tensorboard"), purge_step=step + 1 if step else None)
+        self.experiment = self.writer = SummaryWriter(
+            str(folder.path / "tensorboard"), purge_step=step + 1 if step else None
+        )
         self.is_started = True
         lines = yaml.safe_dump(config, sort_keys=False).splitlines()
         self.writer.add_text("config", "\n".join(f"    {line}" for line in lines))

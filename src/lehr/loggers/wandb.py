@@ -37,6 +37,10 @@ class WandbLogger(RunLogger):
         self.labels: dict[str, Any] = {"entity": entity, "group": group, "tags": tags or None, "notes": notes}
         self.run: wandb.Run | None = None
 
+    @property
+    def experiment(self) -> "wandb.Run | None":
+        return self.run
+
     def start(self, folder: RunFolder, run_id: str, config: Config) -> None:
         import wandb
 

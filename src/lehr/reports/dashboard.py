@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,12 @@ def build_workspace(runs: list[Run], entity: str | None, project: str | None) ->
     samples = [group.runs[0] for comparison in comparisons for group in comparison.groups]
     logged = dict.fromkeys(name for run in samples for line in read_metrics(run.folder.metrics_path) for name in line)
     sections: dict[str, list[Any]] = {title: [] for title in ("Sweep", "Validation", "Test", *_SECTIONS.values())}
-    for comparison in (comparison for comparison in comparisons if comparison.keys):
+    for comparison in (comparison for comparison in comparisons if comparison.keys and comparison.monitor):
         columns = [*map(panels.Config, comparison.keys), panels.SummaryMetric(comparison.monitor)]
         plot = panels.ParallelCoordinatesPlot(columns=[panels.ParallelCoordinatesPlotColumn(metric=c) for c in columns])
         sections["Sweep"].append(plot)
     for name in (name for name in logged if name != "step"):
-        kind = name.partition("/")[0]
+        kind = re.split("[/_]", name)[0]
         if kind == "test":
             sections["Test"].append(panels.BarPlot(title=name, metrics=[name]))
         else:

@@ -71,10 +71,11 @@ def find_runs(paths: Sequence[Path | str]) -> tuple[list[Run], list[Apart]]:
 def _read(folder: RunFolder) -> Run:
     run = Run(folder, folder.read_config(), folder.read_record())
     monitor = run.config.get("monitor")
-    if not (
-        isinstance(monitor, dict) and isinstance(monitor.get("metric"), str) and monitor.get("mode") in ("min", "max")
-    ):
+    if not (isinstance(monitor, dict) and monitor.get("mode") in ("min", "max")):
         raise InputError(f"{folder.config_path} has no monitor.")
+    if not isinstance(monitor.get("metric"), str):  # a validation loss is the one metric whose direction is known
+        losses = (name for name in run.metrics if name.startswith("val") and "loss" in name)
+        monitor |= {"metric": next(losses, ""), "mode": "min"}
     return run
 
 

@@ -89,7 +89,8 @@ class Comparison:
         run = self.groups[0].runs[0]
         names = dict.fromkeys(str(group.settings.get("name")) for group in self.groups)
         data = run.config["data"] if isinstance(run.config.get("data"), dict) else {}
-        source = data.get("name") or data.get("path") or str(data.get("_target_")).rpartition(".")[2]
+        source = data.get("name") or data.get("path") or str(data.get("_target_", "")).rpartition(".")[2]
+        source = source or run.record["data"].get("source") or "its own data"
         return f"{', '.join(names)} on {' '.join(str(part) for part in (source, data.get('scene')) if part)}"
 
     def notes(self) -> list[str]:
@@ -127,9 +128,8 @@ def _follows(key: str, columns: dict[str, list[Any]]) -> bool:
     """Whether a schedule's key is always the same multiple of the number that it governs, or of the run's length."""
     if not key.startswith("schedules.") or key.count(".") < 2:
         return False
-    callbacks = {other.split(".")[1] for other in columns if other.startswith("callbacks.")}
     bases = columns.get(
-        "trainer.max_steps" if key.endswith(".total_steps") else scheduled_key(key.split(".")[1], callbacks)
+        "trainer.max_steps" if key.endswith(".total_steps") else scheduled_key(key.split(".")[1], columns)
     )
     pairs = list(zip(columns[key], bases or (), strict=False))
     if not pairs or not all(type(number) in (int, float) for pair in pairs for number in pair):

@@ -2,6 +2,7 @@
 
 import base64
 import html
+import re
 import statistics
 from collections import defaultdict
 from pathlib import Path
@@ -17,6 +18,7 @@ from lehr.reports.grouping import Comparison, Group, Summary
 from lehr.storage.metrics import read_metrics
 
 MOST_GROUPS_DRAWN = 10
+_TRAINING_LOSS = re.compile(r"(train\w*[/_]|\w_)?loss(_epoch)?")
 _MOST_POINTS = 400
 _MOST_PICTURE_BYTES = 2**22
 _COLOURS = [colour[4:-1] for colour in DEFAULT_PLOTLY_COLORS]  # "red, green, blue"
@@ -61,7 +63,7 @@ def _curves(comparison: Comparison) -> list[dict[str, Any]]:
         series: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         for line in (line for run in group.runs for line in read_metrics(run.folder.metrics_path)):
             for name, value in line.items():
-                is_shown = name in (comparison.monitor, "train/loss") or name.startswith("schedule/")
+                is_shown = name == comparison.monitor or name.startswith("schedule/") or _TRAINING_LOSS.fullmatch(name)
                 if is_shown and type(value) in (int, float):
                     series[name][line["step"]].append(value)
         for name, by_step in series.items():

@@ -7,6 +7,7 @@ from typing import Any
 from lehr.files.spreadsheets import to_csv
 from lehr.reports.finding import Apart
 from lehr.reports.grouping import Comparison, Group, Summary
+from lehr.storage.folder import tested_names
 from lehr.values import spelled
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -31,10 +32,11 @@ def value_text(key: str, group: Group) -> str:
 
 
 def metric_names(comparison: Comparison) -> list[str]:
-    """The monitored metric, then its test twin, then the other test metrics."""
+    """The monitored metric, then its test twin, then the other test metrics. Without any of them, all there are."""
     names = dict.fromkeys(name for group in comparison.groups for name in group.metrics)
-    first = [comparison.monitor, comparison.monitor.replace("val/", "test/")]
-    return [name for name in dict.fromkeys([*first, *(n for n in names if n.startswith("test/"))]) if name in names]
+    tested = [name for group in comparison.groups for run in group.runs for name in tested_names(run.record)]
+    wanted = dict.fromkeys([comparison.monitor, comparison.monitor.replace("val", "test", 1), *tested])
+    return [name for name in wanted if name in names] or list(names)
 
 
 def number(value: float) -> str:
