@@ -1,5 +1,6 @@
 defaults:
   - _self_
+  - _monitor
   - trainer: default
   - callbacks: default
   - logger: wandb
@@ -11,8 +12,5 @@ defaults:
 
 seed: 0 # decides the initial weights, the order of batches and every random draw in training
 run_dir: null # by default runs/MODEL/TIME-ID; the same config on an existing run resumes it
-name: ??? # the model's name in folders and trackers; by default its file's
-monitor:
-  metric: val/loss # chooses the best checkpoint
-  mode: min # min or max
+name: ??? # the model's name in folders and loggers; by default its file's
 schedules: {}

@@ -1,5 +1,5 @@
 # @package _global_
-# A few steps of everything, with no tracker
+# A few steps of everything, with no logger
 defaults:
   - override /logger: none
 

@@ -1,4 +1,4 @@
-# One process, on a GPU if there is one
+# One process, on a GPU if there is one. Any other argument of Trainer may be added.
 max_steps: 1000 # optimizer steps; 0 evaluates without training
 max_epochs: null # if given, it replaces max_steps
 val_check_interval: 250 # optimizer steps between validations; the last step always validates
@@ -8,7 +8,7 @@ accelerator: auto # auto, cpu or gpu
 devices: 1 # processes on each node
 num_nodes: 1 # more than one are started with torchrun
 threads: null # for each process; by default the cores are shared out
-precision: 32-true # or bf16-mixed
+precision: 32-true # or any other of Lightning's, such as bf16-mixed
 accumulate_grad_batches: 1 # batches in an optimizer step
 gradient_clip_val: null # the largest L2 norm of the whole gradient
 detect_anomaly: false # name the operation whose backward pass gave NaN; slow

@@ -1,5 +1,7 @@
 """The YAML files that configs are composed from: the user's own folders first, then Lehr's."""
 
+import copy
+import importlib
 import re
 import sys
 from collections.abc import Iterable
@@ -9,6 +11,7 @@ from typing import Any
 
 from lehr.errors import InputError, advice
 from lehr.released import MOVED_CLASSES
+from lehr.startup import import_lightning
 
 GROUPS = (
     "model",
@@ -27,6 +30,12 @@ GROUPS = (
 _TARGET = re.compile(r"""_target_["']?\s*:\s*["']?([\w.]+)""")
 
 
+_STOCK = re.compile(
+    r"(torch\.(nn|optim|optim\.lr_scheduler)"
+    r"|(pytorch_lightning|lightning\.pytorch)\.(callbacks|loggers|profilers|strategies)(\.[a-z_]+)?)\.[A-Z]\w+"
+)
+
+
 def _shipped(name: str) -> Path:
     """A wheel holds these folders inside the package, and a checkout at its top."""
     package = Path(__file__).parents[1]
@@ -43,9 +52,16 @@ class Catalog:
         for folder in self.user_folders:
             if not folder.is_dir():
                 raise InputError(f"--config-dir {folder}: no such folder.")
+            if (folder / "run.json").exists():
+                raise InputError(
+                    f"--config-dir {folder} is a run, not a folder of configs.\nTo carry it on, use `lehr resume`."
+                )
             # Its YAML files name classes in the Python files that lie in it, or beside it.
             sys.path.extend(path for path in (str(folder), str(folder.parent)) if path not in sys.path)
         self.folders = [*self.user_folders, _shipped("conf"), _shipped("experiments")]
+        self.plain_defaults = _shipped("conf") / "_plain"
+        self.objects: dict[str, Any] = {}
+        """What stands for some sections of a config, by key: objects made in Python, or their classes."""
         self.composed: dict[tuple[str, ...], Any] = {}
 
     @cached_property
@@ -64,6 +80,30 @@ class Catalog:
         paths = (path for folder in self.folders for group in GROUPS for path in (folder / group).rglob("*.yaml"))
         named = {target for path in paths if not path.with_name("run.json").exists() for target in _targets(path)}
         return named | MOVED_CLASSES.keys()
+
+    def without(self, key: str) -> "Catalog":
+        other = copy.copy(self)
+        other.objects = {name: value for name, value in self.objects.items() if name != key}
+        return other
+
+    def allows(self, target: str) -> bool:
+        """torch's layers and optimizers, and Lightning's own parts, need no file to name them."""
+        return target in self.targets or bool(_STOCK.fullmatch(target))
+
+    def is_plain_module(self, target: Any) -> bool:
+        """Whether a model is a LightningModule but no `Task`. Only a user's own code is imported to find out."""
+        if (cls := self.objects.get("model")) is None:
+            if not isinstance(target, str) or target.startswith("lehr.") or target not in self.targets:
+                return False
+            module, _, name = target.rpartition(".")
+            try:
+                import_lightning()
+                cls = getattr(importlib.import_module(module), name)
+            except (ImportError, AttributeError, ValueError):
+                return False  # checking the config reports it
+        return all(
+            base.__module__ != "lehr.core.task" for base in (cls if isinstance(cls, type) else type(cls)).__mro__
+        )
 
     def targets_in(self, group: str) -> dict[str, str]:
         """The class that each of a group's options names."""

@@ -1,6 +1,7 @@
 """The config of a command. The command line beats `experiment=`, which beats the model's file."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, cast
 
 import yaml
@@ -15,33 +16,58 @@ from lehr.values import Config, flatten, spelled
 _OPTIONAL_GROUPS = ("experiment", "sweep", "debug", "schedule", "callbacks")
 _SWAPPABLE_GROUPS = ("data", "optimizer", "schedule", "logger")
 _KEYS_OF_A_SOURCE = ("_target_", "name", "path")
+_OWN_RATES = ("optimizer.lr", "model.optimizer.lr", "model.lr", "model.learning_rate")
 
 
-def scheduled_key(name: str, callbacks: Iterable[Any] | None) -> str:
-    """The key of the number that `schedules.NAME` governs, given the names of the config's callbacks."""
-    for callback in callbacks or ():
+def scheduled_key(name: str, config: Mapping[str, Any]) -> str:
+    """The key of the number that `schedules.NAME` governs, given a flattened config."""
+    for callback in {key.split(".")[1] for key in config if key.startswith("callbacks.")}:
         if name.startswith(f"{callback}_"):
             return f"callbacks.{callback}.{name.removeprefix(f'{callback}_')}"
-    return "optimizer.lr" if name == "lr" else f"model.{name}"
+    return next((key for key in _OWN_RATES if key in config), "optimizer.lr") if name == "lr" else f"model.{name}"
 
 
 def _base(factor: float = 1, *, _parent_: DictConfig) -> object:
-    """`${base:}` in a schedule is the number that it governs, and `${base:0.1}` a tenth of that."""
-    key = scheduled_key(str(_parent_._key()), OmegaConf.select(_parent_, "...callbacks"))  # ... is beside `schedules`
-    value = OmegaConf.select(_parent_, f"...{key}")
+    """`${base:}` in a schedule is the number that it governs, and `${base:0.1}` a tenth of that.
+
+    Where the config has no learning rate it is 1, so the schedule is a factor on the module's own.
+    """
+    sections = (name for name in ("model", "optimizer", "callbacks") if OmegaConf.select(_parent_, f"...{name}"))
+    beside = {
+        name: unresolved(OmegaConf.select(_parent_, f"...{name}")) for name in sections
+    }  # ... is beside `schedules`
+    key = scheduled_key(str(_parent_._key()), flatten(beside))
+    value = OmegaConf.select(_parent_, f"...{key}", default=1.0 if key == "optimizer.lr" else None)
     return float(f"{value * factor:.15g}") if factor != 1 and isinstance(value, int | float) else value
 
 
-OmegaConf.register_new_resolver("base", _base, replace=True)
+def unresolved(config: Any) -> Any:
+    return OmegaConf.to_container(config) if OmegaConf.is_config(config) else config
+
+
+@contextmanager
+def _resolving_base() -> Iterator[None]:
+    """OmegaConf's resolvers are global, so this one exists only while Lehr resolves. An application's own wins."""
+    if is_free := not OmegaConf.has_resolver("base"):
+        OmegaConf.register_new_resolver("base", _base)
+    try:
+        yield
+    finally:
+        if is_free:
+            OmegaConf.clear_resolver("base")
 
 
 def compose(arguments: Sequence[str], catalog: Catalog) -> Config:
     """The resolved config of `lehr train ARGUMENTS`. Its keys and values are checked later, by `lehr.training.plan`."""
-    choices, values = _sorted_out(arguments, catalog)
-    config = _compose_choices(choices, Loader(catalog)).config
-    resolved = _with_values(config, values, catalog)
+    composed, values, loader = compose_choices(arguments, catalog)
+    resolved = with_values(config := composed.config, values, catalog)
+    if loader.is_plain and resolved.get("optimizer") and "${optimizer" not in str(unresolved(config.model)):
+        raise InputError(
+            "optimizer would do nothing: a plain module makes its own, in configure_optimizers.\n"
+            "Set the module's own keys, or hand it this section with model.optimizer=${optimizer}."
+        )
     for name, schedule in config.schedules.items() if isinstance(config.schedules, DictConfig) else ():
-        key = scheduled_key(str(name), config.get("callbacks"))
+        key = scheduled_key(str(name), flatten(resolved))
         follows_key = schedule is None or any(mark in str(schedule) for mark in ("${base:", f"${{{key}}}"))
         if not follows_key and any(override.key == key for override in values):
             raise InputError(
@@ -54,12 +80,20 @@ def compose(arguments: Sequence[str], catalog: Catalog) -> Config:
     return resolved
 
 
+def compose_choices(arguments: Sequence[str], catalog: Catalog) -> tuple[Composed, list[Override], Loader]:
+    """What the arguments' groups give, the values that are still to be set, and the loader that suits the model."""
+    choices, values = _sorted_out(arguments, catalog)
+    composed = _compose_choices(choices, loader := Loader(catalog))
+    typed = [override.text for override in values if override.key == "model._target_"]
+    if catalog.is_plain_module(typed[-1] if typed else flatten(unresolved(composed.config)).get("model._target_")):
+        composed = _compose_choices(choices, loader := Loader(catalog, is_plain=True))
+    return composed, values, loader
+
+
 def as_preset(arguments: Sequence[str], catalog: Catalog) -> str:
     """The text of a file for `experiment=` that composes to the same run, whatever the defaults later become."""
-    choices, values = _sorted_out(arguments, catalog)
-    loader = Loader(catalog)
-    composed = _compose_choices(choices, loader)
-    _with_values(composed.config, values, catalog)
+    composed, values, loader = compose_choices(arguments, catalog)
+    with_values(composed.config, values, catalog)
     base = loader.load([f"model={composed.choices['model']}"])
     defaults = [
         {f"{'override ' * (key in base.choices)}/{key}": option}
@@ -84,7 +118,25 @@ def amend(stored: Config, arguments: Sequence[str], catalog: Catalog) -> Config:
             config["trainer"] = old | _hardware(option)
         else:
             config[choice.key] = option | {key: old[key] for key in option.keys() & old.keys() - {*_KEYS_OF_A_SOURCE}}
-    return _with_values(OmegaConf.create(config), values, catalog)
+    flat, given = flatten(config), {override.key for override in values}
+    for name, schedule in (config.get("schedules") or {}).items():
+        if (key := scheduled_key(name, flat)) in given and isinstance(schedule, dict):
+            config["schedules"] = config["schedules"] | {name: _following_its_base(name, key, config, catalog)}
+    return with_values(OmegaConf.create(config), values, catalog)
+
+
+def _following_its_base(name: str, key: str, stored: Config, catalog: Catalog) -> Config:
+    """A stored schedule, with `${base:}` again wherever its file has that and the run had left it so."""
+    schedule = stored["schedules"][name]
+    options = (
+        option for option, target in catalog.targets_in("schedule").items() if target == schedule.get("_target_")
+    )
+    declared = next((Loader(catalog).option("schedule", option) for option in options), {})
+    heights = {field: value for field, value in declared.items() if "${base:" in str(value)}
+    then = with_values(OmegaConf.create(stored | {"schedules": {name: heights}}), [], catalog)["schedules"][name]
+    if not (following := {field: heights[field] for field in heights if then[field] == schedule.get(field)}):
+        raise InputError(f"{key} would do nothing: schedules.{name} replaces it. Change the schedule's own keys.")
+    return schedule | following
 
 
 def _sorted_out(arguments: Sequence[str], catalog: Catalog) -> tuple[list[Override], list[Override]]:
@@ -112,7 +164,7 @@ def _check_choice(choice: Override, catalog: Catalog) -> None:
         raise InputError(f"{choice.key}={choice.raw}: write it as {wanted}={choice.raw}.")
     if choice.value is None and choice.group in _OPTIONAL_GROUPS:
         return
-    many = isinstance(choice.value, list) and choice.group == "callbacks"
+    many = isinstance(choice.value, list) and choice.group in ("callbacks", "logger")
     for option in choice.value if many else [choice.value]:
         catalog.require(choice.group, spelled(option))
 
@@ -152,12 +204,16 @@ def _drop_leftovers(final: Composed, earlier: Composed, loader: Loader) -> None:
     """Forget what a file set for an option that was then replaced, such as Adam's `betas` under `optimizer=sgd`."""
     for key, old_option in earlier.choices.items():
         group, _, package = key.partition("@")
-        if group not in _SWAPPABLE_GROUPS or (option := final.choices.get(key)) == old_option:
+        if (
+            group not in _SWAPPABLE_GROUPS
+            or (option := final.choices.get(key)) == old_option
+            or not isinstance(old_option, str)
+        ):
             continue
         section, old_section = (OmegaConf.select(layer.config, package or group) for layer in (final, earlier))
         if section is None or old_section is None:
             continue
-        declared = loader.option(group, option) if option else {}
+        declared = loader.option(group, option) if isinstance(option, str) else {}
         old, new = (cast(Config, OmegaConf.to_container(node)) for node in (old_section, section))
         for name in loader.option(group, old_option).keys() - declared.keys():
             if name in new and new[name] == old.get(name):
@@ -166,19 +222,38 @@ def _drop_leftovers(final: Composed, earlier: Composed, loader: Loader) -> None:
             del final.config.schedules[package.partition(".")[2]]
 
 
-def _with_values(config: DictConfig, values: list[Override], catalog: Catalog) -> Config:
-    given = {override.key for override in values if override.value is not None}
-    if {"trainer.max_steps", "trainer.max_epochs"} <= given:
+def with_values(config: DictConfig, values: list[Override], catalog: Catalog) -> Config:
+    """The resolved config. A length or a rate of validation that is given replaces the other way of saying it."""
+    given = {override.key.removeprefix("trainer.") for override in values if override.value is not None}
+    is_plain = catalog.is_plain_module(flatten(unresolved(config)).get("model._target_"))
+    if {"max_steps", "max_epochs"} <= given and not is_plain:
         raise InputError("give trainer.max_steps or trainer.max_epochs, not both.")
-    with explaining_errors(catalog):
-        if "trainer.max_steps" in given:
+    with explaining_errors(catalog), _resolving_base():
+        if "max_steps" in given:
             OmegaConf.update(config, "trainer.max_epochs", None)
+        elif "max_epochs" in given and is_plain:
+            OmegaConf.update(config, "trainer.max_steps", -1)
+        if "check_val_every_n_epoch" in given and not is_plain:
+            OmegaConf.update(config, "trainer.val_check_interval", None)
         for override in values:
             OmegaConf.update(config, override.key, override.value, force_add=True)
-        resolved = cast(Config, OmegaConf.to_container(config, resolve=True))
+        resolved = with_monitor(cast(Config, OmegaConf.to_container(config, resolve=True)))
     for key, value in flatten(resolved).items():
         if value == "???":
             raise InputError(f"{key} has no value. Add {key}=… to the command.")
         if "${" in str(value):
             raise InputError(f"{key}={value}: a value cannot hold ${{.")
     return resolved
+
+
+def with_monitor(config: Config) -> Config:
+    """If no metric is monitored, that of a `ModelCheckpoint` among the callbacks is."""
+    if isinstance(config.get("monitor"), dict) and not config["monitor"].get("metric"):
+        for section in config["callbacks"].values() if isinstance(config.get("callbacks"), dict) else ():
+            if (
+                isinstance(section, dict)
+                and str(section.get("_target_")).endswith(".ModelCheckpoint")
+                and section.get("monitor")
+            ):
+                return config | {"monitor": {"metric": section["monitor"], "mode": section.get("mode", "min")}}
+    return config

@@ -30,16 +30,18 @@ class Composed:
 
 
 class Loader:
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog = catalog
+    def __init__(self, catalog: Catalog, is_plain: bool = False) -> None:
+        """For a plain LightningModule, Lightning's defaults take the place of Lehr's."""
+        self.catalog, self.is_plain = catalog, is_plain
+        folders, own = catalog.folders, len(catalog.user_folders)
         search_path = create_config_search_path(None)
-        for folder in reversed(catalog.folders):
+        for folder in reversed([*folders[:own], *[catalog.plain_defaults] * is_plain, *folders[own:]]):
             search_path.prepend("lehr", f"file://{folder}")
         self.hydra = ConfigLoaderImpl(search_path)
 
     def load(self, choices: Sequence[str], name: str = "train") -> Composed:
         """A sweep's jobs mostly make the same choices, so each set of them is composed once."""
-        key = (name, *choices)
+        key = (name, str(self.is_plain), *choices)
         if key not in self.catalog.composed:
             self.catalog.composed[key] = self._load(choices, name)
         return copy.deepcopy(self.catalog.composed[key])

@@ -51,7 +51,10 @@ def parameters_of(receiver: Callable[..., Any]) -> dict[str, Parameter]:
         functions = [receiver]
     found: dict[str, Parameter] = {}
     for function in functions:
-        hints = typing.get_type_hints(function, include_extras=True)
+        try:
+            hints = typing.get_type_hints(function, include_extras=True)
+        except (NameError, TypeError, AttributeError):  # names that only a type checker imports
+            hints = {}
         signature = inspect.signature(function).parameters.values()
         for parameter in signature:
             if parameter.name != "self" and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):

@@ -1,0 +1,3 @@
+monitor:
+  metric: val/loss # chooses the best checkpoint
+  mode: min # min or max
