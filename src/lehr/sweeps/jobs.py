@@ -2,16 +2,15 @@
 
 import logging
 import os
-import signal
 import sys
-import threading
 from dataclasses import dataclass
-from multiprocessing import parent_process
 from pathlib import Path
 
 from lehr.config import Catalog, Config
 from lehr.errors import Interrupted, LehrError
 from lehr.sweeps.study import TrialPruner
+
+PRELOAD = ["lehr.sweeps.preload"]
 
 _MOST_BUILT = 24
 _ANY_MACHINE = {"accelerator": "cpu", "devices": 1, "num_nodes": 1}  # a cluster's login node has no GPU
@@ -37,8 +36,8 @@ def check_jobs(jobs: list[Job]) -> str | None:
     for job in jobs:
         try:
             config = with_named_first_stage(job.config, catalog)
-            check(config, catalog).logger.build()
-            if (pair := repr([config["model"], config["data"]])) not in built and len(built) < _MOST_BUILT:
+            check(config, catalog).build_run_logger()
+            if (pair := repr([config["model"], config.get("data")])) not in built and len(built) < _MOST_BUILT:
                 built.add(pair)
                 assemble(config | {"trainer": config["trainer"] | _ANY_MACHINE}, catalog).initialise()
         except LehrError as error:
@@ -64,14 +63,3 @@ def run_job(job: Job) -> str | None:
         finally:
             sys.stderr = stderr
     return None
-
-
-def stop_with_the_sweep() -> None:
-    """If the sweep's process is killed, this one saves and ends, so that nothing holds the run when it resumes."""
-
-    def watch() -> None:
-        if parent := parent_process():
-            parent.join()
-            os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=watch, daemon=True).start()

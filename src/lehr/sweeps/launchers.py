@@ -3,7 +3,6 @@
 import importlib.util
 import logging
 import multiprocessing.connection
-import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -21,10 +20,10 @@ from omegaconf import DictConfig, read_write
 from lehr.config import Catalog, Config
 from lehr.config.loader import Loader, explaining_errors
 from lehr.errors import InputError, Interrupted, advice
+from lehr.processes import Worker, usable_cores
 from lehr.signals import STOP_SIGNALS, deferring_signals
 from lehr.sweeps.folder import SweepFolder
-from lehr.sweeps.jobs import Job, run_job
-from lehr.sweeps.processes import Worker
+from lehr.sweeps.jobs import PRELOAD, Job, run_job
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +54,7 @@ class LocalLauncher(Launcher):
     n_jobs: int
 
     def __init__(self, n_jobs: int) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.n_jobs, self.threads = n_jobs, max(1, cores // n_jobs) if n_jobs > 1 else None
+        self.n_jobs, self.threads = n_jobs, max(1, usable_cores() // n_jobs) if n_jobs > 1 else None
 
     def run(self, jobs: Iterator[Job], on_end: Callable[[Job, str | None], None]) -> None:
         running: dict[int, tuple[Job, Worker]] = {}
@@ -64,7 +62,7 @@ class LocalLauncher(Launcher):
             try:
                 while not request.signal_number:
                     while len(running) < self.n_jobs and (job := next(jobs, None)):
-                        worker = Worker(run_job, job)
+                        worker = Worker(run_job, job, PRELOAD)
                         running[worker.process.sentinel] = job, worker
                     if not running:
                         return
@@ -129,7 +127,7 @@ class _ClusterTask:
 
     def __call__(self, config: DictConfig) -> str | None:
         while True:
-            worker = Worker(run_job, self.jobs[config.job])
+            worker = Worker(run_job, self.jobs[config.job], PRELOAD)
             try:
                 worker.process.join()
             finally:

@@ -1,13 +1,10 @@
-"""Imported once, by the server from which every job's process is forked."""
+"""What the server from which a sweep's jobs are forked also imports."""
 
 import gc
 import importlib
 import io
 
-from lehr.startup import import_lightning
-
-import_lightning()
-for module in ("lehr.training.lifecycle", "matplotlib.backends.backend_agg", "numba", "optuna", "wandb"):
+for module in ("matplotlib.backends.backend_agg", "numba", "optuna", "wandb"):
     importlib.import_module(module)
 
 # Work that each job would otherwise repeat. None of it starts a thread, which a fork could not carry over.

@@ -51,8 +51,8 @@ class OptunaSweeper(ResumableSweeper):
 
     def ended(self, job: Job, status: str) -> None:
         self.record["seconds"] = time.monotonic() - self.began
-        if status == "finished":
-            value = self.folder.job(job.number).read_record()["metrics"][job.config["monitor"]["metric"]]
+        metrics = self.folder.job(job.number).read_record()["metrics"] if status == "finished" else {}
+        if (value := metrics.get(job.config["monitor"]["metric"])) is not None:
             self.study.tell(job.number, value)
         else:
             self.study.tell(job.number, state=TrialState.PRUNED if status == "pruned" else TrialState.FAIL)

@@ -1,6 +1,7 @@
 """What a `-m` command asks for: the arguments that all jobs share, and the keys that vary."""
 
 import itertools
+import json
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,10 +11,11 @@ from hydra.core.override_parser.types import Glob, IntervalSweep, RangeSweep
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from lehr.config import Catalog, Config, compose
+from lehr.config.composition import compose_choices
 from lehr.config.overrides import Override
 from lehr.config.signatures import bind, parameters_of
 from lehr.errors import InputError
-from lehr.values import flatten
+from lehr.values import differences, flatten, is_under
 
 _HYDRA_SPELLINGS = {
     "hydra.sweep.dir=": "run_dir=",
@@ -80,6 +82,8 @@ class Space:
         dimensions = {key: _dimension(override, catalog, is_search) for key, override in (preset | typed).items()}
         if is_search and not (dimensions and (settings.trials or settings.minutes) and not settings.cases):
             raise InputError("a search needs a key that varies, sweep.trials or sweep.minutes, and no sweep.cases.")
+        if is_search and not config["monitor"].get("metric"):
+            raise InputError("a search needs a metric to judge its trials by. Set monitor.metric and monitor.mode.")
         if not is_search and (settings.trials or settings.minutes):
             raise InputError("a grid runs all its jobs, so a budget would do nothing. Add sweep.sampler=tpe or random.")
         for key, dimension in dimensions.items():
@@ -108,6 +112,27 @@ class Space:
 
 def job_config(arguments: Sequence[str], catalog: Catalog) -> Config:
     return {key: value for key, value in compose(arguments, catalog).items() if key not in ("sweep", "launcher")}
+
+
+def without_sweep(arguments: Sequence[str], catalog: Catalog) -> list[str]:
+    """A job's arguments as those of a single run: `sweep=NAME` gives way to the choices and values that it made."""
+    own = [argument for argument in arguments if Override.parse(argument).key != "sweep"]
+    if len(own) == len(arguments):
+        return own
+    wanted = compose_choices(arguments, catalog)[0].choices
+    chosen = [f"model={wanted['model']}"]
+    for groups in (("experiment",), ("data", "optimizer", "schedule", "trainer", "callbacks", "logger", "debug")):
+        have = compose_choices([*chosen, *own], catalog)[0].choices
+        keys = (key for key in have | wanted if key.partition("@")[0] in groups and have.get(key) != wanted.get(key))
+        chosen += [f"{key}={wanted.get(key) or 'null'}" for key in keys]
+    changed = differences(compose([*chosen, *own], catalog), compose(arguments, catalog), ["sweep", "launcher"])
+    # Schedules come last and only where they still differ, since most of their keys follow another.
+    values = [f"{key}={json.dumps(new)}" for key, (_, new) in changed.items() if not is_under(key, ["schedules"])]
+    changed = differences(
+        compose([*chosen, *values, *own], catalog), compose(arguments, catalog), ["sweep", "launcher"]
+    )
+    values += [f"{key}={json.dumps(new)}" for key, (_, new) in changed.items()]
+    return [*(choice for choice in chosen if choice not in own), *values, *own]
 
 
 def _respelled(argument: str) -> str:

@@ -13,12 +13,12 @@ from hydra.plugins.sweeper import Sweeper
 
 from lehr.config import Catalog
 from lehr.errors import InputError, Interrupted, LehrError
+from lehr.processes import Worker
 from lehr.storage.folder import RunFolder, defining
 from lehr.sweeps.folder import SweepFolder
-from lehr.sweeps.jobs import Job, check_jobs
+from lehr.sweeps.jobs import PRELOAD, Job, check_jobs
 from lehr.sweeps.launchers import launcher_for
-from lehr.sweeps.processes import Worker
-from lehr.sweeps.space import Space, job_config
+from lehr.sweeps.space import Space, job_config, without_sweep
 from lehr.sweeps.study import TrialPruner
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class ResumableSweeper(Sweeper):
     def sweep(self, arguments: list[str]) -> dict[str, str]:
         """Run what is left to run. It returns the fault of each job that failed, by its folder's name."""
         samples = [self.job(number, own) for number, own in enumerate(self.space.samples_to_check())]
-        if fault := Worker(check_jobs, samples).result():
+        if fault := Worker(check_jobs, samples, PRELOAD).result():
             raise InputError(fault)
         run = RunFolder(self.folder.path)
         if not self.folder.record_path.exists():
@@ -79,12 +79,12 @@ class ResumableSweeper(Sweeper):
                 1, self.job_launcher.threads // (devices if type(devices) is int and devices > 0 else 1)
             )
             arguments.append(f"trainer.threads={config['trainer']['threads']}")
-        if "shared_folder" in config["logger"]:
+        if "shared_folder" in (config.get("logger") or {}):
             config["logger"] |= {
                 "group": config["logger"]["group"] or self.folder.path.absolute().name,
                 "shared_folder": True,
             }
-        return Job(number, own, arguments, config, self.catalog.user_folders, pruner)
+        return Job(number, own, without_sweep(arguments, self.catalog), config, self.catalog.user_folders, pruner)
 
     def _admit(self, arguments: list[str], samples: list[Job]) -> None:
         identity = {"sampler": self.space.settings.sampler} | {
@@ -113,7 +113,10 @@ class ResumableSweeper(Sweeper):
         self.ended(job, status)
         self.folder.write_record(self.record)
         metric = job.config["monitor"]["metric"]
-        outcome = fault.splitlines()[0] if fault else f"{metric} {run.read_record()['metrics'][metric]:.4f}"
+        value = None if fault else run.read_record()["metrics"].get(metric)
+        outcome = (
+            fault.splitlines()[0] if fault else "no monitored metric" if value is None else f"{metric} {value:.4f}"
+        )
         log.info("%s  %s  %s: %s", run.path.name, " ".join(job.own_arguments), status, outcome)
 
 
