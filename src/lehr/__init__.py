@@ -4,13 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lehr.api import Run, load, train
+    from lehr.api import Run, fit, load, train
 
-__all__ = ["Run", "load", "train"]
+__all__ = ["Run", "fit", "load", "train"]
 
 
 def __getattr__(name: str) -> Any:
     """They are imported on first use, so that the command line does not pay for torch when it needs none."""
     if name in __all__:
         return getattr(importlib.import_module("lehr.api"), name)
+    if name in ("callbacks", "core", "errors", "loggers", "testing"):
+        return importlib.import_module(f"lehr.{name}")
     raise AttributeError(f"module 'lehr' has no attribute {name!r}")

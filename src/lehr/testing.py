@@ -5,23 +5,24 @@ def test_my_model(tmp_path):
 """
 
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
+from pytorch_lightning import Trainer
 
+from lehr.callbacks.exact_resume import ExactResume, Stopped
 from lehr.config import Catalog, compose
 from lehr.errors import Interrupted
 from lehr.storage.checkpoints import Checkpoints
-from lehr.storage.folder import RunFolder
+from lehr.storage.folder import RunFolder, tested_names
 from lehr.storage.metrics import read_metrics
 from lehr.training import stored
 from lehr.training.assembly import assemble
 from lehr.training.lifecycle import resume, train
-from lehr.training.supervisor import Supervisor
 
 __all__ = ["Crash", "assert_same_run", "check_contract", "stopping_at"]
 
@@ -35,18 +36,22 @@ class Crash(Exception):
 @contextmanager
 def stopping_at(step: int, crash: bool = False) -> Iterator[None]:
     """Stop the run inside the block, or its first stage, after `step` steps: with a SIGTERM, or with a `Crash`."""
-    end_step, stopped = Supervisor._end_step, False
+    between_batches, end, stopped = ExactResume.between_batches, ExactResume.on_train_end, False
 
-    def stop(self: Supervisor, *arguments: Any, **options: Any) -> None:
-        nonlocal stopped
-        stopped = self.run.step == step
-        if stopped and not crash:
-            signal.raise_signal(signal.SIGTERM)
-        end_step(self, *arguments, **options)
-        if stopped:
-            raise Crash
+    def stopping(hook: Callable[..., None]) -> Callable[..., None]:
+        def stop(self: ExactResume, trainer: Trainer, *arguments: Any, **options: Any) -> None:
+            nonlocal stopped
+            stopped = trainer.global_step >= step
+            if stopped and not crash:
+                signal.raise_signal(signal.SIGTERM)
+            hook(self, trainer, *arguments, **options)
+            if stopped and crash:
+                raise Crash
 
-    with mock.patch.object(Supervisor, "_end_step", stop), suppress(Crash if crash else Interrupted):
+        return stop
+
+    hooks = {"between_batches": stopping(between_batches), "on_train_end": stopping(end)}
+    with mock.patch.multiple(ExactResume, **hooks), suppress(*[Crash] if crash else [Interrupted, Stopped]):  # type: ignore[call-overload]
         yield
     assert stopped, f"the run did not stop at step {step}"
 
@@ -60,7 +65,7 @@ def check_contract(overrides: Sequence[str], folder: Path, config_dirs: Sequence
     catalog = Catalog(config_dirs)
     assembly = assemble(compose([*overrides, "logger=none"], catalog), catalog)
     settings = assembly.plan.trainer
-    batches = assembly.data.training_order(world_size=settings.world_size).batches_per_epoch
+    batches = assembly.data.training_order(0, settings.world_size).batches_per_epoch if assembly.has_splits else 1
     epoch_end = -(-batches // settings.accumulate_grad_batches)
     steps = max(epoch_end + 3, 10)
     common = [f"trainer.max_steps={steps}", "trainer.val_check_interval=4", "trainer.log_every_n_steps=2"]
@@ -71,6 +76,7 @@ def check_contract(overrides: Sequence[str], folder: Path, config_dirs: Sequence
 
     start(alone)
     stops = sorted({1: False, 4: False, 6: True, epoch_end: False}.items())
+    stops = stops if assembly.has_splits else [(step, step == 6) for step in range(1, steps)]  # its epoch is not known
     if stage := assembly.plan.first_stage:
         stops = [(step, crash) for step, crash in stops if step <= stage.trainer.max_steps] + stops
     for step, crash in stops:
@@ -78,8 +84,9 @@ def check_contract(overrides: Sequence[str], folder: Path, config_dirs: Sequence
             start(stopped)
     resume(stopped, [], catalog)
     assert_same_run(alone.path, stopped.path)
-    tested = {name: value for name, value in alone.read_record()["metrics"].items() if name.startswith("test/")}
-    torch.testing.assert_close(stored.evaluate(stopped, [], catalog), tested, rtol=1e-5, atol=1e-7)
+    if names := tested_names(record := alone.read_record()):
+        again, tested = stored.evaluate(stopped, [], catalog) or {}, [record["metrics"][name] for name in names]
+        torch.testing.assert_close(list(again.values()), tested, rtol=1e-5, atol=1e-7)
 
 
 def assert_same_run(expected: Path, actual: Path) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lehr.config import Catalog
+from lehr.storage.folder import tested_names
 
 if TYPE_CHECKING:
     from lehr.training.lifecycle import Outcome
@@ -46,10 +47,11 @@ def print_summary(outcome: "Outcome | None", catalog: Catalog) -> None:
     reason = f" ({record['stop_reason']})" if record.get("stop_reason") else ""
     seconds = record["timing"]["train_seconds"]
     print(f"\nFinished at step {record['step']:,}{reason}, after {seconds:.1f} s of training.")
-    print(f"Test results of the best checkpoint, from step {record['best_step']:,}:")
-    print_table([(name, value) for name, value in record["metrics"].items() if name.startswith("test/")])
+    tested = tested_names(record)
+    print(f"{'Test results' if tested else 'Metrics'} of the best checkpoint, from step {record['best_step']:,}:")
+    print_table([(name, record["metrics"][name]) for name in tested or record["metrics"]])
     example = outcome.prediction_example
-    command = ["predict", run, *example] if example is not None else ["eval", run]
+    command = ["predict", run, *example] if example is not None else ["eval" if tested else "report", run]
     print(f"Run:  {run}\nNext: {printable(shlex.join([_lehr(), *command, *catalog.as_arguments()]))}")
 
 

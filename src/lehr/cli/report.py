@@ -46,7 +46,7 @@ def show(paths: list[Path], form: str | None = None, page: Path | None = None, m
     elif form is not None:
         print(tables.as_csv(comparisons) if form == "csv" else tables.as_latex(comparisons), end="")
     for comparison in comparisons if form is None else ():
-        print(f"\n{printable(comparison.title)}, ranked on {comparison.monitor}")
+        print(f"\n{printable(comparison.title + (f', ranked on {comparison.monitor}' if comparison.monitor else ''))}")
         print_table(tables.rows(comparison, most_metrics=2)[: most_rows and most_rows + 1])
         for note in comparison.notes():
             print(note)

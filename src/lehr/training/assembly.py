@@ -1,81 +1,159 @@
-"""From a config to its objects: the data loaded, the task built, the hardware settled."""
+"""From a config to its objects: the data loaded, the module built, the hardware settled."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
+from pytorch_lightning import Callback
 
 from lehr.config import Catalog, Config
-from lehr.core import DataModule, Task, streams
+from lehr.config.signatures import parameters_of
+from lehr.core import DataModule, Task, fingerprint, streams
+from lehr.core.data import SPLITS
+from lehr.core.internals import lightning_of
 from lehr.errors import InputError
+from lehr.loggers.base import RunLogger
+from lehr.storage.checkpoints import load_tensors
+from lehr.storage.folder import RunFolder
 from lehr.training import machine
+from lehr.training.components import is_a
 from lehr.training.plan import Plan, check
+from lehr.training.trainer import check_trainer
 
 
 @dataclass
 class Assembly:
     plan: Plan
-    data: DataModule
-    task: Task
-    is_initialised: bool = False
-    is_prepared: bool = False
+    data: Any
+    """The LightningDataModule; None if the module has its own loaders."""
+    task: Any
+    """The LightningModule."""
+    trainer_arguments: dict[str, Any]
+    callbacks: dict[str, Callback] = field(default_factory=dict)
+    loggers: list[Any] = field(default_factory=list)
+    folder: Path | None = None
+
+    @property
+    def has_splits(self) -> bool:
+        return isinstance(self.data, DataModule)
+
+    @property
+    def shares_evaluation(self) -> bool:
+        """Lightning pads other loaders' shares with repeats, so those are tested by one process."""
+        return self.has_splits and self.plan.is_task
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the examples or, where Lehr cannot see them, of their source."""
+        if self.has_splits:
+            return self.data.splits.fingerprint
+        source = self.plan.data or self.plan.model
+        return fingerprint(source.target, str(source.arguments.get("path")))
+
+    def can(self, split: str) -> bool:
+        """Whether there is both a step and a loader for "val" or "test"."""
+        lightning, step = lightning_of(self.task), {"val": "validation_step", "test": "test_step"}[split]
+        sources = ((self.task, lightning.LightningModule), (self.data, lightning.LightningDataModule))
+        has_loader = any(_overrides(source, base, f"{split}_dataloader") for source, base in sources)
+        return has_loader and _overrides(self.task, lightning.LightningModule, step)
 
     def initialise(self) -> None:
-        """Give the task its starting weights. A run that has a checkpoint never needs them."""
-        if not self.is_initialised:
-            streams.reseed(self.plan.seed, "initialise")
-            self.task.initialise()
-            self.is_initialised = True
+        """Give a task its starting weights. A run that has a checkpoint never needs them."""
+        if self.plan.is_task:
+            self.task.ensure_initialised()
 
-    def prepare(self) -> None:
-        """Let the task derive its examples, once it has its weights."""
-        if not self.is_prepared:
-            streams.reseed(self.plan.seed, "prepare")
-            self.data.splits, self.is_prepared = self.task.prepare(self.data.splits), True
+    def place(self, folder: Path) -> None:
+        """Build the callbacks and Lightning's loggers. One that is given no place writes into the run's folder."""
+        self.folder, self.callbacks, self.loggers = folder, {}, []
+        for name, part in self.plan.callbacks.items():
+            callback: Any = part.build()
+            if is_a(part.cls, "callbacks.ModelCheckpoint"):
+                callback.dirpath = callback.dirpath or str((folder / "checkpoints" / name).resolve())
+                if Path(callback.dirpath).resolve() == (folder / "checkpoints").resolve():
+                    callback.dirpath = str(Path(callback.dirpath, name))  # its last.ckpt must not replace the run's
+            self.callbacks[name] = callback
+        for part in (each for each in self.plan.loggers.values() if not issubclass(each.cls, RunLogger)):
+            has_no_place = "save_dir" in parameters_of(part.cls) and part.arguments.get("save_dir") in (None, ".")
+            self.loggers.append(part.build(**{"save_dir": str(folder)} if has_no_place else {}))
+
+
+def _overrides(instance: object, base: type, name: str) -> bool:
+    return instance is not None and (name in vars(instance) or getattr(type(instance), name) is not getattr(base, name))
 
 
 def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = None) -> Assembly:
     """With `info`, the fields of a stored run's `Splits.info`, the data is read for that run's model."""
     config = machine.with_launched_ranks(config)
     plan = check(config, catalog)
-    settled = {"model": plan.model.cls.settle(plan.model.arguments), "data": plan.data.cls.settle(plan.data.arguments)}
+    parts = {key: part for key, part in (("model", plan.model), ("data", plan.data)) if part and part.given is None}
+    settled = {key: part.cls.settle(part.arguments) for key, part in parts.items() if is_a(part.cls, Task, DataModule)}
     if any(settled.values()):
         config = config | {key: config[key] | values for key, values in settled.items()}
         plan = check(config, catalog)
     machine.set_up(plan.trainer)
-    data = plan.data.build()
-    data.seed = plan.seed
-    data.splits = data.load() if info is None else data.load_for(info_of(plan, info))
-    for name in ("train", "val", "test") if info is None else ():
-        if len(getattr(data.splits, name)) == 0:
-            raise InputError(f"the data's {name} split is empty.")
-    if plan.trainer.max_epochs is not None:
-        batches = plan.trainer.max_epochs * data.training_order(world_size=plan.trainer.world_size).batches_per_epoch
-        steps = math.ceil(batches / plan.trainer.accumulate_grad_batches)
-        plan = check(config | {"trainer": config["trainer"] | {"max_steps": steps}}, catalog)
-    task = build_task(plan, data.splits.info)
-    if task.sparse_gradients:
+    arguments = {key: catalog.objects.get(f"trainer.{key}", value) for key, value in plan.trainer_arguments.items()}
+    check_trainer(plan, arguments)
+    data = build_data(plan, info)
+    if plan.model.given is None and not plan.is_task:
+        lightning_of(plan.model.cls).seed_everything(plan.seed % 2**32, verbose=False)
+    task = build_task(plan, data.splits.info if isinstance(data, DataModule) else None)
+    if plan.is_task and (epochs := plan.trainer.max_epochs) and epochs > 0:
+        plan = check(config | {"trainer": config["trainer"] | {"max_steps": _steps(plan, task, data)}}, catalog)
+    if plan.is_task and task.sparse_gradients:
         task.optimizer_recipe.build_sparse([torch.nn.Parameter(torch.zeros(1))])  # to be refused now, if at all
         for name, callback in plan.callbacks.items():
             if getattr(callback.cls, "needs_dense_gradients", False):
                 raise InputError(
                     f"callbacks.{name} needs dense gradients, and these are sparse. Set model.sparse=false."
                 )
-    return Assembly(plan, data, task)
+    return Assembly(plan, data, task, arguments)
 
 
-def info_of(plan: Plan, fields: dict[str, Any]) -> Any:
+def _steps(plan: Plan, task: Task, data: Any) -> int:
+    """A task's epochs as steps, so that they may be a fraction; -1 where only Lightning can count them."""
+    is_cut = any(plan.trainer_arguments.get(key) for key in ("limit_train_batches", "overfit_batches"))
+    if is_cut or not isinstance(data, DataModule) or not task.automatic_optimization:
+        return -1
+    batches = (plan.trainer.max_epochs or 0) * data.training_order(0, plan.trainer.world_size).batches_per_epoch
+    return math.ceil(batches / plan.trainer.accumulate_grad_batches)
+
+
+def build_data(plan: Plan, info: dict[str, Any] | None = None) -> Any:
+    if plan.data is None:
+        return None
+    with streams.apart(plan.seed, "data"):  # its constructor may split at random
+        data = plan.data.build()
+    if isinstance(data, DataModule):
+        data.seed = plan.seed
+        if info is not None and plan.data.given is None:
+            data.splits = data.load_for(info_of(plan, info))
+        for name in SPLITS if info is None else ():
+            if len(getattr(data.splits, name)) == 0:
+                raise InputError(f"the data's {name} split is empty.")
+    return data
+
+
+def stored_info(folder: RunFolder) -> dict[str, Any] | None:
+    """The content of data.pt, which a run has if its data is a Lehr `DataModule`."""
+    return load_tensors(folder.info_path) if "train" in folder.read_record()["data"] else None
+
+
+def info_of(plan: Plan, fields: dict[str, Any] | None) -> Any:
     """A stored run's `Splits.info`, from the content of its data.pt."""
+    kind = getattr(plan.data and plan.data.cls, "info_type", None) or getattr(plan.model.cls, "info_type", None)
     try:
-        return plan.data.cls.info_type(**fields)
+        return kind(**fields) if kind and fields is not None else None
     except TypeError:
-        raise InputError(f"the run's data.pt does not describe {plan.data.cls.info_type.__name__} data.") from None
+        raise InputError(f"the run's data.pt does not describe {kind and kind.__name__} data.") from None
 
 
-def build_task(plan: Plan, info: Any) -> Task:
+def build_task(plan: Plan, info: Any) -> Any:
+    if not plan.is_task:
+        return plan.model.build()
     stages = {"first_stage": build_task(plan.first_stage, info)} if plan.first_stage else {}
-    streams.reseed(plan.seed, "weights")
-    task = plan.model.build(info, **stages)
-    task.seed, task.optimizer_recipe = plan.seed, plan.optimizer.build()
+    with streams.apart(plan.seed, "weights"):
+        task = plan.model.build(*[info] * (plan.model.cls.info_type is not None), **stages)
+    task.seed, task.optimizer_recipe = plan.seed, plan.build_optimizer() or task.optimizer_recipe
     return task

@@ -1,152 +1,167 @@
-"""Lightning's Trainer, set up for one endless epoch in which everything follows from the step."""
+"""Fitting and evaluating an assembly: the one path that every module takes."""
 
-import itertools
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import signal
+import threading
+from dataclasses import dataclass
 from typing import Any, Literal
 
-import pytorch_lightning as pl
-from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.profilers import SimpleProfiler
-from pytorch_lightning.strategies import DDPStrategy
-from pytorch_lightning.utilities.warnings import PossibleUserWarning
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
 
-from lehr.callbacks import Callback, RunState
-from lehr.callbacks.evaluation import Evaluation
-from lehr.callbacks.gradients import GradientGuard
-from lehr.callbacks.losses import TrainingLosses
-from lehr.callbacks.scheduling import ScheduledValues, set_scheduled_values
-from lehr.core import Task
-from lehr.errors import InputError
+from lehr.callbacks import NaNGuard, RunState, ScheduledValues
+from lehr.callbacks.base import StepHooks
+from lehr.callbacks.exact_resume import STATE_KEY
+from lehr.callbacks.exact_resume.module_state import ModuleState
+from lehr.callbacks.scheduling import callback_numbers
+from lehr.config.composition import scheduled_key
+from lehr.core import Totals
+from lehr.core.internals import lightning_of
+from lehr.core.task_metrics import TaskMetrics
+from lehr.errors import InputError, Interrupted
+from lehr.loggers.recorder import LineLogger, Recorder
 from lehr.signals import StopRequest
-from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint, RunCheckpointIO
-from lehr.training import machine, ranks
+from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint
+from lehr.training import ranks
 from lehr.training.assembly import Assembly
-from lehr.training.plan import Plan, TrainerSettings
-from lehr.training.recorder import Recorder
-from lehr.training.supervisor import PRUNED, Progress, Supervisor
-
-_HOOKS_OF_EVERY_STEP = (
-    *("on_train_batch_start", "on_before_zero_grad", "on_before_backward"),
-    *("on_after_backward", "on_before_optimizer_step", "on_train_batch_end"),
-)
+from lehr.training.checkpointing import PRUNED, Progress, Pruned, Pruner, RunCheckpoints, limits
+from lehr.training.components import is_a
+from lehr.training.plan import Plan
+from lehr.training.trainer import START, build_trainer, clips_itself, lightning_messages
+from lehr.values import flatten
 
 
-def fit(assembly: Assembly, start: Checkpoint | None, request: StopRequest, recorder: Recorder | None) -> str | None:
+def fit(
+    assembly: Assembly,
+    start: Checkpoint | None,
+    request: StopRequest,
+    recorder: Recorder | None = None,
+    pruner: Pruner | None = None,
+) -> str | None:
     """Train from `start`, or from the beginning, to the run's end. If that came early, return the reason."""
-    plan, settings = assembly.plan, assembly.plan.trainer
+    plan, module = assembly.plan, assembly.task
     progress = Progress(**start[PROGRESS_KEY]) if start else Progress()
-    run = _run_state(assembly, start["global_step"] if start else 0)
-    stopped_early = progress.stop_reason is not None and progress.max_steps == run.max_steps
-    if progress.stop_reason == PRUNED and ranks.share(recorder is not None and recorder.pruner is None):
-        stopped_early = False  # outside its search, a pruned run goes on
-    if start and progress.best_step is not None and (run.step >= run.max_steps or stopped_early):
+    is_released = progress.stop_reason == PRUNED and ranks.share(pruner is None)  # outside its search, it goes on
+    if progress.ended_under == limits(plan) and not is_released:
         return progress.stop_reason
-    if start:
-        restore(assembly.task, plan, start)
-    assembly.prepare()
+    if start and plan.is_task:
+        restore(module, plan, start)
+    _prepare(assembly)
 
-    chosen = {key: component.build() for key, component in plan.callbacks.items()}
-    callbacks: list[pl.Callback] = [
-        ScheduledValues(plan.build_schedules(), chosen),
-        TrainingLosses(settings.log_every_n_steps),
-        GradientGuard(settings.gradient_clip_val),
-        Evaluation(),
-        *chosen.values(),
+    hooks = _hooks(assembly)
+    hooks.run.train_seconds = progress.train_seconds
+    lines = LineLogger(recorder, lambda: module.global_step, has_epochs=not plan.is_task)
+    lines.on_line = hooks.announce
+    checkpoints = RunCheckpoints(plan, hooks, lines, progress, request, pruner)
+    schedules = ScheduledValues(plan.build_schedules(), assembly.callbacks, _base_rate(assembly))
+    guard = NaNGuard(plan.trainer.gradient_clip_val if clips_itself(plan) else None)
+    own = [checkpoints, *[TaskMetrics(module)] * plan.is_task, schedules, guard]
+    watchers = [each for each in assembly.callbacks.values() if is_a(type(each), "callbacks.EarlyStopping")]
+    callbacks = [*own, *(each for each in assembly.callbacks.values() if each not in watchers), hooks, *watchers]
+    # A frozen part is rightly in evaluation mode. Lightning's warning is for one that trains so.
+    resting = (part for part in module.modules() if not part.training)
+    is_frozen = not any(weight.requires_grad for part in resting for weight in part.parameters())
+    with lightning_messages(*[r"Found \d+ module\(s\) in eval mode"] * (plan.is_task and is_frozen)):
+        trainer = build_trainer(
+            plan, assembly.trainer_arguments, callbacks, [*assembly.loggers, lines], assembly.folder, start
+        )
+        try:
+            if plan.trainer.max_steps == 0:
+                schedules.end_at(0)
+                trainer.validate(module, datamodule=assembly.data, verbose=False)
+                lines.log_metrics(schedules.measure())
+                checkpoints.on_train_end(trainer, module)
+            else:
+                trainer.fit(module, datamodule=assembly.data, ckpt_path=START if start else None)
+        except Pruned:
+            pass
+        except lightning_of(module, ".utilities.exceptions").SIGTERMException:  # just before `checkpoints` took over
+            raise Interrupted(signal.SIGTERM) from None
+    if progress.best_step is None and progress.stop_reason != PRUNED:
+        raise InputError("there was nothing to train on: the loader is empty, or a limit of the trainer is 0.")
+    return progress.stop_reason
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, float]
+    totals: Totals
+
+
+def evaluate(
+    assembly: Assembly, checkpoint: Checkpoint, split: Literal["val", "test"], recorder: Recorder | None = None
+) -> Evaluation:
+    """With a recorder, what is logged goes into the run's log, at its last step."""
+    plan, module = assembly.plan, assembly.task
+    if plan.is_task:
+        restore(module, plan, checkpoint)
+    _prepare(assembly)
+    metrics = TaskMetrics(module)
+    lines = LineLogger(recorder, lambda: recorder.record["step"] if recorder else 0, has_epochs=False)
+    callbacks = [
+        _Restoring(plan, checkpoint),
+        *[metrics] * plan.is_task,
+        *assembly.callbacks.values(),
+        _hooks(assembly),
     ]
-    own = [callback for callback in callbacks if isinstance(callback, Callback)]
-    supervisor = Supervisor(assembly, own, progress, request, recorder)
-    for callback in (*own, supervisor):
-        callback.run = run
-    run.train_seconds, run.examples = progress.train_seconds, supervisor.examples_at(run.step)
-
-    checkpoint_io = RunCheckpointIO(recorder.checkpoints if recorder else None, start)
-    profiler = SimpleProfiler(recorder.folder.path, "profile") if settings.profile and recorder else None
-    with _trainer(settings, [*callbacks, supervisor], [checkpoint_io], profiler=profiler) as trainer:
-        trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step.total.completed = run.step
-        path = "last.ckpt" if start else None
-        if run.step < run.max_steps:
-            trainer.fit(assembly.task, datamodule=assembly.data, ckpt_path=path)
-        else:
-            trainer.validate(assembly.task, datamodule=assembly.data, ckpt_path=path, verbose=False)
-    return run.stop_reason
-
-
-def evaluate(assembly: Assembly, checkpoint: Checkpoint, split: Literal["val", "test"]) -> Evaluation:
-    restore(assembly.task, assembly.plan, checkpoint)
-    assembly.prepare()
-    evaluation = Evaluation()
-    evaluation.run = _run_state(assembly, checkpoint["global_step"])
-    with _trainer(assembly.plan.trainer, [evaluation], []) as trainer:
+    with lightning_messages():
+        loggers, alone = [*assembly.loggers, lines], not assembly.shares_evaluation
+        trainer = build_trainer(plan, assembly.trainer_arguments, callbacks, loggers, assembly.folder, alone=alone)
         measure = trainer.test if split == "test" else trainer.validate
-        measure(assembly.task, datamodule=assembly.data, verbose=False)
-    return evaluation
+        results = measure(module, datamodule=assembly.data, verbose=False)
+    return Evaluation({name: value for result in results for name, value in result.items()}, metrics.totals)
 
 
-def restore(task: Task, plan: Plan, checkpoint: Checkpoint) -> None:
-    """Give the task a checkpoint's weights, and the values that its schedules had then."""
+def restore(module: LightningModule, plan: Plan, checkpoint: Checkpoint) -> None:
+    """Give the module a checkpoint's weights, and the values that its schedules had then."""
     try:
-        task.load_state_dict(checkpoint["state_dict"])
+        module.on_load_checkpoint(checkpoint := dict(checkpoint))
+        module.load_state_dict(checkpoint["state_dict"], module.strict_loading)
     except RuntimeError as error:
         raise InputError(f"the checkpoint does not fit this model:\n{str(error).splitlines()[1].strip()}") from error
-    set_scheduled_values(task, plan.build_schedules(), checkpoint["global_step"])
+    names = plan.schedules.keys() - callback_numbers({key: part.cls for key, part in plan.callbacks.items()}).keys()
+    schedules = ScheduledValues({name: plan.schedules[name].build() for name in names})
+    schedules.end_at(checkpoint.get("callbacks", {}).get(schedules.state_key, {}).get("length") or 0)
+    schedules.apply(module, checkpoint["global_step"])
 
 
-def _run_state(assembly: Assembly, step: int) -> RunState:
+class _Restoring(Callback):
+    """Loads a plain module once its own `setup` has made its layers. Lightning's way would load the callbacks too."""
+
+    def __init__(self, plan: Plan, checkpoint: Checkpoint) -> None:
+        self.plan, self.checkpoint, self.handler = plan, checkpoint, signal.getsignal(signal.SIGTERM)
+
+    def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
+        if (name := type(trainer.datamodule).__qualname__) in self.checkpoint:
+            trainer.datamodule.load_state_dict(self.checkpoint[name])
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self.handler)  # Lightning's own would end the process with exit code 0
+        if not self.plan.is_task:
+            with torch.inference_mode(False):
+                ModuleState(pl_module).restore(self.checkpoint[STATE_KEY][0]["module"])
+                restore(pl_module, self.plan, self.checkpoint)
+            (pl_module.on_test_model_eval if trainer.testing else pl_module.on_validation_model_eval)()
+
+    on_validation_start = on_test_start
+
+
+def _prepare(assembly: Assembly) -> None:
+    """Each stage starts from the same seed, so that a `setup` which splits at random always splits alike."""
+    if assembly.has_splits:
+        assembly.data.prepare_for(assembly.task)
+    lightning_of(assembly.task).seed_everything(assembly.plan.seed % 2**32, verbose=False)
+
+
+def _hooks(assembly: Assembly) -> StepHooks:
     plan = assembly.plan
-    return RunState(assembly.task, assembly.data, plan.trainer.max_steps, plan.monitor.metric, plan.monitor.mode, step)
+    monitor = (plan.monitor.metric, plan.monitor.mode)
+    return StepHooks(RunState(assembly.task, assembly.data, plan.trainer.max_steps, *monitor, seed=plan.seed))
 
 
-class _Launched(LightningEnvironment):
-    """The ranks exist already. Naming an environment also keeps Lightning from acting on Slurm's variables."""
-
-    @property
-    def creates_processes_externally(self) -> bool:
-        return True
-
-
-@contextmanager
-def _trainer(
-    settings: TrainerSettings, callbacks: list[pl.Callback], plugins: list[Any], **options: Any
-) -> Iterator[pl.Trainer]:
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", PossibleUserWarning)
-        warnings.filterwarnings("ignore", module=r"pytorch_lightning\.|lightning_fabric\.")
-        warnings.filterwarnings("ignore", "Grad strides do not match")  # for one channel, both layouts are the same
-        trainer = pl.Trainer(
-            accelerator="cuda" if machine.uses_gpu(settings) else "cpu",
-            devices=settings.devices,
-            num_nodes=settings.num_nodes,
-            # Without the search for unused parameters, DDP regroups its buckets after a process's first step,
-            # which changes the order of sums, so a resumed run would differ.
-            strategy=DDPStrategy(find_unused_parameters=True) if settings.world_size > 1 else "auto",
-            precision=settings.precision,
-            plugins=[_Launched(), *plugins],
-            callbacks=callbacks,
-            max_steps=settings.max_steps,
-            max_epochs=-1,
-            accumulate_grad_batches=settings.accumulate_grad_batches,
-            check_val_every_n_epoch=None,
-            val_check_interval=1,  # the supervisor decides, at each batch's end
-            num_sanity_val_steps=0,
-            use_distributed_sampler=False,
-            inference_mode=False,
-            detect_anomaly=settings.detect_anomaly,
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            **options,
-        )
-        for callback, hook in itertools.product(callbacks, _HOOKS_OF_EVERY_STEP):
-            if getattr(type(callback), hook) is getattr(pl.Callback, hook):
-                setattr(callback, hook, None)  # Lightning then skips it, where calling it would cost each step
-        trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
-        try:
-            yield trainer
-        finally:
-            trainer.fit_loop.teardown()  # after a stop inside a validation, Lightning would leave the loader's workers
+def _base_rate(assembly: Assembly) -> float:
+    """The rate that `${base:}` stood for; with 1, the schedule is a factor."""
+    config = flatten(assembly.plan.as_config())
+    if assembly.plan.is_task and assembly.plan.optimizer:
+        return assembly.task.optimizer_recipe.lr
+    return config.get(scheduled_key("lr", config)) or 1.0

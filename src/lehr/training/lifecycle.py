@@ -3,25 +3,26 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 
 import torch
 
 from lehr import console
 from lehr.config import Catalog, Config, amend
 from lehr.core import streams
-from lehr.errors import Interrupted, LehrError, RunError
+from lehr.errors import InputError, Interrupted, LehrError, RunError
+from lehr.loggers.recorder import Recorder, finite
 from lehr.signals import StopRequest, deferring_signals
-from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint, load_tensors
-from lehr.storage.folder import FREE_KEYS, RunFolder
-from lehr.training import fitting, machine, ranks, stages
-from lehr.training.admission import admit, resume_command
-from lehr.training.assembly import Assembly, assemble
-from lehr.training.follower import Job, follow
+from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint, Checkpoints
+from lehr.storage.folder import FREE_KEYS, RunFolder, with_test_metrics
+from lehr.training import fitting, follower, machine, ranks, stages
+from lehr.training.admission import LIMIT_KEYS, admit, extend_command, resume_command
+from lehr.training.assembly import Assembly, assemble, stored_info
+from lehr.training.checkpointing import PRUNED, Progress, Pruner
 from lehr.training.provenance import changes_that_affect_results, provenance
-from lehr.training.recorder import Pruner, Recorder
-from lehr.training.supervisor import PRUNED, Progress
+from lehr.training.upgrading import upgraded
+from lehr.values import flatten
 
 log = logging.getLogger(__name__)
 
@@ -37,73 +38,89 @@ def train(
 ) -> Outcome | None:
     """Train and test; the same config on an existing `run_dir` resumes. Ranks other than 0 get None."""
     if ranks.is_follower():
-        follow()
+        follower.follow()
         return None
-    return _carry_out(
-        assemble(stages.with_named_first_stage(config, catalog), catalog), catalog, command, FREE_KEYS, pruner
-    )
+    assembly = assemble(stages.with_named_first_stage(config, catalog), catalog)
+    # Objects cannot be given to `lehr resume`, so fitting them again with a higher limit extends their run.
+    return _carry_out(assembly, catalog, command, (*FREE_KEYS, *(LIMIT_KEYS if catalog.objects else ())), pruner)
 
 
 def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Outcome | None:
     if ranks.is_follower():
-        follow()
+        follower.follow()
         return None
-    config = amend(folder.read_config(), arguments, catalog) | {"run_dir": str(folder.path)}
-    assembly = assemble(config, catalog, load_tensors(folder.info_path))  # with the vocabulary that it began with
-    return _carry_out(assembly, catalog, (), (*FREE_KEYS, "trainer.max_steps", "trainer.max_epochs"))
+    for key, value in flatten(stored := folder.read_config()).items() if not catalog.user_folders else ():
+        if value and key.endswith((".dirpath", ".filename", ".save_dir", ".tracking_uri")) and not catalog.objects:
+            raise InputError(
+                f"{folder.config_path}: {key} says where to write, which a stored config may not by itself.\n"
+                "If the run is yours, repeat the command that started it, or add a --config-dir."
+            )
+    config = amend(stored, arguments, catalog) | {"run_dir": str(folder.path)}
+    assembly = assemble(config, catalog, stored_info(folder))  # with the vocabulary that it began with
+    return _carry_out(assembly, catalog, (), (*FREE_KEYS, *LIMIT_KEYS))
 
 
 def start_from(weights: dict[str, torch.Tensor], config: Config, catalog: Catalog, command: Sequence[str]) -> Outcome:
     """A new run that begins with these weights."""
     assembly = assemble(config, catalog)
     assembly.task.load_state_dict(weights)
-    assembly.is_initialised = True
     return _carry_out(assembly, catalog, command, FREE_KEYS)
 
 
 def _carry_out(
     assembly: Assembly, catalog: Catalog, command: Sequence[str], free_keys: Sequence[str], pruner: Pruner | None = None
 ) -> Outcome:
-    plan, tracker = assembly.plan, assembly.plan.logger.build()
+    plan, logger = assembly.plan, assembly.plan.build_run_logger()
     if not (plan.run_dir and RunFolder(plan.run_dir).holds_run):  # all bad input is found before a folder is made
         assembly.initialise()
         if source := stages.named_run(plan):
             stages.load_first_stage(assembly.task, source, plan)
     folder = RunFolder(plan.run_dir) if plan.run_dir else RunFolder.fresh(plan.name)
     folder.refuse_if_foreign()
+    assembly.place(folder.path)
     with folder.locked():
         if admit(folder, assembly, catalog, command, free_keys):
-            recorder = Recorder(folder, tracker, pruner)
+            recorder = Recorder(folder, logger)
             with (
                 console.copying_messages_to(folder.log_path),
                 deferring_signals() as request,
                 _reporting_the_end(recorder, catalog),
-                ranks.leading(plan.trainer),
+                ExitStack() as other_ranks,
             ):
-                log.info("%s", assembly.data.splits.description)
-                _run(recorder, assembly, catalog, request)
+                other_ranks.enter_context(ranks.leading(plan.trainer, follower.follow))
+                if assembly.has_splits:
+                    log.info("%s", assembly.data.splits.description)
+                if _fit(recorder, assembly, catalog, request, pruner):
+                    if not assembly.shares_evaluation:
+                        other_ranks.close()
+                    _test(recorder, assembly)
         else:
-            log.info("This run has finished. To extend it: %s trainer.max_steps=N", resume_command(folder, catalog))
+            log.info("This run has finished. To extend it: %s", extend_command(folder, plan, catalog))
+            if plan.model.given is not None:
+                fitting.restore(assembly.task, plan, Checkpoints(folder.checkpoints).for_use("best"))
             if machine.launched_by_torchrun():
-                with ranks.leading(plan.trainer):
+                with ranks.leading(plan.trainer, follower.follow):
                     pass  # the other ranks are waiting to hear this
-    return Outcome(folder, assembly.task.prediction_example())
+    return Outcome(folder, assembly.task.prediction_example() if plan.is_task else None)
 
 
-def _run(recorder: Recorder, assembly: Assembly, catalog: Catalog, request: StopRequest) -> None:
+def _fit(
+    recorder: Recorder, assembly: Assembly, catalog: Catalog, request: StopRequest, pruner: Pruner | None = None
+) -> bool:
+    """It returns False if the run was pruned."""
     plan, folder = assembly.plan, recorder.folder
     if (start := _rewind(recorder, assembly)) is None:
         assembly.initialise()
-        if plan.first_stage:
+        if plan.first_stage and plan.model.given is None:
             _supply_first_stage(folder.first_stage, assembly, catalog, request)
     _announce(recorder, assembly, start)
-    with recorder.tracking() as tracker:
-        tracker.start(folder, recorder.record["id"], plan.as_config())
-    ranks.share(Job.of(assembly, catalog, start, initial_weights=None if start else assembly.task.state_dict()))
-    if fitting.fit(assembly, start, request, recorder) == PRUNED:
+    with recorder.copying() as logger:
+        logger.start(folder, recorder.record["id"], plan.as_config())
+    weights = assembly.task.state_dict() if plan.is_task and not start else None
+    follower.send(assembly, catalog, start, folder=folder.path, initial_weights=weights)
+    if is_pruned := fitting.fit(assembly, start, request, recorder, pruner) == PRUNED:
         recorder.update(status="pruned")
-    else:
-        _test(recorder, assembly)
+    return not is_pruned
 
 
 def _supply_first_stage(folder: RunFolder, assembly: Assembly, catalog: Catalog, request: StopRequest) -> None:
@@ -111,63 +128,75 @@ def _supply_first_stage(folder: RunFolder, assembly: Assembly, catalog: Catalog,
     assert assembly.plan.first_stage is not None
     if stages.named_run(assembly.plan) is None:
         stage = assemble(assembly.plan.first_stage.as_config(), catalog)
+        stage.place(folder.path)
         with folder.locked():
             if admit(folder, stage, catalog, (), FREE_KEYS):
-                recorder = Recorder(folder, stage.plan.logger.build())
+                recorder = Recorder(folder, stage.plan.build_run_logger())
                 with _reporting_the_end(recorder, catalog):
-                    _run(recorder, stage, catalog, request)
+                    _fit(recorder, stage, catalog, request)
+                    _test(recorder, stage)
     stages.load_first_stage(assembly.task, folder, assembly.plan)
 
 
 def _rewind(recorder: Recorder, assembly: Assembly) -> Checkpoint | None:
     """Put the folder as it was when its latest good checkpoint was saved, and return that checkpoint."""
-    start = recorder.checkpoints.latest()
+    start = Checkpoints(recorder.folder.checkpoints).latest()
+    start = start and upgraded(start, assembly, recorder.folder)
+    progress = Progress(**start[PROGRESS_KEY]) if start else Progress()
     recorder.record |= {"status": "running", "error": None}
-    recorder.saved(start["global_step"] if start else 0, start[PROGRESS_KEY] if start else asdict(Progress()))
-    recorder.metrics_log.rewind(start["global_step"] if start else None)
+    progress.record(recorder, start["global_step"] if start else 0)
+    recorder.metrics_log.rewind(progress.lines)
     recorder.folder.write_config(assembly.plan.as_config())
     return start
 
 
 def _announce(recorder: Recorder, assembly: Assembly, start: Checkpoint | None) -> None:
-    plan, steps = assembly.plan, assembly.plan.trainer.max_steps
+    plan, steps, epochs = assembly.plan, assembly.plan.trainer.max_steps, assembly.plan.trainer.max_epochs or 0
+    length = f"{steps:,}" if steps >= 0 else ""
     if start is None:
-        weights = sum(weight.numel() for weight in assembly.task.parameters() if weight.requires_grad)
-        log.info("%s", f"Training {plan.name} ({weights:,} weights) for {steps:,} steps, in {recorder.folder.path}")
+        trained = (w for w in assembly.task.parameters() if w.requires_grad and not torch.nn.parameter.is_lazy(w))
+        size = f" ({weights:,} weights)" if (weights := sum(weight.numel() for weight in trained)) else ""
+        length = f" for {length} steps" if length else f" for {epochs:g} epochs" if epochs > 0 else ""
+        log.info("%s", f"Training {plan.name}{size}{length}, in {recorder.folder.path}")
         return
-    log.info("%s", f"Resuming {plan.name} at step {start['global_step']:,} of {steps:,}, in {recorder.folder.path}")
+    place = f"at step {start['global_step']:,}{length and f' of {length}'}"
+    log.info("%s", f"Resuming {plan.name} {place}, in {recorder.folder.path}")
     if changes := changes_that_affect_results(recorder.record, provenance(plan.trainer)):
         log.warning("%s, so the result may differ slightly from an unbroken run's.", "; ".join(changes))
     for name, schedule in plan.schedules.items():
-        if (end := schedule.arguments.get("total_steps", steps)) < steps:
+        if (end := schedule.arguments.get("total_steps")) is not None and end < steps:
             log.warning("schedules.%s ends at step %d, and stays at %g from there.", name, end, schedule.build()(end))
 
 
 def _test(recorder: Recorder, assembly: Assembly) -> None:
-    best: Checkpoint = ranks.share(recorder.checkpoints.for_use("best") | {"optimizer_states": []})
-    began = time.perf_counter()
-    evaluation = fitting.evaluate(assembly, best, "test")
-    timing = recorder.record["timing"] | {"test_seconds": time.perf_counter() - began}
-    step, progress, best_step = recorder.record["step"], best[PROGRESS_KEY], best["global_step"]
-    recorder.log(step, evaluation.metrics)
-    streams.reseed("media")
-    with torch.no_grad():
-        recorder.save_media(step, assembly.task.cpu().eval().media(evaluation.totals, assembly.data.splits))
+    best: Checkpoint = Checkpoints(recorder.folder.checkpoints).for_use("best") | {"optimizer_states": []}
+    began, progress, best_step = time.perf_counter(), best[PROGRESS_KEY], best["global_step"]
+    recorder.record["metrics"] = progress["best_metrics"] if progress["best_step"] == best_step else {}
+    if assembly.can("test"):
+        evaluation = fitting.evaluate(assembly, ranks.share(best), "test", recorder)
+        recorder.record["timing"]["test_seconds"] = time.perf_counter() - began
+        if assembly.shares_evaluation and evaluation.totals:
+            with streams.apart("media"), torch.no_grad():
+                media = assembly.task.cpu().eval().media(evaluation.totals, assembly.data.splits)
+            recorder.save_media(recorder.record["step"], media)
+        recorder.record |= with_test_metrics(recorder.record, finite(evaluation.metrics))
+    else:
+        fitting.restore(assembly.task, assembly.plan, best)
     recorder.metrics_log.sync()
-    validated = progress["best_metrics"] if progress["best_step"] == best_step else {}
-    recorder.update(status="finished", metrics=validated | evaluation.metrics, best_step=best_step, timing=timing)
+    recorder.update(status="finished", best_step=best_step)
 
 
 @contextmanager
 def _reporting_the_end(recorder: Recorder, catalog: Catalog) -> Iterator[None]:
-    """However the run ends, its record and its tracker say so."""
+    """However the run ends, its record and its logger say so."""
     exit_code = 0
     try:
         yield
     except Interrupted as stop:
         exit_code = stop.exit_code
         recorder.update(status="interrupted")
-        where = f"at step {recorder.record['step']:,}" if recorder.record["step"] else "in its first stage"
+        is_staged = not recorder.record["step"] and recorder.folder.first_stage.holds_run
+        where = "in its first stage" if is_staged else f"at step {recorder.record['step']:,}"
         message = f"Interrupted and saved {where}. To carry on:\n  {resume_command(recorder.folder, catalog)}"
         log.info("%s", message, extra=console.FILE_ONLY)
         raise Interrupted(exit_code - 128, message) from None
@@ -178,5 +207,5 @@ def _reporting_the_end(recorder: Recorder, catalog: Catalog) -> Iterator[None]:
             recorder.update(status="failed", error=str(error) or type(error).__name__)
         raise
     finally:
-        with recorder.tracking() as tracker:
-            tracker.finish(recorder.record["metrics"], exit_code)
+        with recorder.copying() as logger:
+            logger.finish(recorder.record["metrics"], exit_code)

@@ -2,13 +2,13 @@
 
 import os
 
-import psutil
 import torch
 
 from lehr.config import Config
 from lehr.errors import InputError
 from lehr.memory import keep_freed_memory
-from lehr.training.plan import TrainerSettings
+from lehr.processes import usable_cores
+from lehr.training.settings import TrainerSettings
 
 _THREADS_AT_START = torch.get_num_threads()
 
@@ -24,26 +24,20 @@ def with_launched_ranks(config: Config) -> Config:
     devices = int(os.environ["LOCAL_WORLD_SIZE"])
     launched = {"devices": devices, "num_nodes": int(os.environ["WORLD_SIZE"]) // devices}
     for key, value in launched.items():
-        if config["trainer"].get(key, 1) not in (1, value):
+        if config["trainer"].get(key, 1) not in (1, value, "auto", -1):
             raise InputError(f"trainer.{key}={config['trainer'][key]}, but torchrun started {value}.")
     return config | {"trainer": config["trainer"] | launched}
 
 
-def uses_gpu(settings: TrainerSettings) -> bool:
-    return settings.accelerator == "gpu" or (settings.accelerator == "auto" and torch.cuda.is_available())
-
-
 def thread_count(settings: TrainerSettings) -> int:
     """Idle OpenMP threads spin, so more threads than cores would slow every rank many times over."""
-    process = psutil.Process()
-    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else _THREADS_AT_START
-    return settings.threads or max(1, min(_THREADS_AT_START, cores // settings.devices))
+    return settings.threads or max(1, min(_THREADS_AT_START, usable_cores() // settings.processes))
 
 
 def set_up(settings: TrainerSettings) -> None:
     if settings.num_nodes > 1 and not launched_by_torchrun():
         raise InputError(f"trainer.num_nodes={settings.num_nodes}: start the command on each node with torchrun.")
-    if uses_gpu(settings) and (found := torch.cuda.device_count()) < settings.devices:
+    if settings.device_type == "cuda" and (found := torch.cuda.device_count()) < settings.processes:
         raise InputError(
             f"trainer.accelerator={settings.accelerator} with trainer.devices={settings.devices}, but torch finds "
             f"{found} GPU{'s' * (found != 1)}. Use fewer devices, or trainer=cpu."

@@ -11,7 +11,7 @@ from pydantic import NonNegativeInt
 from torch import Tensor
 
 from lehr.config import Catalog, amend
-from lehr.core import streams
+from lehr.core import Task, streams
 from lehr.errors import InputError
 from lehr.files.atomic import reporting_write_errors
 from lehr.storage.folder import RunFolder
@@ -43,19 +43,19 @@ def merge(folders: Sequence[RunFolder], arguments: Sequence[str], catalog: Catal
     if options.out.exists() and (not options.out.is_dir() or any(options.out.iterdir())):
         raise InputError(f"out={options.out} exists. Name a new folder.")
     tasks = [load_task(folder, catalog, options.checkpoint) for folder in folders]
-    first, free = folders[0], ("pretrained", "first_stage", *tasks[0].schedulable)
+    first, free = folders[0], ("pretrained", "first_stage", *getattr(tasks[0], "schedulable", ()))
     for folder, task in zip(folders[1:], tasks[1:], strict=True):
         changed = differences(first.read_config()["model"], folder.read_config()["model"], ignoring=free)
         for key, (mine, theirs) in changed.items():
             raise InputError(f"model.{key} is {spelled(mine)} in {first.path}, but {spelled(theirs)} in {folder.path}.")
         shapes = [{name: weight.shape for name, weight in each.state_dict().items()} for each in (tasks[0], task)]
-        if task.vocabulary() != tasks[0].vocabulary() or shapes[0] != shapes[1]:
+        if (isinstance(task, Task) and task.vocabulary() != tasks[0].vocabulary()) or shapes[0] != shapes[1]:
             raise InputError(
                 f"{first.path} and {folder.path} have different vocabularies or sizes, so they cannot be merged."
             )
     states, generator = [task.state_dict() for task in tasks], streams.generator(options.seed, "crossover")
     weights = {name: merged([state[name] for state in states], options.method, generator) for name in states[0]}
-    stage = [f"model.first_stage={first.first_stage.path}"] if tasks[0].first_stage_type else []
+    stage = [f"model.first_stage={first.first_stage.path}"] if getattr(tasks[0], "first_stage_type", None) else []
     alone = [
         "trainer.max_steps=0",
         "trainer.devices=1",

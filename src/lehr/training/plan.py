@@ -1,55 +1,45 @@
 """A config, checked against the constructors that will receive it, before any work starts."""
 
-import importlib
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pytorch_lightning as pl
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+import torch
+from pydantic import Field, NonNegativeInt
 
+from lehr.callbacks import Callback
+from lehr.callbacks.early_stopping import EarlyStopping
 from lehr.callbacks.scheduling import LEARNING_RATE, callback_numbers
 from lehr.config import Catalog, Config
 from lehr.config.composition import scheduled_key
 from lehr.config.signatures import Parameter, bind, parameters_of, plain
 from lehr.core import DataModule, OptimizerRecipe, Schedule, Task
-from lehr.errors import InputError, advice
+from lehr.core.internals import lightning_of
+from lehr.core.optimizers import TorchOptimizer
+from lehr.errors import InputError, advice, nearest
 from lehr.loggers.base import RunLogger
+from lehr.training.components import (
+    Component,
+    built,
+    check_nested,
+    class_of,
+    component,
+    is_a,
+    lenient,
+    names_code,
+    resolve,
+)
+from lehr.training.settings import Monitor, TrainerSettings
+from lehr.values import flatten
 
 T = TypeVar("T")
 
 _STAGE_TRAINER_KEYS = ("max_steps", "val_check_interval", "gradient_clip_val")
-
-
-@dataclass(frozen=True)
-class TrainerSettings:
-    """The config's `trainer`; conf/trainer/default.yaml explains each key."""
-
-    max_steps: NonNegativeInt = 1000
-    max_epochs: PositiveFloat | None = None
-    val_check_interval: PositiveInt = 250
-    log_every_n_steps: PositiveInt = 50
-    checkpoint_minutes: PositiveFloat = 10
-    accelerator: Literal["auto", "cpu", "gpu"] = "auto"
-    devices: PositiveInt = 1
-    num_nodes: PositiveInt = 1
-    threads: PositiveInt | None = None
-    precision: Literal["32-true", "bf16-mixed"] = "32-true"
-    accumulate_grad_batches: PositiveInt = 1
-    gradient_clip_val: PositiveFloat | None = None
-    detect_anomaly: bool = False
-    profile: bool = False
-
-    @property
-    def world_size(self) -> int:
-        return self.devices * self.num_nodes
-
-
-@dataclass(frozen=True)
-class Monitor:
-    metric: str
-    mode: Literal["min", "max"]
+_CHECKED_STRICTLY = (Task, DataModule, OptimizerRecipe, Schedule, RunLogger, Callback, EarlyStopping)
+_NO_LOGGER = {"_target_": f"{RunLogger.__module__}.{RunLogger.__name__}"}
 
 
 @dataclass(frozen=True)
@@ -58,12 +48,12 @@ class _TopLevel:
     seed: NonNegativeInt
     run_dir: str | None
     model: dict
-    data: dict
-    optimizer: dict
     schedules: dict
     monitor: dict
     trainer: dict
-    logger: dict
+    data: dict | None = None
+    optimizer: dict | None = None
+    logger: dict | None = None
     callbacks: dict | None = None
     first_stage: dict | None = None
 
@@ -81,49 +71,42 @@ class _FirstStage:
 
 
 @dataclass(frozen=True)
-class Component(Generic[T]):
-    """A class from a config, with the checked arguments of its constructor."""
-
-    target: str
-    cls: type[T]
-    arguments: dict[str, Any]
-
-    def build(self, *leading: Any, **replaced: Any) -> T:
-        return self.cls(*leading, **(self.arguments | replaced))
-
-    def as_config(self) -> Config:
-        return {"_target_": self.target} | plain(self.arguments)
-
-
-@dataclass(frozen=True)
 class Plan:
     name: str
     seed: int
     run_dir: Path | None
-    model: Component[Task]
-    data: Component[DataModule]
-    optimizer: Component[OptimizerRecipe]
+    model: Component[Any]
+    data: Component[Any] | None
+    optimizer: Component[Any] | None
     schedules: dict[str, Component[Schedule]]
     monitor: Monitor
     trainer: TrainerSettings
+    trainer_arguments: Config
+    """Those that are not in `trainer`."""
     callbacks: dict[str, Component[pl.Callback]]
-    logger: Component[RunLogger]
+    loggers: dict[str, Component[Any]]
+    """By key. A config with one logger has it under the empty one."""
     first_stage: "Plan | None"
+
+    @property
+    def is_task(self) -> bool:
+        return issubclass(self.model.cls, Task)
 
     def as_config(self) -> Config:
         """What a run stores: every key with its checked value, so that later defaults cannot change the run."""
+        loggers = {name: logger.as_config() for name, logger in self.loggers.items()}
         config = {
             "name": self.name,
             "seed": self.seed,
             "run_dir": str(self.run_dir) if self.run_dir else None,
             "model": self.model.as_config(),
-            "data": self.data.as_config(),
-            "optimizer": self.optimizer.as_config(),
+            "data": self.data and self.data.as_config(),
+            "optimizer": self.optimizer and self.optimizer.as_config(),
             "schedules": {name: schedule.as_config() for name, schedule in self.schedules.items()},
             "monitor": plain(vars(self.monitor)),
-            "trainer": plain(vars(self.trainer)),
+            "trainer": plain(vars(self.trainer) | self.trainer_arguments),
             "callbacks": {name: callback.as_config() for name, callback in self.callbacks.items()},
-            "logger": self.logger.as_config(),
+            "logger": loggers.pop("", {}) | loggers,
         }
         if self.first_stage:
             stage = self.first_stage.as_config()
@@ -134,43 +117,146 @@ class Plan:
     def build_schedules(self) -> dict[str, Schedule]:
         return {name: schedule.build() for name, schedule in self.schedules.items()}
 
+    def build_optimizer(self) -> OptimizerRecipe | None:
+        if (chosen := self.optimizer) is None or issubclass(chosen.cls, OptimizerRecipe):
+            return chosen and chosen.build()
+        arguments = {name: built(value) for name, value in chosen.arguments.items()}
+        rate = arguments.get("lr", parameters_of(chosen.cls).get("lr", Parameter(Any, 0.0)).default)
+        return TorchOptimizer(rate, partial(chosen.cls, **arguments))
+
+    def build_run_logger(self) -> RunLogger:
+        return next((each.build() for each in self.loggers.values() if issubclass(each.cls, RunLogger)), RunLogger())
+
 
 def check(config: Config, catalog: Catalog) -> Plan:
-    """A schedule whose `total_steps` is null gets `trainer.max_steps`."""
+    """A schedule whose `total_steps` is null gets `trainer.max_steps`, if that is the run's length."""
     top = _settings(_TopLevel, config, "")
-    trainer = _settings(TrainerSettings, top.trainer, "trainer")
-    _check_family(top, catalog)
-    model = _component(Task, top.model, "model", catalog)
-    optimizer = _component(OptimizerRecipe, top.optimizer, "optimizer", catalog)
-    optimizer.build()
+    _check_pairing(top, catalog)
+    model = _part(top.model, "model", catalog, Task, "LightningModule")
+    trainer, trainer_arguments = _trainer(top.trainer, issubclass(model.cls, Task), catalog)
     callbacks = {
-        name: _component(pl.Callback, section, f"callbacks.{name}", catalog)
+        name: _part(section, f"callbacks.{name}", catalog, "Callback")
         for name, section in (top.callbacks or {}).items()
         if section is not None
     }
-    governed = _schedulable(model.cls, {name: callback.cls for name, callback in callbacks.items()})
-    return Plan(
+    governed = _schedulable(model.cls, {name: callback.cls for name, callback in callbacks.items()}, flatten(config))
+    counts_epochs = trainer.max_epochs is not None and trainer.max_epochs > 0 and not issubclass(model.cls, Task)
+    plan = Plan(
         name=top.name,
         seed=top.seed,
         run_dir=Path(top.run_dir) if top.run_dir else None,
         model=model,
-        data=_component(DataModule, top.data, "data", catalog),
-        optimizer=optimizer,
+        data=_part(top.data, "data", catalog, DataModule, "LightningDataModule") if top.data else None,
+        optimizer=_optimizer(top.optimizer, catalog) if top.optimizer else None,
         schedules={
-            name: _schedule(name, section, governed, trainer.max_steps, catalog)
+            name: _schedule(name, section, governed, -1 if counts_epochs else trainer.max_steps, catalog)
             for name, section in top.schedules.items()
             if section is not None
         },
         monitor=_monitor(top.monitor, model.cls),
         trainer=trainer,
+        trainer_arguments=trainer_arguments,
         callbacks=callbacks,
-        logger=_component(RunLogger, top.logger, "logger", catalog),
+        loggers=_loggers(top.logger or _NO_LOGGER, catalog),
         first_stage=_first_stage(config, model.cls, catalog),
     )
+    plan.build_optimizer()
+    return plan
 
 
-def _first_stage(config: Config, task: type[Task], catalog: Catalog) -> Plan | None:
-    if task.first_stage_type is None:
+def _settings(cls: type[T], section: Mapping[str, Any], key: str) -> T:
+    return cls(**bind(parameters_of(cls), section, key))
+
+
+def _part(section: Any, key: str, catalog: Catalog, *bases: type | str) -> Component[Any]:
+    cls = class_of(section, key, catalog, *bases)
+    if not issubclass(cls, _CHECKED_STRICTLY):
+        return component(section, key, catalog, cls)
+    parameters = parameters_of(cls)
+    if issubclass(cls, Task) and cls.info_type is not None:
+        del parameters[next(iter(parameters))]  # the datamodule's info, which Lehr passes itself
+    if issubclass(cls, Task) and cls.first_stage_type is not None:
+        parameters["first_stage"] = Parameter(Path | None, None)  # a run, from which Lehr makes the task
+    if issubclass(cls, DataModule) and "path" in section.keys() - parameters.keys():
+        own = [name for name, other in _data_options(cls.info_type, catalog).items() if "path" in parameters_of(other)]
+        raise InputError(f"data.path: this data has no path. For your own files, add data={' or '.join(own)}.")
+    return component(section, key, catalog, cls, parameters)
+
+
+def _check_pairing(top: _TopLevel, catalog: Catalog) -> None:
+    model = class_of(top.model, "model", catalog, Task, "LightningModule")
+    data = class_of(top.data, "data", catalog, DataModule, "LightningDataModule") if top.data else None
+    if (
+        issubclass(model, Task)
+        and (wanted := model.info_type)
+        and isinstance(catalog.objects.get("model"), type | None)
+    ):
+        if not issubclass(found := getattr(data, "info_type", object), wanted):
+            kind = f"{found.__name__} data" if found is not object else "not a Lehr DataModule"
+            raise InputError(
+                f"model={top.name} learns from {wanted.__name__} data, but this is {kind}."
+                f"\nChoose data= from: {', '.join(_data_options(wanted, catalog))}."
+            )
+    elif data is None and model.train_dataloader is lightning_of(model).LightningModule.train_dataloader:
+        raise InputError(f"model={top.name} has no train_dataloader of its own. Add data=… to the command.")
+    if data is not None and lightning_of(data) is not lightning_of(model):
+        names = [lightning_of(cls).__name__ for cls in (model, data)]
+        raise InputError(f"the model is built on {names[0]} and the data on {names[1]}. Lightning cannot mix them.")
+
+
+def _data_options(info_type: type, catalog: Catalog) -> dict[str, type[DataModule]]:
+    """The options of `data` that a family can learn from."""
+    classes = {
+        name: resolve({"_target_": target}, f"data={name}", catalog)
+        for name, target in catalog.targets_in("data").items()
+    }
+    return {
+        name: cls for name, cls in classes.items() if is_a(cls, DataModule) and issubclass(cls.info_type, info_type)
+    }
+
+
+def _trainer(section: Config, is_task: bool, catalog: Catalog) -> tuple[TrainerSettings, Config]:
+    own, lightnings = parameters_of(TrainerSettings), parameters_of(pl.Trainer)
+    for name in section.keys() - own.keys() - lightnings.keys():
+        raise InputError(f"trainer.{name}: no such key.{advice(str(name), own | lightnings, 'trainer.')}")
+    settings = _settings(TrainerSettings, {name: value for name, value in section.items() if name in own}, "trainer")
+    others = {name: value for name, value in section.items() if name not in own}
+    for name, value in others.items():
+        if f"trainer.{name}" not in catalog.objects:
+            check_nested(value, f"trainer.{name}", catalog)
+        if not names_code(value) and name not in ("strategy", "profiler", "plugins", "logger", "callbacks"):
+            Parameter(lightnings[name].annotation | bool, None).checked(f"trainer.{name}", value)
+    if settings.max_epochs and settings.max_epochs % 1 and not is_task:
+        raise InputError(f"trainer.max_epochs={settings.max_epochs}: it must be a whole number. Or give max_steps.")
+    return settings, others
+
+
+def _optimizer(section: Config, catalog: Catalog) -> Component[Any]:
+    if issubclass(
+        cls := class_of(section, "optimizer", catalog, OptimizerRecipe, torch.optim.Optimizer), OptimizerRecipe
+    ):
+        return _part(section, "optimizer", catalog, OptimizerRecipe)
+    values = {name: value for name, value in section.items() if name not in ("_target_", "_partial_")}
+    check_nested(values, "optimizer", catalog)
+    return Component(section["_target_"], cls, lenient(cls, values, "optimizer", is_whole=False))
+
+
+def _loggers(section: Config, catalog: Catalog) -> dict[str, Component[Any]]:
+    """One class at the top, or classes by name, or both."""
+    named = {name: value for name, value in section.items() if isinstance(value, dict) and "_target_" in value}
+    rest = {name: value for name, value in section.items() if name not in named}
+    sections = named | ({"": rest} if any(value is not None for value in rest.values()) else {})
+    loggers = {
+        name: _part(value, f"logger.{name}".rstrip("."), catalog, RunLogger, "loggers.Logger")
+        for name, value in sections.items()
+    }
+    if sum(issubclass(logger.cls, RunLogger) for logger in loggers.values()) > 1:
+        raise InputError("logger: a run takes one of Lehr's own loggers, beside any number of Lightning's.")
+    return loggers
+
+
+def _first_stage(config: Config, model: type, catalog: Catalog) -> Plan | None:
+    if (wanted := getattr(model, "first_stage_type", None)) is None:
         if config.get("first_stage"):
             raise InputError(f"first_stage: model={config['name']} has no first stage.")
         return None
@@ -178,97 +264,58 @@ def _first_stage(config: Config, task: type[Task], catalog: Catalog) -> Plan | N
     own = bind(
         {key: parameters_of(TrainerSettings)[key] for key in _STAGE_TRAINER_KEYS}, stage.trainer, "first_stage.trainer"
     )
-    trainer, logger = config["trainer"] | {"max_epochs": None} | own, {"_target_": f"{RunLogger.__module__}.RunLogger"}
+    shared = {key: value for key, value in config["trainer"].items() if key != "max_time"}
+    replaced = {"trainer": shared | {"max_epochs": None} | own, "logger": _NO_LOGGER, "first_stage": None}
     try:
-        _class_of(task.first_stage_type, stage.model, "model", catalog)
-        return check(config | vars(stage) | {"trainer": trainer, "logger": logger, "first_stage": None}, catalog)
+        class_of(stage.model, "model", files := catalog.without("model"), wanted)
+        return check(config | vars(stage) | replaced, files)
     except InputError as error:
         raise InputError(f"in first_stage, {error}") from None
 
 
-def _settings(cls: type[T], section: Mapping[str, Any], key: str) -> T:
-    return cls(**bind(parameters_of(cls), section, key))
-
-
-def _class_of(base: type[T], section: Any, key: str, catalog: Catalog) -> type[T]:
-    if not isinstance(section, dict) or not isinstance(target := section.get("_target_"), str):
-        raise InputError(f"{key}: no such key, or it lacks a _target_ that names its class.")
-    if target not in catalog.targets:
-        raise InputError(
-            f"{key}._target_ is {target}, which no config file names.\n"
-            "If it is code of your own, pass its config folder with --config-dir."
-        )
-    module, _, name = target.rpartition(".")
-    try:
-        cls = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{key}._target_: cannot import {target}: {error}.") from error
-    if not (isinstance(cls, type) and issubclass(cls, base)):
-        raise InputError(f"{key}._target_ is {target}, which is not a subclass of {base.__name__}.")
-    return cls
-
-
-def _component(base: type[T], section: Any, key: str, catalog: Catalog) -> Component[T]:
-    cls = _class_of(base, section, key, catalog)
-    parameters = parameters_of(cls)
-    if issubclass(cls, Task):
-        del parameters[next(iter(parameters))]  # the datamodule's info, which Lehr passes itself
-        if cls.first_stage_type is not None:
-            parameters["first_stage"] = Parameter(Path | None, None)  # a run, from which Lehr makes the task
-    values = {name: value for name, value in section.items() if name != "_target_"}
-    if key == "data" and "path" in values.keys() - parameters.keys() and issubclass(cls, DataModule):
-        own = [name for name, other in _data_options(cls.info_type, catalog).items() if "path" in parameters_of(other)]
-        raise InputError(f"data.path: this data has no path. For your own files, add data={' or '.join(own)}.")
-    return Component(section["_target_"], cls, bind(parameters, values, key))
-
-
-def _check_family(top: _TopLevel, catalog: Catalog) -> None:
-    task = _class_of(Task, top.model, "model", catalog)
-    data = _class_of(DataModule, top.data, "data", catalog)
-    if not issubclass(data.info_type, task.info_type):
-        raise InputError(
-            f"model={top.name} learns from {task.info_type.__name__} data, but this is {data.info_type.__name__} data."
-            f"\nChoose data= from: {', '.join(_data_options(task.info_type, catalog))}."
-        )
-
-
-def _data_options(info_type: type, catalog: Catalog) -> dict[str, type[DataModule]]:
-    """The options of `data` that a family can learn from."""
-    targets = catalog.targets_in("data").items()
-    classes = {option: _class_of(DataModule, {"_target_": target}, "data", catalog) for option, target in targets}
-    return {option: cls for option, cls in classes.items() if issubclass(cls.info_type, info_type)}
-
-
-def _monitor(section: Mapping[str, Any], task: type[Task]) -> Monitor:
+def _monitor(section: Mapping[str, Any], model: type) -> Monitor:
+    """A task's own figures are known now. A name that is given to `self.log` is checked once it should be there."""
     monitor = _settings(Monitor, section, "monitor")
-    names = [f"val/{name}" for name in task.metric_names]
-    if not monitor.metric.startswith("val/") or (names and monitor.metric not in names):
-        raise InputError(f"monitor.metric={monitor.metric}: no such validation metric.{advice(monitor.metric, names)}")
+    known, metric = getattr(model, "metric_names", ()) if issubclass(model, Task) else (), monitor.metric or ""
+    kind, _, name = metric.partition("/")
+    is_misspelt = known and name not in known and (model.__module__.startswith("lehr.") or nearest(name, known))
+    if kind == "test" or (is_misspelt and (kind == "val" or metric in known)):
+        raise InputError(
+            f"monitor.metric={metric}: no such validation metric.{advice(metric, (f'val/{n}' for n in known))}"
+        )
     return monitor
 
 
-def _schedulable(task: type[Task], callbacks: dict[str, type]) -> dict[str, tuple[str, Parameter]]:
+def _schedulable(model: type, callbacks: dict[str, type], config: Config) -> dict[str, tuple[str, Parameter]]:
     """Each name that a schedule may have, with the key and the range of the number that it governs."""
     numbers = {LEARNING_RATE: Parameter(Annotated[float, Field(ge=0)], None)}
-    numbers |= {name: parameters_of(task)[name] for name in task.schedulable}
-    numbers |= {
-        name: parameters_of(callbacks[key])[field] for name, (key, field) in callback_numbers(callbacks).items()
-    }
-    return {name: (scheduled_key(name, callbacks), parameter) for name, parameter in numbers.items()}
+    if issubclass(model, Task):
+        numbers |= {name: parameters_of(model)[name] for name in model.schedulable}
+    else:
+        given = {key.removeprefix("model."): value for key, value in config.items() if key.startswith("model.")}
+        values = {name: parameter.default for name, parameter in parameters_of(model).items()} | given
+        numbers |= {
+            name: Parameter(float, None)
+            for name, v in values.items()
+            if type(v) in (int, float) and "." not in name and name != LEARNING_RATE
+        }
+    for name, (key, field) in callback_numbers(callbacks).items():
+        numbers[name] = parameters_of(callbacks[key])[field]
+    return {name: (scheduled_key(name, config), parameter) for name, parameter in numbers.items()}
 
 
 def _schedule(
     name: str, section: Any, names: dict[str, tuple[str, Parameter]], steps: int, catalog: Catalog
 ) -> Component[Schedule]:
+    """With `steps` at -1, the length is not known yet, and the schedule is tried on one of 1,000."""
     key = f"schedules.{name}"
     if name not in names:
         raise InputError(f"{key}: this model has no schedulable number named {name}.{advice(name, names)}")
     if not isinstance(section, dict) or "_target_" not in section:
         raise InputError(f"{key}: no schedule is chosen for {name}. Add one, as in schedule@{key}=linear.")
-    if section.get("total_steps", steps) is None:
-        section = section | {"total_steps": steps}
-    component = _component(Schedule, section, key, catalog)
-    schedule = component.build()
+    is_open, steps, length = section.get("total_steps", 0) is None, 1000 if steps < 0 else steps, steps
+    checked = _part(section | {"total_steps": steps} if is_open else section, key, catalog, Schedule)
+    schedule = checked.build()
     values = [schedule(step) for step in (*range(min(steps, 1000)), *range(0, steps, steps // 1000 + 1), steps)]
     governed_key, governed = names[name]
     for extreme in (min(values), max(values)):
@@ -276,4 +323,4 @@ def _schedule(
             governed.checked(governed_key, extreme)
         except InputError as error:
             raise InputError(f"{key} reaches {error}") from None
-    return component
+    return replace(checked, arguments=checked.arguments | {"total_steps": None}) if is_open and length < 0 else checked

@@ -9,7 +9,7 @@ import psutil
 import torch
 
 from lehr.training import machine
-from lehr.training.plan import TrainerSettings
+from lehr.training.settings import TrainerSettings
 
 _PACKAGES = ("lehr", "torch", "pytorch-lightning", "hydra-core", "omegaconf", "wandb", "numpy", "numba")
 
@@ -22,7 +22,7 @@ def provenance(settings: TrainerSettings) -> dict[str, Any]:
             "system": f"{platform.system()} {platform.machine()}",
             "cpu": torch.backends.cpu.get_cpu_capability(),
             "cores": psutil.cpu_count(),
-            "gpu": torch.cuda.get_device_name() if machine.uses_gpu(settings) else None,
+            "gpu": torch.cuda.get_device_name() if settings.device_type == "cuda" else None,
             "threads": machine.thread_count(settings),
             "ranks": settings.world_size,
         },

@@ -1,24 +1,25 @@
 """Several processes. Rank 0 alone opens the run's folder, and sends the others all that they need."""
 
 import os
-import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from lehr.errors import RunError
+from lehr.processes import Worker
 from lehr.training import machine
-from lehr.training.plan import TrainerSettings
+from lehr.training.settings import TrainerSettings
 
 T = TypeVar("T")
 
-_FOLLOWER = "import lehr.startup as s; s.import_lightning(); import lehr.training.follower as f; f.main()"
+Membership: TypeAlias = tuple[str, int, int]
+"""The file through which the ranks meet, one's rank, and their number."""
 
 
 def is_follower() -> bool:
@@ -34,20 +35,12 @@ def share(value: T) -> T:
     return box[0]
 
 
-def largest(*values: int) -> list[int]:
-    """The largest of each value over the ranks."""
-    if not dist.is_initialized():
-        return list(values)
-    tensor = torch.tensor(values)
-    dist.all_reduce(tensor, dist.ReduceOp.MAX)
-    return tensor.tolist()
-
-
 @contextmanager
-def joined(address: str = "env://", rank: int = -1, world_size: int = -1) -> Iterator[None]:
+def joined(membership: Membership | None = None) -> Iterator[None]:
     """Membership of the process group; by default, the one that torchrun describes."""
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and dist.is_nccl_available() else "gloo"
-    dist.init_process_group(backend, address, rank=rank, world_size=world_size)
+    path, rank, size = membership or ("", -1, -1)
+    dist.init_process_group(backend, store=dist.FileStore(path, size) if path else None, rank=rank, world_size=size)
     try:
         yield
     finally:
@@ -55,39 +48,30 @@ def joined(address: str = "env://", rank: int = -1, world_size: int = -1) -> Ite
 
 
 @contextmanager
-def leading(settings: TrainerSettings) -> Iterator[None]:
-    """Be rank 0 of as many processes as the settings ask for, starting the others unless torchrun has."""
+def leading(settings: TrainerSettings, follow: Callable[[Membership], str | None]) -> Iterator[None]:
+    """Be rank 0 of as many processes as the settings ask for. Unless torchrun has, start the others in `follow`.
+
+    Lightning would start them by running the whole command again, which a notebook or a sweep's job cannot do.
+    """
     with ExitStack() as stack:
-        followers: list[subprocess.Popen] = []
+        followers: list[Worker] = []
         if settings.world_size > 1 and machine.launched_by_torchrun():
             stack.enter_context(joined())
-        elif settings.world_size > 1:
-            address = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lehr-")), "ranks").as_uri()
+        elif (size := settings.world_size) > 1:
+            path = str(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lehr-")), "ranks"))
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-            ranks = range(1, settings.devices)
-            followers = [stack.enter_context(_follower(address, rank, settings.devices)) for rank in ranks]
-            if not all(follower.stdout and follower.stdout.readline() for follower in followers):
-                raise RunError("a process for another rank failed to start.")
-            stack.enter_context(joined(address, 0, settings.devices))
+            for rank in range(1, size):
+                followers.append(Worker(follow, (path, rank, size)))
+                stack.callback(followers[-1].kill)
+            stack.enter_context(joined((path, 0, size)))
         try:
             yield
             share(None)  # no further job
+            for follower in followers:
+                follower.process.join(timeout=30)
         except RuntimeError as error:
             for rank, follower in enumerate(followers, start=1):
-                with suppress(subprocess.TimeoutExpired):
-                    raise RunError(f"rank {rank} ended with exit code {follower.wait(timeout=1)}.") from error
+                follower.process.join(timeout=1)
+                if follower.process.exitcode is not None and (fault := follower.result()):
+                    raise RunError(f"rank {rank} failed: {fault}") from error
             raise
-
-
-@contextmanager
-def _follower(address: str, rank: int, world_size: int) -> Iterator[subprocess.Popen]:
-    """It prints a line once it is ready, and ends when its standard input closes, so it never outlives rank 0."""
-    command = [sys.executable, "-c", _FOLLOWER, address, str(rank), str(world_size)]
-    environment = os.environ | {"LOCAL_RANK": str(rank), "NODE_RANK": "0"}
-    pipe = subprocess.PIPE
-    # In a session of its own, it hears of a Ctrl-C from rank 0, at the step where all stop.
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True) as process:
-        try:
-            yield process
-        finally:
-            process.kill()

@@ -13,7 +13,7 @@ from lehr.training.plan import Plan, check
 
 
 def named_run(plan: Plan) -> RunFolder | None:
-    path = plan.model.arguments["first_stage"] if plan.first_stage else None
+    path = plan.model.arguments.get("first_stage") if plan.first_stage else None
     return RunFolder(path) if path else None
 
 

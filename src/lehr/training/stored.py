@@ -1,5 +1,6 @@
 """Using a run that has been trained: evaluating, predicting and exporting. None of them writes to its folder."""
 
+import copy
 import filecmp
 import logging
 import tempfile
@@ -17,12 +18,11 @@ from lehr.core import Examples, Prediction, Task, streams
 from lehr.core.figures import save_media
 from lehr.errors import InputError
 from lehr.files.atomic import reporting_write_errors
-from lehr.storage.checkpoints import Checkpoints, load_tensors
+from lehr.storage.checkpoints import Checkpoints
 from lehr.storage.folder import RunFolder
-from lehr.training import fitting, machine, ranks
-from lehr.training.assembly import Assembly, assemble, build_task, info_of
-from lehr.training.follower import Job, follow
-from lehr.training.plan import TrainerSettings, check
+from lehr.training import fitting, follower, ranks
+from lehr.training.assembly import Assembly, assemble, build_data, build_task, info_of, stored_info
+from lehr.training.plan import Plan, check
 from lehr.values import is_under
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 _EVALUATION_KEYS = (
     *("data", "logger", "trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.threads"),
-    "trainer.precision",
+    *("trainer.precision", "trainer.limit_test_batches", "trainer.limit_val_batches"),
 )
 
 
@@ -55,7 +55,7 @@ class ExportOptions(CheckpointChoice):
 def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> dict[str, float] | None:
     """The metrics of a checkpoint, on the run's data or on other data. Ranks other than 0 get None."""
     if ranks.is_follower():
-        follow()
+        follower.follow()
         return None
     options, arguments = take_options(EvaluationOptions, arguments)
     keys = [Override.parse(argument).key for argument in arguments]
@@ -63,26 +63,39 @@ def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> d
         if not (is_under(key, _EVALUATION_KEYS) or key.startswith("model.") or key == "trainer"):
             keys_taken = ["checkpoint", "split", "robustness", "data", "data.*", "model.*", *_EVALUATION_KEYS[2:]]
             raise InputError(f"{key} has no part in `lehr eval`.\nIt takes {', '.join(keys_taken)}.")
-    stored = check(folder.read_config(), catalog).as_config()
+    stored = stored_plan(folder, catalog).as_config()
     stored["trainer"] |= {"accelerator": "auto", "devices": 1, "num_nodes": 1, "threads": None}
     stored["schedules"] = {name: value for name, value in stored["schedules"].items() if f"model.{name}" not in keys}
     checkpoint = Checkpoints(folder.checkpoints).for_use(options.checkpoint)
-    info = load_tensors(folder.info_path)
+    info = stored_info(folder)
     assembly = assemble(amend(stored, arguments, catalog), catalog, info)
-    splits = assembly.data.splits
-    log.info("%s", splits.description)
-    if len(getattr(splits, options.split)) == 0:
-        raise InputError(f"the data's {options.split} split is empty.")
-    if splits.fingerprint != folder.read_record()["data"].get("fingerprint") and not any(
-        is_under(key, ["data"]) for key in keys
-    ):
-        log.warning("The data has changed since this run was trained.")
+    if not assembly.can(options.split):
+        raise InputError(f"{assembly.plan.name} lacks a step or a loader for split={options.split}.")
+    if assembly.has_splits:
+        log.info("%s", assembly.data.splits.description)
+        if len(getattr(assembly.data.splits, options.split)) == 0:
+            raise InputError(f"the data's {options.split} split is empty.")
+        is_other = assembly.fingerprint != folder.read_record()["data"].get("fingerprint")
+        if is_other and not any(is_under(key, ["data"]) for key in keys):
+            log.warning("The data has changed since this run was trained.")
     if options.robustness:
+        if not assembly.shares_evaluation:
+            raise InputError("robustness= needs a Task, and data that has perturbations, as images do.")
         fitting.restore(assembly.task, assembly.plan, checkpoint)
         _write_robustness(assembly, options.robustness)
-    with ranks.leading(assembly.plan.trainer):
-        ranks.share(Job.of(assembly, catalog, checkpoint, split=options.split, info=info))
+    if not assembly.shares_evaluation:
+        if assembly.plan.trainer.world_size > 1:
+            log.warning("One process evaluates this model, since DDP would count some examples twice.")
         return fitting.evaluate(assembly, checkpoint, options.split).metrics
+    with ranks.leading(assembly.plan.trainer, follower.follow):
+        follower.send(assembly, catalog, checkpoint, split=options.split, info=info)
+        return fitting.evaluate(assembly, checkpoint, options.split).metrics
+
+
+def stored_plan(folder: RunFolder, catalog: Catalog) -> Plan:
+    if "command" not in folder.read_record():
+        raise InputError(f"{folder.path} was written by FolderLogger, which keeps metrics and no model.")
+    return check(folder.read_config(), catalog)
 
 
 @torch.no_grad()
@@ -98,24 +111,35 @@ def _write_robustness(assembly: Assembly, out: Path) -> None:
         log.info("Wrote %s", save_media(item, out, name))
 
 
-def load_task(folder: RunFolder, catalog: Catalog, checkpoint: str = "best") -> Task:
-    """The trained model, on the CPU and in evaluation mode. It needs neither the data nor a network."""
-    plan = check(folder.read_config(), catalog)
-    machine.set_up(TrainerSettings(accelerator="cpu"))
-    task = build_task(plan, info_of(plan, load_tensors(folder.info_path)))
-    fitting.restore(task, plan, Checkpoints(folder.checkpoints).for_use(checkpoint))
-    return task.eval()
+def load_task(folder: RunFolder, catalog: Catalog, checkpoint: str = "best") -> Any:
+    """The trained module, on the CPU and in evaluation mode. A task needs neither the data nor a network."""
+    plan = stored_plan(folder, catalog)
+    with streams.apart("weights"):
+        module = build_task(plan, info_of(plan, stored_info(folder)))
+        module = copy.deepcopy(module) if plan.model.given is not None else module
+        module.configure_model()
+    fitting.restore(module, plan, Checkpoints(folder.checkpoints).for_use(checkpoint))
+    return module.eval()
+
+
+def load_data(folder: RunFolder, catalog: Catalog) -> Any:
+    return build_data(stored_plan(folder, catalog), stored_info(folder))
+
+
+def load_answering(folder: RunFolder, catalog: Catalog, checkpoint: str, method: str) -> Task:
+    if not isinstance(task := load_task(folder, catalog, checkpoint), Task):
+        raise InputError(f"`lehr {method}` needs a Task. In Python, lehr.load(RUN).model() gives this module.")
+    return task
 
 
 def predict(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Prediction:
     options, arguments = take_options(CheckpointChoice, arguments)
-    task = load_task(folder, catalog, options.checkpoint)
+    task = load_answering(folder, catalog, options.checkpoint, "predict")
     return ask(task, bind_text(parameters_of(task.predict), list(map(Override.parse, arguments))))
 
 
 def ask(task: Task, query: dict[str, Any]) -> Prediction:
-    streams.reseed("prediction")
-    with torch.no_grad():
+    with streams.apart("prediction"), torch.no_grad():
         return task.predict(**query)
 
 
@@ -124,7 +148,7 @@ def export(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> lis
     options = ExportOptions(**bind_text(parameters_of(ExportOptions), list(map(Override.parse, arguments))))
     if options.out.exists() and not options.out.is_dir():
         raise InputError(f"out={options.out} is a file. Name a folder.")
-    task = load_task(folder, catalog, options.checkpoint)
+    task = load_answering(folder, catalog, options.checkpoint, "export")
     with reporting_write_errors(options.out), torch.no_grad():
         near = next(path for path in (options.out, *options.out.parents) if path.exists())
         with tempfile.TemporaryDirectory(dir=near, prefix=".export-") as stage:

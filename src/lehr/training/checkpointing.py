@@ -1,0 +1,180 @@
+"""`ExactResume` for a run's folder: it also says when to validate, keeps the best checkpoint, and asks the pruner."""
+
+import logging
+import math
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, TypeAlias
+
+from pytorch_lightning import LightningModule, Trainer
+
+from lehr.callbacks.base import StepHooks
+from lehr.callbacks.exact_resume import ExactResume
+from lehr.callbacks.gradients import require_finite_weights
+from lehr.core import Task
+from lehr.core.task_metrics import has_passed
+from lehr.errors import InputError, Interrupted, advice
+from lehr.loggers.recorder import LineLogger, Recorder, finite
+from lehr.signals import StopRequest
+from lehr.storage.checkpoints import HARMLESS, PROGRESS_KEY, Checkpoint, Checkpoints, is_data
+from lehr.training import ranks
+from lehr.training.plan import Plan
+from lehr.training.trainer import validation_interval
+
+log = logging.getLogger(__name__)
+
+PRUNED = "pruned"
+
+Pruner: TypeAlias = Callable[[int, float], bool]
+"""Given a step and the monitored metric there, whether a search wants the run to end."""
+
+
+class Pruned(Exception):
+    pass
+
+
+@dataclass
+class Progress:
+    """What a run's checkpoint holds besides Lightning's state and `ExactResume`'s."""
+
+    best_step: int | None = None
+    best_metrics: dict[str, float] = field(default_factory=dict)
+    train_seconds: float = 0.0
+    stop_reason: str | None = None
+    lines: int = 0
+    """Of metrics.jsonl."""
+    ended_under: list[Any] | None = None
+    """If training has ended, the run's `limits` then."""
+
+    def record(self, recorder: Recorder, step: int) -> None:
+        """Bring run.json into line with the checkpoint at `step`."""
+        best = {"best_step": self.best_step, "metrics": self.best_metrics, "tested": []}
+        recorder.update(step=step, stop_reason=self.stop_reason, timing={"train_seconds": self.train_seconds}, **best)
+
+
+def limits(plan: Plan) -> list[Any]:
+    return [plan.trainer.max_steps, plan.trainer.max_epochs, plan.trainer_arguments.get("max_time")]
+
+
+class RunCheckpoints(ExactResume):
+    """A checkpoint follows each validation or, for a plain module that has none, each epoch."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        hooks: StepHooks,
+        lines: LineLogger,
+        progress: Progress,
+        request: StopRequest,
+        pruner: Pruner | None,
+    ) -> None:
+        super().__init__(minutes=plan.trainer.checkpoint_minutes, seed=plan.seed)
+        self.interval, self.limits, self.hooks, self.lines = validation_interval(plan), limits(plan), hooks, lines
+        self.progress, self.request, self.pruner, self.recorder = progress, request, pruner, lines.recorder
+        self.checkpoints = Checkpoints(self.recorder.folder.checkpoints) if self.recorder else self.checkpoints
+        self.has_validated = self.is_judged = self.is_best = self.is_checked = False
+        progress.stop_reason = progress.ended_under = None
+
+    @property
+    def latest(self) -> None:
+        """The run has chosen its checkpoint already."""
+
+    def is_due(self, trainer: Trainer, between_epochs: bool) -> bool:
+        return self.is_judged
+
+    def warn(self, problem: str) -> None:
+        if problem not in self._warned:
+            log.warning("This run may not resume bit for bit: %s", problem)
+        self._warned.add(problem)
+
+    def require_loadable(self, checkpoint: Checkpoint) -> None:
+        if keys := [key for key, value in checkpoint.items() if not is_data(value, HARMLESS)]:
+            raise InputError(
+                f"the checkpoint holds objects under {', '.join(keys)}, and a run loads only data.\n"
+                "Let state_dict and on_save_checkpoint give tensors, arrays, numbers, text, lists and dictionaries."
+            )
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        """Lightning reads `val_check_batch` next, to decide whether to validate. The last step always does."""
+        step, previous = trainer.global_step, self.hooks.run.step
+        if 0 <= trainer.max_steps <= step:
+            trainer.val_check_batch = trainer.val_check_batch and 1
+        elif self.interval:
+            is_last = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
+            trainer.val_check_batch = 1 if is_last or has_passed(self.interval, previous, step) else sys.maxsize
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.defer_signals()
+        require_finite_weights(pl_module)
+        self.has_validated = not trainer.sanity_checking
+
+    def between_batches(self, trainer: Trainer, between_epochs: bool) -> None:
+        self.lines.end_line()
+        stands_for_validation = between_epochs and not trainer.enable_validation
+        if self.has_validated or (stands_for_validation and not isinstance(trainer.lightning_module, Task)):
+            value = self._judge(trainer, between_epochs)
+            if ranks.share(value is not None and self.pruner is not None and self.pruner(trainer.global_step, value)):
+                self.progress.stop_reason, self.progress.ended_under = PRUNED, self.limits
+        super().between_batches(trainer, between_epochs)
+        if self.progress.stop_reason == PRUNED:
+            raise Pruned
+
+    def on_train_end(self, trainer: Any, pl_module: LightningModule) -> None:
+        self.lines.end_line()
+        if self.has_validated or not trainer.enable_validation or not self.hooks.run.monitor:
+            self._judge(trainer, between_epochs=True)
+        if self.progress.best_step is None:
+            log.warning("%s was never measured, so the last checkpoint counts as the best.", self.hooks.run.monitor)
+            self.progress.best_step, self.is_best = trainer.global_step, True
+        if trainer.should_stop:
+            self.progress.stop_reason = self.hooks.run.stop_reason or _why_stopped(trainer)
+        self.progress.ended_under = self.limits
+        super().on_train_end(trainer, pl_module)
+
+    def write(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
+        require_finite_weights(trainer.lightning_module)
+        if not self.is_checked:
+            self.require_loadable(checkpoint)
+        if self.recorder:
+            self.progress.train_seconds, self.progress.lines = (
+                self.hooks.run.train_seconds,
+                self.lines.state_dict()["lines"],
+            )
+            self.checkpoints.save(checkpoint | {PROGRESS_KEY: asdict(self.progress)}, self.is_best)
+            self.progress.record(self.recorder, trainer.global_step)
+        self.is_judged, self.is_best, self.is_checked = False, False, True
+        self.hooks.began = time.perf_counter()
+
+    def stop(self, trainer: Trainer, signal_number: int, exit_code: int) -> None:
+        raise Interrupted(signal_number)
+
+    def _judge(self, trainer: Trainer, between_epochs: bool) -> float | None:
+        """Note whether this is the best step so far, and return the monitored metric if there is one."""
+        run, progress, self.has_validated, self.is_judged = self.hooks.run, self.progress, False, True
+        logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
+        metrics = finite(self.hooks.validated if trainer.enable_validation else logged)
+        if run.monitor and run.monitor not in logged:
+            is_of_validation = run.monitor.startswith("val")
+            if (trainer.enable_validation and is_of_validation) or (between_epochs and not is_of_validation):
+                raise InputError(f"monitor.metric={run.monitor}: no such metric.{advice(run.monitor, logged)}")
+            return None
+        value = ranks.share(logged[run.monitor]) if run.monitor else None  # without sync_dist, ranks may disagree
+        if value is not None and not math.isfinite(value):
+            return None
+        if value is None or run.improves(value, progress.best_metrics.get(run.monitor or "")):
+            progress.best_step, self.is_best = trainer.global_step, True
+            progress.best_metrics = (
+                metrics | {run.monitor: value} if run.monitor and value is not None else progress.best_metrics | metrics
+            )
+        return value
+
+
+def _why_stopped(trainer: Any) -> str:
+    for callback in trainer.callbacks:
+        if message := getattr(callback, "stopping_reason_message", None):
+            return message.removesuffix(" Signaling Trainer to stop.").rstrip(".")
+        if hasattr(callback, "time_remaining") and (callback.time_remaining() or 1) <= 0:
+            return "its time was up"
+    return "the module or a callback asked to stop"

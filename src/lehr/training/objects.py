@@ -1,0 +1,114 @@
+"""A config for objects that were made in Python, so that they take the same path as those that a config names."""
+
+import pkgutil
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from lehr.config import Catalog, Config, compose
+from lehr.config.composition import with_values
+from lehr.config.loader import Loader
+from lehr.config.overrides import Override
+from lehr.config.signatures import parameters_of
+from lehr.core import DataModule, Task
+from lehr.core.internals import lightning_of
+from lehr.core.rebuilding import name_of
+from lehr.errors import InputError
+from lehr.training.components import is_a
+from lehr.values import described, is_under, spelled
+
+COMMAND = ["lehr.fit"]
+
+
+def config_for(
+    model: Any, data: Any, parts: Mapping[str, Any], trainer: Mapping[str, Any], values: Sequence[str], catalog: Catalog
+) -> Config:
+    """`parts` holds further objects by their keys, such as "callbacks.timer". All are noted in the catalog."""
+    if not is_a(type(model), "LightningModule"):
+        raise InputError(f"the model is a {type(model).__name__}, not a LightningModule.")
+    catalog.objects = {
+        key: value for key, value in {"model": model, "data": data, **parts}.items() if value is not None
+    }
+    choices = [value for value in values if Override.parse(value).group in catalog.groups]
+    config = Loader(catalog, not isinstance(model, Task)).load(["~model", *choices]).config
+    for key in (Override.parse(value).key for value in values):
+        if is_under(key, catalog.objects):
+            raise InputError(f"{key} would do nothing: that object is made already. Set it on the object.")
+    config.name = type(model).__name__.lstrip("_")
+    if isinstance(model, Task):
+        config.merge_with(
+            {key: value for key, value in _of_task(model, catalog).items() if key != "optimizer" or key not in config}
+        )
+    for key, value in list(catalog.objects.items()):
+        OmegaConf.update(config, key, section_of(value), merge=False, force_add=True)
+    plain = {f"trainer.{key}": value for key, value in trainer.items() if described(value) == value}
+    for key in trainer.keys() - {key.removeprefix("trainer.") for key in plain}:
+        catalog.objects[f"trainer.{key}"], config.trainer[key] = trainer[key], described(trainer[key])
+    typed = [Override(key, _typed(value)) for key, value in plain.items()]
+    return with_values(config, [*(Override.parse(v) for v in values if v not in choices), *typed], catalog)
+
+
+def _typed(value: Any) -> str:
+    """In the grammar of overrides."""
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{_typed(item)}' for key, item in value.items())}}}"
+    return repr(value) if isinstance(value, str) else spelled(value)
+
+
+def section_of(instance: Any) -> Config:
+    """Its class, with as many of its constructor's arguments as it remembers."""
+    cls = type(instance)
+    if isinstance(instance, Task | DataModule):
+        arguments = list(instance.constructor_arguments.items())[
+            bool(isinstance(instance, Task) and instance.info_type) :
+        ]
+        known = {name: value for name, value in arguments if name != "first_stage"}
+    else:
+        remembered = vars(instance) | dict(getattr(instance, "hparams_initial", {}))
+        known = {name: remembered[name] for name in parameters_of(cls) if name in remembered}
+        known |= dict(getattr(instance, "hparams_initial", {}))
+    if is_a(cls, "Callback", "loggers.Logger"):  # their attributes change as they work
+        known = {name: value for name, value in known.items() if name in ("monitor", "mode")}
+    return {"_target_": name_of(cls)} | described(known)
+
+
+def _of_task(task: Task, catalog: Catalog) -> Config:
+    """A built-in model keeps its name and its monitored metric."""
+    config = {
+        "seed": task.seed,
+        "monitor": {"metric": None, "mode": "min"},
+        "optimizer": section_of(task.optimizer_recipe),
+    }
+    for option in catalog.options("model") if type(task).__module__.startswith("lehr.") else ():
+        usual = compose([f"model={option}"], catalog.without("model"))
+        if pkgutil.resolve_name(usual["model"]["_target_"]) is type(task):
+            config |= {key: usual[key] for key in ("name", "monitor")}
+    if task.first_stage_type:
+        stage = task.get_submodule("first_stage")
+        rest = {"schedules": {}, "trainer": {}, "model": section_of(stage), "name": "first_stage"}
+        config["first_stage"] = rest | {key: value for key, value in _of_task(stage, catalog).items() if key != "seed"}  # type: ignore[arg-type]
+    return config
+
+
+def as_datamodule(model: Any, train: Any, val: Any, test: Any) -> Any:
+    """Loaders, as the datamodule that gives them."""
+    if is_a(type(train), "LightningDataModule") and (val is not None or test is not None):
+        raise InputError("a datamodule has its own loaders, so val_dataloaders and test_dataloaders would do nothing.")
+    if is_a(type(train), "LightningDataModule") or train is val is test is None:
+        return train
+    given = {"train_dataloader": train, "val_dataloader": val, "test_dataloader": test}
+    methods = {name: lambda self, loader=loader: loader for name, loader in given.items() if loader is not None}
+    return type("Loaders", (lightning_of(model).LightningDataModule,), methods)()
+
+
+def imported_classes(config: Config) -> dict[str, type]:
+    """Those that a run of `lehr.fit` names and this process has already. Nothing is imported for them."""
+    found = {}
+    for key in ("model", "data"):
+        module, _, name = str((config.get(key) or {}).get("_target_")).rpartition(".")
+        cls = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+        if is_a(cls, "LightningModule", "LightningDataModule"):
+            found[key] = cls
+    return found
