@@ -3,10 +3,11 @@
 import itertools
 import signal
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from lehr.core import internals, streams
 from lehr.core.task_metrics import from_all_ranks, has_passed
 from lehr.errors import InputError
 from lehr.files.atomic import remove_partial_files
-from lehr.signals import StopRequest, deferring_signals
+from lehr.signals import STOP_SIGNALS, StopRequest
 from lehr.storage.checkpoints import Checkpoint, Checkpoints, as_data, is_data
 
 STATE_KEY = "exact_resume"
@@ -62,7 +63,6 @@ class ExactResume(Callback):
         self.checkpoints = Checkpoints(Path(dirpath).expanduser().absolute(), newest="latest")
         self.every_n_steps, self.minutes, self.seed = every_n_steps, minutes, seed
         self.request = StopRequest()
-        self._exits: ExitStack | None = None
 
     @property
     def latest(self) -> str | None:
@@ -176,9 +176,6 @@ class ExactResume(Callback):
         self._save(trainer, checkpoint, self._agreed(trainer, False)[0])
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if self._exits:
-            self._exits.close()
-        self._exits = None
         if trainer.state.fn == "fit" and hasattr(self, "_trainer"):
             if self._replay:
                 self._replay.unmute_loggers()
@@ -193,10 +190,12 @@ class ExactResume(Callback):
         self.teardown(trainer, pl_module, "fit")
 
     def defer_signals(self) -> None:
-        """Lightning has set handlers of its own by now, which would exit with 0 and save nothing."""
-        if self._exits is None:
-            self._exits = ExitStack()
-            self._exits.enter_context(deferring_signals(self.request))
+        """Lightning has set handlers of its own by now, which would exit with 0 and save nothing.
+
+        When it is done, it puts back every handler that it found.
+        """
+        for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            signal.signal(number, self.request.note)
 
     def between_batches(self, trainer: Trainer, between_epochs: bool) -> None:
         """Here a batch is wholly over, with its logging, validation and schedulers, and the next has not begun."""
