@@ -1,0 +1,2 @@
+csv:
+  _target_: pytorch_lightning.loggers.CSVLogger
