@@ -6,8 +6,13 @@ from copy import deepcopy
 from dataclasses import dataclass, fields
 from typing import Any
 
-from pytorch_lightning import Trainer
+from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
+
+MODULES_OWN = frozenset(vars(LightningModule())) - {"training"} | {"_hparams_initial", "forward"}
+"""The attributes that Lightning gives a module. Under DDP it swaps `forward` at every step."""
+WRAPPED_SAMPLER = "_sampler"
+"""Where the wrapper that shares a user's sampler among ranks holds it."""
 
 _LOGGED = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics", "_current_fx", "_first_loop_iter")
 _RUNNING = ("value", "cumulated_batch_size", "has_reset", "_forward_cache", "_computed", "_update_count")
@@ -100,7 +105,13 @@ def logging_state(trainer: Trainer) -> dict[str, Any]:
             "running": {name: getattr(result, name, None) for name in _RUNNING[not result.is_tensor :]},
         }
     latest = {name: getattr(trainer._logger_connector, name) for name in _LOGGED}
-    return {"results": results, "latest": latest, "validated": dict(loop.val_loop._seen_batches_per_dataloader)}
+    validated = dict(loop.val_loop._seen_batches_per_dataloader)
+    return {
+        "results": results,
+        "latest": latest,
+        "validated": validated,
+        "since": loop.val_loop._last_val_dl_reload_epoch,
+    }
 
 
 def restore_logging(trainer: Trainer, state: dict[str, Any]) -> None:
@@ -119,6 +130,7 @@ def restore_logging(trainer: Trainer, state: dict[str, Any]) -> None:
         loop.val_loop.setup_data()  # which would start the count again later
         trainer.training = True
         loop.val_loop._seen_batches_per_dataloader.update(state["validated"])
+        loop.val_loop._last_val_dl_reload_epoch = state["since"]
 
 
 @dataclass
@@ -143,6 +155,8 @@ def reroute(trainer: Trainer, route: Route | None, training: bool) -> None:
     source, combined = connector._DataLoaderSource, connector.CombinedLoader
 
     class Rerouted(combined):  # type: ignore[misc, valid-type]
+        _flattened: list[Any]
+
         def __iter__(self) -> Any:
             assert route is not None
             own, self._flattened = self._flattened, route.stand_ins(self._flattened)

@@ -35,7 +35,7 @@ def encode(value: Any) -> Any:
         return type(value).__name__, [encode(item) for item in value]
     if isinstance(value, np.random.Generator):
         return "generator", encode(value.bit_generator.state)
-    if isinstance(value, GENERATORS):
+    if isinstance(value, torch.Generator | np.random.RandomState | random.Random):
         return "generator", encode(value.getstate() if isinstance(value, random.Random) else value.get_state())
     raise Unstorable
 

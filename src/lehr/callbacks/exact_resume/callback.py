@@ -75,7 +75,7 @@ class ExactResume(Callback):
             return between_epochs and self.minutes is None
         return has_passed(self.every_n_steps, self._saved_step, trainer.global_step)
 
-    def write(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
+    def write(self, trainer: Any, checkpoint: Checkpoint) -> None:
         if trainer.is_global_zero and not trainer.fast_dev_run:
             self.checkpoints.save(checkpoint)
 
@@ -88,26 +88,27 @@ class ExactResume(Callback):
         if keys := [key for key, value in checkpoint.items() if not is_data(value)]:
             self.warn(f"its checkpoints hold objects, under {', '.join(keys)}. Resume with fit(…, weights_only=False).")
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+    def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
         self._trainer, self._warned = trainer, set[str]()
         self._train, self._val = Loaders(trainer.global_rank), Loaders(trainer.global_rank)
         self._resumed: dict[str, Any] | None = None
         self._replay: Replay | None = None
         self._cut_short: Checkpoint | None = None
         self._is_inside_epoch = self._has_loaded = False
+        self._saves_inside_epochs = False  # the Tuner runs the loop without the callbacks' hooks
         self._seed = torch.initial_seed() if self.seed is None else self.seed
         self._module_state = ModuleState(pl_module)
         if stage != "fit":
             return
         # It must save before, and restore after, whatever the other callbacks do at the same point.
-        trainer.callbacks = [self, *(other for other in trainer.callbacks if other is not self)]  # type: ignore[attr-defined]
+        trainer.callbacks = [self, *(other for other in trainer.callbacks if other is not self)]
         for loaders, batches in ((self._train, self._training_batches), (self._val, self._validation_batches)):
             route = internals.Route(self._before_loading, loaders.standing_in_for, batches)
             internals.reroute(trainer, route, training=loaders is self._train)
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: Checkpoint) -> None:
         self._has_loaded, ranks = True, checkpoint.get(STATE_KEY, [])
-        if trainer.state.fn != "fit":
+        if trainer.state.fn != "fit" or not (ranks or checkpoint.get("global_step")):
             return
         if not ranks:
             self.warn("ExactResume did not write the checkpoint that it starts from.")
@@ -115,10 +116,11 @@ class ExactResume(Callback):
         if len(ranks) != trainer.world_size:
             self.warn(f"it was saved by {len(ranks)} ranks, and now has {trainer.world_size}.")
         self._resumed = ranks[trainer.global_rank % len(ranks)] | {"loops": checkpoint["loops"]}
+        self._resumed["averaged"] = checkpoint["state_dict"] if "averaging_state" in checkpoint else {}
         self._seed = self._resumed["seed"]
         trainer.should_stop = self._resumed.get("stop") == _length(trainer)
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_fit_start(self, trainer: Any, pl_module: LightningModule) -> None:
         self._module_state = ModuleState(pl_module)
         if not self._has_loaded and trainer.global_step == 0 and not trainer.fast_dev_run and self.latest:
             raise InputError(
@@ -129,7 +131,7 @@ class ExactResume(Callback):
     def on_sanity_check_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.defer_signals()
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_start(self, trainer: Any, pl_module: LightningModule) -> None:
         self.defer_signals()
         self._saved_step, self._saved_at = trainer.global_step, time.monotonic()
         self._first_batch = internals.batches_done(trainer, in_all=True)
@@ -181,6 +183,8 @@ class ExactResume(Callback):
                 self._replay.unmute_loggers()
             elif self._resumed and "module" in self._resumed:  # no step was left to take
                 self._module_state.restore(self._resumed["module"])
+                if averaged := self._resumed["averaged"]:  # which WeightAveraging puts in as training ends
+                    pl_module.load_state_dict(averaged)
             for loaders in (self._train, self._val):
                 loaders.close()
                 internals.reroute(trainer, None, training=loaders is self._train)

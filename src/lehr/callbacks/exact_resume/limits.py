@@ -17,7 +17,7 @@ def fetches_inside_step(trainer: Trainer) -> bool:
     return "dataloader_iter" in inspect.signature(trainer.lightning_module.training_step).parameters
 
 
-def obstacles(trainer: Trainer, loaders: list[Any]) -> Iterator[str]:
+def obstacles(trainer: Any, loaders: list[Any]) -> Iterator[str]:
     """Each says what is in the way, and what would remove it."""
     lightning, strategy = lightning_of(trainer), trainer.strategy
     if not isinstance(strategy, lightning.strategies.SingleDeviceStrategy) and (
@@ -35,7 +35,7 @@ def obstacles(trainer: Trainer, loaders: list[Any]) -> Iterator[str]:
         yield "a resumed run reloads its loaders at other epochs. Set reload_dataloaders_every_n_epochs to 0 or 1."
     if fetches_inside_step(trainer):
         yield "training_step takes dataloader_iter, so checkpoints are saved between epochs alone. Let it take a batch."
-    if any(isinstance(callback, lightning.callbacks.StochasticWeightAveraging) for callback in trainer.callbacks):  # type: ignore[attr-defined]
+    if any(isinstance(callback, lightning.callbacks.StochasticWeightAveraging) for callback in trainer.callbacks):
         yield "StochasticWeightAveraging does not restore all of its state. WeightAveraging does."
     for loader in loaders:
         if isinstance(loader, Iterator):

@@ -20,7 +20,7 @@ from lehr.signals import ignore_stop_signals
 Key: TypeAlias = tuple[int | str, ...]
 
 _DRAW_ONLY_AT_FIRST = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler, data.WeightedRandomSampler)
-_LINKS = ("dataset", "datasets", "sampler", "batch_sampler", "_sampler", "transform", "transforms")
+_LINKS = ("dataset", "datasets", "sampler", "batch_sampler", internals.WRAPPED_SAMPLER, "transform", "transforms")
 _OF_A_DATALOADER = frozenset(vars(data.DataLoader([]))) - {"generator"}  # type: ignore[arg-type]
 
 
@@ -141,7 +141,8 @@ class StandIn:
 
     def _copy_loader(self) -> None:
         loader, self.rest = self.loader, _Rest()
-        changed = {"_iterator": None, "worker_init_fn": functools.partial(_start_worker, loader.worker_init_fn)}
+        start = functools.partial(_start_worker, loader.worker_init_fn)
+        changed: dict[str, Any] = {"_iterator": None, "worker_init_fn": start}
         if self.has_sampler:
             changed |= {"sampler" if loader.batch_sampler is None else "batch_sampler": self.rest}
             changed["generator"] = torch.Generator()  # the user's own is left to the sampler

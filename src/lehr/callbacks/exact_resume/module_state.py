@@ -7,9 +7,7 @@ from pytorch_lightning import LightningModule
 from torchmetrics import Metric, MetricCollection
 
 from lehr.callbacks.exact_resume.attributes import Attributes, decode, encode, signature
-from lehr.core import Task
-
-_LIGHTNINGS_OWN = frozenset(vars(LightningModule())) - {"training"} | {"_hparams_initial"}
+from lehr.core import Task, internals
 
 
 class ModuleState:
@@ -18,7 +16,7 @@ class ModuleState:
     def __init__(self, module: LightningModule) -> None:
         self.module = module
         self.watched = {
-            name: Attributes(part, _LIGHTNINGS_OWN)
+            name: Attributes(part, internals.MODULES_OWN)
             for name, part in module.named_modules()
             if not isinstance(module, Task) or isinstance(part, Metric | MetricCollection)
         }
