@@ -36,6 +36,10 @@ _STOCK = re.compile(
 )
 
 
+_COMPOSED: dict[tuple[str, ...], Any] = {}
+"""What Hydra has made of Lehr's own files, which do not change while a process runs."""
+
+
 def _shipped(name: str) -> Path:
     """A wheel holds these folders inside the package, and a checkout at its top."""
     package = Path(__file__).parents[1]
@@ -62,7 +66,7 @@ class Catalog:
         self.plain_defaults = _shipped("conf") / "_plain"
         self.objects: dict[str, Any] = {}
         """What stands for some sections of a config, by key: objects made in Python, or their classes."""
-        self.composed: dict[tuple[str, ...], Any] = {}
+        self.composed = {} if self.user_folders else _COMPOSED
 
     @cached_property
     def groups(self) -> dict[str, dict[str, Path]]:

@@ -15,6 +15,7 @@ from lehr.values import Config, flatten, spelled
 
 _OPTIONAL_GROUPS = ("experiment", "sweep", "debug", "schedule", "callbacks")
 _SWAPPABLE_GROUPS = ("data", "optimizer", "schedule", "logger")
+_NAME_THE_MODEL = ("model", "experiment", "sweep")
 _KEYS_OF_A_SOURCE = ("_target_", "name", "path")
 _OWN_RATES = ("optimizer.lr", "model.optimizer.lr", "model.lr", "model.learning_rate")
 
@@ -83,11 +84,12 @@ def compose(arguments: Sequence[str], catalog: Catalog) -> Config:
 def compose_choices(arguments: Sequence[str], catalog: Catalog) -> tuple[Composed, list[Override], Loader]:
     """What the arguments' groups give, the values that are still to be set, and the loader that suits the model."""
     choices, values = _sorted_out(arguments, catalog)
-    composed = _compose_choices(choices, loader := Loader(catalog))
+    naming = [f"{choice.key}={choice.text}" for choice in choices if choice.key in _NAME_THE_MODEL and choice.value]
+    first = Loader(catalog).load(naming)
     typed = [override.text for override in values if override.key == "model._target_"]
-    if catalog.is_plain_module(typed[-1] if typed else flatten(unresolved(composed.config)).get("model._target_")):
-        composed = _compose_choices(choices, loader := Loader(catalog, is_plain=True))
-    return composed, values, loader
+    target = typed[-1] if typed else flatten(unresolved(first.config)).get("model._target_")
+    loader = Loader(catalog, catalog.is_plain_module(target))
+    return _compose_choices(choices, loader), values, loader
 
 
 def as_preset(arguments: Sequence[str], catalog: Catalog) -> str:
@@ -204,16 +206,14 @@ def _drop_leftovers(final: Composed, earlier: Composed, loader: Loader) -> None:
     """Forget what a file set for an option that was then replaced, such as Adam's `betas` under `optimizer=sgd`."""
     for key, old_option in earlier.choices.items():
         group, _, package = key.partition("@")
-        if (
-            group not in _SWAPPABLE_GROUPS
-            or (option := final.choices.get(key)) == old_option
-            or not isinstance(old_option, str)
-        ):
+        if group not in _SWAPPABLE_GROUPS or (option := final.choices.get(key)) == old_option:
+            continue
+        if group == "logger" and option is None:  # several were chosen, and Hydra lists none of them
             continue
         section, old_section = (OmegaConf.select(layer.config, package or group) for layer in (final, earlier))
         if section is None or old_section is None:
             continue
-        declared = loader.option(group, option) if isinstance(option, str) else {}
+        declared = loader.option(group, option) if option else {}
         old, new = (cast(Config, OmegaConf.to_container(node)) for node in (old_section, section))
         for name in loader.option(group, old_option).keys() - declared.keys():
             if name in new and new[name] == old.get(name):
