@@ -76,10 +76,13 @@ def check_contract(overrides: Sequence[str], folder: Path, config_dirs: Sequence
 
     start(alone)
     stops = sorted({1: False, 4: False, 6: True, epoch_end: False}.items())
-    stops = stops if assembly.has_splits else [(step, step == 6) for step in range(1, steps)]  # its epoch is not known
+    if not assembly.has_splits:  # its epoch's length is not known
+        stops = [(step, step == 6) for step in range(1, steps - 1)]
     if stage := assembly.plan.first_stage:
         stops = [(step, crash) for step, crash in stops if step <= stage.trainer.max_steps] + stops
     for step, crash in stops:
+        if not stage and stopped.holds_run and not crash and stopped.read_record()["step"] >= step:
+            continue  # with several optimizers, a batch takes several steps
         with stopping_at(step, crash):
             start(stopped)
     resume(stopped, [], catalog)

@@ -107,7 +107,7 @@ class StepHooks(pl.Callback):
         self.order = data.training_order(0, trainer.world_size) if is_whole else None
         self.began = time.perf_counter()
 
-    def on_train_batch_end(self, trainer: pl.Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         run = self.run
         if self.order:
             run.examples = self.order.examples_before(internals.batches_done(trainer, in_all=True) + 1)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from pytorch_lightning import Trainer
 from torch.utils.data import DataLoader, Dataset
 
 from lehr.core import internals, streams
@@ -34,7 +33,7 @@ def epoch_length(order: TrainingOrder, accumulated: int) -> int:
 class TrainingLoader:
     """The epoch that its Trainer is in, from the batch that the Trainer is at. Without one, epoch after epoch."""
 
-    def __init__(self, examples: "Examples", order: TrainingOrder, num_workers: int, trainer: Trainer | None) -> None:
+    def __init__(self, examples: "Examples", order: TrainingOrder, num_workers: int, trainer: Any) -> None:
         self.dataset, self.batches, self.num_workers, self.trainer = (
             examples,
             _Batches(examples, order),

@@ -89,7 +89,8 @@ def rebuild(cls: "type[Task]", stored: dict[str, Any], replaced: dict[str, Any])
 
 def _known(base: type, name: str) -> Any:
     """A checkpoint is data: it may choose among the subclasses that exist already, and imports nothing."""
-    return base if name_of(base) == name else next(filter(None, (_known(c, name) for c in base.__subclasses__())), None)
+    below: list[type] = base.__subclasses__()
+    return base if name_of(base) == name else next(filter(None, (_known(each, name) for each in below)), None)
 
 
 def _info_argument(cls: type) -> str:

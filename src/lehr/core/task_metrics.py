@@ -50,7 +50,7 @@ class TaskMetrics(Callback):
             for gradient in gradients_of(optimizer):
                 gradient.div_(mean.where(mean > 0, 1))
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Any, pl_module: LightningModule, *_: Any) -> None:
         weight = 1 if (given := self.task.weight_in_step()) is None else given
         for name, value in self.task.latest_losses.items():
             sums = self.sums.setdefault(name, [0.0, 0.0])
@@ -80,7 +80,7 @@ class TaskMetrics(Callback):
                 raise RunError(f"{name} is {value} at step {trainer.global_step}: the model gives non-finite values.")
             # All ranks have the same value, which a mean would round.
             figure = torch.tensor(float(value), dtype=dtype, device=pl_module.device)
-            pl_module.log(name, figure, sync_dist=True, reduce_fx="max")
+            LightningModule.log(pl_module, name, figure, sync_dist=True, reduce_fx="max")
 
     on_test_start = on_validation_start
     on_test_batch_end = on_validation_batch_end  # type: ignore[assignment]

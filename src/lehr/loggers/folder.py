@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any, Literal
 
-from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning import Trainer
 from pytorch_lightning.utilities import rank_zero_only
 
 from lehr.core import DataModule, fingerprint
@@ -46,7 +46,7 @@ class FolderLogger(RecordingLogger):
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
         self.config |= described(vars(params) if isinstance(params, Namespace) else params)
 
-    def log_graph(self, model: LightningModule, input_array: Any = None) -> None:
+    def log_graph(self, model: Any, input_array: Any = None) -> None:
         """Lightning calls this as each stage begins, and it is a logger's only sight of the Trainer."""
         trainer = self.trainer = model.trainer
         for watcher in (trainer.checkpoint_callback, trainer.early_stopping_callback):

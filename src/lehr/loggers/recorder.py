@@ -68,7 +68,7 @@ class RecordingLogger(Logger):
     def save_dir(self) -> str | None:
         return str(self.recorder.folder.path) if self.recorder else None
 
-    log_dir = save_dir  # type: ignore[assignment]
+    log_dir = save_dir
 
     @property
     def experiment(self) -> Any:

@@ -177,5 +177,11 @@ class RunFolder:
                 raise InputError(f"{self.config_path}: {key} holds an interpolation, which a stored config may not.")
         return config
 
+    def read_own_config(self) -> Config:
+        """The config of a run that Lehr trained, and can therefore make again."""
+        if "command" not in self.read_record():
+            raise InputError(f"{self.path} was written by FolderLogger, which keeps metrics and no model.")
+        return self.read_config()
+
     def write_config(self, config: Config) -> None:
         write_atomically(self.config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))

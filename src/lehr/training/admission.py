@@ -27,9 +27,7 @@ def admit(
     if not folder.holds_run:
         _set_up(folder, assembly, command)
     record, steps = folder.read_record(), assembly.plan.trainer.max_steps
-    if "command" not in record:
-        raise InputError(f"{folder.path} was written by FolderLogger. Its own script carries it on.")
-    stored = check(folder.read_config(), catalog)  # a key that is newer than the run gets its default
+    stored = check(folder.read_own_config(), catalog)  # a key that is newer than the run gets its default
     if changed := differences(stored.as_config(), assembly.plan.as_config(), ignoring=free_keys):
         lines = [f"{key} is {spelled(old)} there, and {spelled(new)} here" for key, (old, new) in changed.items()]
         remedy = "Choose another run_dir for another config."

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning import Callback
 
 from lehr.config import Catalog, Config
 from lehr.config.signatures import parameters_of
@@ -31,7 +30,7 @@ class Assembly:
     task: Any
     """The LightningModule."""
     trainer_arguments: dict[str, Any]
-    callbacks: dict[str, Callback] = field(default_factory=dict)
+    callbacks: dict[str, Any] = field(default_factory=dict)
     loggers: list[Any] = field(default_factory=list)
     folder: Path | None = None
 
@@ -64,16 +63,22 @@ class Assembly:
         if self.plan.is_task:
             self.task.ensure_initialised()
 
-    def place(self, folder: Path) -> None:
-        """Build the callbacks and Lightning's loggers. One that is given no place writes into the run's folder."""
-        self.folder, self.callbacks, self.loggers = folder, {}, []
+    def build_callbacks(self) -> None:
         for name, part in self.plan.callbacks.items():
-            callback: Any = part.build()
-            if is_a(part.cls, "callbacks.ModelCheckpoint"):
-                callback.dirpath = callback.dirpath or str((folder / "checkpoints" / name).resolve())
-                if Path(callback.dirpath).resolve() == (folder / "checkpoints").resolve():
-                    callback.dirpath = str(Path(callback.dirpath, name))  # its last.ckpt must not replace the run's
-            self.callbacks[name] = callback
+            try:
+                self.callbacks[name] = part.build()
+            except lightning_of(part.cls, ".utilities.exceptions").MisconfigurationException as error:
+                raise InputError(f"callbacks.{name}: {error}") from error
+
+    def place(self, folder: Path) -> None:
+        """Lightning's own checkpoints and loggers write into the run's folder, unless they were given a place."""
+        self.folder, own = folder, (folder / "checkpoints").resolve()
+        if not self.callbacks:
+            self.build_callbacks()
+        for name, callback in self.callbacks.items():
+            # Never among the run's own checkpoints, where its last.ckpt would replace the run's.
+            if is_a(type(callback), "callbacks.ModelCheckpoint") and Path(callback.dirpath or own).resolve() == own:
+                callback.dirpath = str(own / name)
         for part in (each for each in self.plan.loggers.values() if not issubclass(each.cls, RunLogger)):
             has_no_place = "save_dir" in parameters_of(part.cls) and part.arguments.get("save_dir") in (None, ".")
             self.loggers.append(part.build(**{"save_dir": str(folder)} if has_no_place else {}))

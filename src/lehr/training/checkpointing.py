@@ -50,7 +50,7 @@ class Progress:
 
     def record(self, recorder: Recorder, step: int) -> None:
         """Bring run.json into line with the checkpoint at `step`."""
-        best = {"best_step": self.best_step, "metrics": self.best_metrics, "tested": []}
+        best: dict[str, Any] = {"best_step": self.best_step, "metrics": self.best_metrics, "tested": []}
         recorder.update(step=step, stop_reason=self.stop_reason, timing={"train_seconds": self.train_seconds}, **best)
 
 
@@ -133,6 +133,10 @@ class RunCheckpoints(ExactResume):
         self.progress.ended_under = self.limits
         super().on_train_end(trainer, pl_module)
 
+    def checkpoint(self, trainer: Trainer, epoch_stage: str | None = None) -> Checkpoint:
+        self.lines.end_line()
+        return super().checkpoint(trainer, epoch_stage)
+
     def write(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
         require_finite_weights(trainer.lightning_module)
         if not self.is_checked:
@@ -174,7 +178,7 @@ class RunCheckpoints(ExactResume):
 def _why_stopped(trainer: Any) -> str:
     for callback in trainer.callbacks:
         if message := getattr(callback, "stopping_reason_message", None):
-            return message.removesuffix(" Signaling Trainer to stop.").rstrip(".")
+            return message.partition(". ")[0].removeprefix("Monitored metric ")
         if hasattr(callback, "time_remaining") and (callback.time_remaining() or 1) <= 0:
             return "its time was up"
     return "the module or a callback asked to stop"

@@ -4,6 +4,7 @@ import inspect
 import logging
 import math
 import pkgutil
+import re
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -39,27 +40,28 @@ class Component(Generic[T]):
     arguments: dict[str, Any]
     options: dict[str, Any] = field(default_factory=dict)
     """Hydra's, such as `_recursive_`."""
-    is_plain: bool = False
+    configs: frozenset[str] = frozenset()
+    """The arguments whose mappings are passed as `DictConfig`s, as Hydra would."""
     given: T | None = None
 
     def build(self, *leading: Any, **replaced: Any) -> T:
         if self.given is not None:
             return self.given
-        arguments = {name: built(value, self.options, self.is_plain) for name, value in self.arguments.items()}
+        arguments = {name: built(value, self.options, name in self.configs) for name, value in self.arguments.items()}
         return self.cls(*leading, *built(self.options.get("_args_", [])), **(arguments | replaced))
 
     def as_config(self) -> Config:
         return {"_target_": self.target} | self.options | plain(self.arguments)
 
 
-def built(value: Any, options: Mapping[str, Any] | None = None, is_plain: bool = False) -> Any:
-    """An argument as Hydra would pass it: nested targets are made, and a plain class's mappings are `DictConfig`s."""
+def built(value: Any, options: Mapping[str, Any] | None = None, is_config: bool = False) -> Any:
+    """An argument with its nested targets made, by Hydra."""
     options = options or {}
     if names_code(value) and options.get("_recursive_", True):
         if isinstance(value, list):
             return [built(item, options) for item in value]
         return instantiate({"_convert_": options.get("_convert_", "none")} | value)
-    is_config = isinstance(value, dict) and is_plain and options.get("_convert_", "none") == "none"
+    is_config = is_config and isinstance(value, dict) and options.get("_convert_", "none") == "none"
     return OmegaConf.create(value) if is_config else value
 
 
@@ -119,7 +121,16 @@ def component(
     for name, value in (values | options).items():
         check_nested(value, f"{key}.{name}", catalog)
     if parameters is None:
-        return Component(target, cls, lenient(cls, values, key, "_args_" not in options), options, is_plain=True)
+        as_dicts = {
+            name for name, each in parameters_of(cls).items() if re.search(r"\b[dD]ict\b", str(each.annotation))
+        }
+        return Component(
+            target,
+            cls,
+            lenient(cls, values, key, "_args_" not in options),
+            options,
+            frozenset(values.keys() - as_dicts),
+        )
     nested = {name: Parameter(Any, None) for name in parameters if names_code(values.get(name))}
     return Component(target, cls, bind(parameters | nested, values, key), options)
 

@@ -49,7 +49,8 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
     if ranks.is_follower():
         follower.follow()
         return None
-    for key, value in flatten(stored := folder.read_config()).items() if not catalog.user_folders else ():
+    stored = folder.read_own_config()
+    for key, value in flatten(stored).items() if not catalog.user_folders else ():
         if value and key.endswith((".dirpath", ".filename", ".save_dir", ".tracking_uri")) and not catalog.objects:
             raise InputError(
                 f"{folder.config_path}: {key} says where to write, which a stored config may not by itself.\n"
@@ -71,6 +72,7 @@ def _carry_out(
     assembly: Assembly, catalog: Catalog, command: Sequence[str], free_keys: Sequence[str], pruner: Pruner | None = None
 ) -> Outcome:
     plan, logger = assembly.plan, assembly.plan.build_run_logger()
+    assembly.build_callbacks()
     if not (plan.run_dir and RunFolder(plan.run_dir).holds_run):  # all bad input is found before a folder is made
         assembly.initialise()
         if source := stages.named_run(plan):
@@ -156,7 +158,9 @@ def _announce(recorder: Recorder, assembly: Assembly, start: Checkpoint | None) 
     if start is None:
         trained = (w for w in assembly.task.parameters() if w.requires_grad and not torch.nn.parameter.is_lazy(w))
         size = f" ({weights:,} weights)" if (weights := sum(weight.numel() for weight in trained)) else ""
-        length = f" for {length} steps" if length else f" for {epochs:g} epochs" if epochs > 0 else ""
+        length = (
+            f" for {length} steps" if length else f" for {epochs:g} epoch{'s' * (epochs != 1)}" if epochs > 0 else ""
+        )
         log.info("%s", f"Training {plan.name}{size}{length}, in {recorder.folder.path}")
         return
     place = f"at step {start['global_step']:,}{length and f' of {length}'}"

@@ -1,5 +1,6 @@
 """A config for objects that were made in Python, so that they take the same path as those that a config names."""
 
+import inspect
 import pkgutil
 import sys
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,7 @@ from lehr.core.internals import lightning_of
 from lehr.core.rebuilding import name_of
 from lehr.errors import InputError
 from lehr.training.components import is_a
-from lehr.values import described, is_under, spelled
+from lehr.values import OBJECT, described, is_under, spelled
 
 COMMAND = ["lehr.fit"]
 
@@ -66,9 +67,18 @@ def section_of(instance: Any) -> Config:
         ]
         known = {name: value for name, value in arguments if name != "first_stage"}
     else:
-        remembered = vars(instance) | dict(getattr(instance, "hparams_initial", {}))
+        remembered = (
+            dict(getattr(instance, "named_children", list)())
+            | vars(instance)
+            | dict(getattr(instance, "hparams_initial", {}))
+        )
         known = {name: remembered[name] for name in parameters_of(cls) if name in remembered}
         known |= dict(getattr(instance, "hparams_initial", {}))
+        own = inspect.signature(cls).parameters
+        lost = (
+            name for name, each in parameters_of(cls).items() if name in own and each.default is inspect.Parameter.empty
+        )
+        known = dict.fromkeys(lost, f"{OBJECT}unknown>") | known
     if is_a(cls, "Callback", "loggers.Logger"):  # their attributes change as they work
         known = {name: value for name, value in known.items() if name in ("monitor", "mode")}
     return {"_target_": name_of(cls)} | described(known)
@@ -103,9 +113,9 @@ def as_datamodule(model: Any, train: Any, val: Any, test: Any) -> Any:
     return type("Loaders", (lightning_of(model).LightningDataModule,), methods)()
 
 
-def imported_classes(config: Config) -> dict[str, type]:
+def imported_classes(config: Config) -> dict[str, Any]:
     """Those that a run of `lehr.fit` names and this process has already. Nothing is imported for them."""
-    found = {}
+    found: dict[str, Any] = {}
     for key in ("model", "data"):
         module, _, name = str((config.get(key) or {}).get("_target_")).rpartition(".")
         cls = getattr(sys.modules.get(module), "__dict__", {}).get(name)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 import pytorch_lightning as pl
 import torch
@@ -119,10 +119,10 @@ class Plan:
 
     def build_optimizer(self) -> OptimizerRecipe | None:
         if (chosen := self.optimizer) is None or issubclass(chosen.cls, OptimizerRecipe):
-            return chosen and chosen.build()
+            return chosen.build() if chosen else None
         arguments = {name: built(value) for name, value in chosen.arguments.items()}
         rate = arguments.get("lr", parameters_of(chosen.cls).get("lr", Parameter(Any, 0.0)).default)
-        return TorchOptimizer(rate, partial(chosen.cls, **arguments))
+        return TorchOptimizer(rate, partial(cast(type, chosen.cls), **arguments))
 
     def build_run_logger(self) -> RunLogger:
         return next((each.build() for each in self.loggers.values() if issubclass(each.cls, RunLogger)), RunLogger())

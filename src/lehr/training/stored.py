@@ -93,14 +93,16 @@ def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> d
 
 
 def stored_plan(folder: RunFolder, catalog: Catalog) -> Plan:
-    if "command" not in folder.read_record():
-        raise InputError(f"{folder.path} was written by FolderLogger, which keeps metrics and no model.")
-    return check(folder.read_config(), catalog)
+    return check(folder.read_own_config(), catalog)
 
 
 @torch.no_grad()
 def _write_robustness(assembly: Assembly, out: Path) -> None:
-    task, splits, metric = assembly.task.eval(), assembly.data.splits, assembly.plan.monitor.metric.removeprefix("val/")
+    task, splits, metric = (
+        assembly.task.eval(),
+        assembly.data.splits,
+        str(assembly.plan.monitor.metric).removeprefix("val/"),
+    )
 
     def measure(examples: Examples) -> float:
         prepared = task.prepare(replace(splits, train=examples, val=examples, test=examples)).val
