@@ -89,12 +89,12 @@ def wait_for(condition, seconds=120):
         time.sleep(0.02)
 
 
-def start_training(*arguments, **options):
+def start_training(*arguments, marker="train/loss", **options):
     """A real process, returned once it has logged a training step to ./run."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     process = subprocess.Popen([*LEHR, "train", *arguments], **pipes | options)
     log = Path("run/metrics.jsonl")
-    wait_for(lambda: process.poll() is not None or (log.exists() and "train/loss" in log.read_text()))
+    wait_for(lambda: process.poll() is not None or (log.exists() and marker in log.read_text()))
     assert process.poll() is None, process.communicate()
     return process
 

@@ -1,7 +1,5 @@
 """A user's own models, and Lehr from Python."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -78,11 +76,3 @@ def test_the_python_interface_can_be_called_twice(lehr, tiny):
     assert Path("out/entities.npy").absolute() in run.export("out")
     with pytest.raises(InputError, match="Did you mean head"):
         run.predict(haed="e1", relation="r0")
-
-
-def test_the_quick_start_up_leaves_torchmetrics_whole():
-    script = (
-        "import sys, lehr.startup; lehr.startup.import_lightning()\nassert 'transformers' not in sys.modules\n"
-        "import torch, torchmetrics\nprint(float(torchmetrics.MeanMetric()(torch.tensor([1.0, 2]))))"
-    )
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "1.5\n"

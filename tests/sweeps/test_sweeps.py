@@ -147,6 +147,8 @@ def test_a_killed_search_resumes_prunes_and_exports_its_best(lehr, tiny):
     assert values == {number: record(f"run/{number:03}")["metrics"]["val/mrr"] for number in values}
     lehr("train", "--config-dir", "run/conf", "experiment=best", "logger=none", "run_dir=again")
     assert_same_run(Path(f"run/{max(values, key=values.get):03}"), Path("again"))
+    lehr(*record(f"run/{max(values, key=values.get):03}")["command"][1:], "run_dir=typed")
+    assert_same_run(Path("again"), Path("typed"))
     lehr("resume", "run", "sweep.trials=99", "sweep.minutes=1e-9")
     assert len(trials()) == 9
 

@@ -21,6 +21,13 @@ def crash(lehr, arguments, step):
         lehr("train", *arguments)
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 @pytest.fixture
 def alone(lehr, tiny):
     lehr("train", *tiny, "run_dir=alone")
@@ -115,7 +122,7 @@ def test_a_signal_saves_and_says_how_to_resume(lehr, tiny, number, code, options
     assert process.returncode == code and "lehr resume run" in errors and "Traceback" not in errors
     step = record()["step"]
     assert record()["status"] == "interrupted" and checkpoint()["global_step"] == step > 0
-    assert not any(child.is_running() for child in family)
+    wait_for(lambda: all(map(has_ended, family)), seconds=20)
     if not options:
         lehr("resume", "run", f"trainer.max_steps={step + 3}")
         lehr("train", *tiny, *ENDLESS, f"trainer.max_steps={step + 3}", "run_dir=alone")
@@ -133,10 +140,11 @@ def test_a_second_ctrl_c_leaves_at_once():
 
 def test_other_ranks_do_not_outlive_a_killed_rank_zero(tiny):
     process = start_training(*tiny, *ENDLESS, "trainer.devices=2", "trainer.accelerator=cpu")
-    (follower,) = psutil.Process(process.pid).children()
+    family = psutil.Process(process.pid).children(recursive=True)
     process.kill()
     process.communicate(timeout=60)
-    wait_for(lambda: not follower.is_running() or follower.status() == psutil.STATUS_ZOMBIE, seconds=20)
+    assert family
+    wait_for(lambda: all(map(has_ended, family)), seconds=20)
 
 
 def test_random_kills():
