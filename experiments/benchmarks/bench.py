@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-BENCHMARKS = ("transe", "bert", "vq", "overheads", "scale")
+BENCHMARKS = ("transe", "bert", "vq", "steps", "overheads", "scale")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,69 +1,15 @@
-"""What Lehr itself costs: a step, starting up, a sweep's job, and a report."""
+"""What Lehr itself costs: starting up, a sweep's job, and a report."""
 
-import logging
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-import warnings
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import psutil
-from measuring import apart, lehr_run
 
 LEHR = [sys.executable, "-m", "lehr"]
-STEPS = {"transe": 2000, "trajectory": 600, "bert": 250, "vqvae": 300}
-STRETCH = 50
-"""Steps between log lines, as by default. Each side is given its fastest stretch, since a shared machine drifts."""
-
-
-def bare_lightning_step_seconds(model: str, steps: int) -> float:
-    """The same model, batches and optimizer under a Trainer with no callback, logger or checkpoint."""
-    from lehr.startup import import_lightning
-
-    import_lightning()
-    import pytorch_lightning as pl
-    from torch.utils.data import DataLoader
-
-    from lehr.config import Catalog, compose
-    from lehr.training.assembly import assemble
-
-    assembly = assemble(compose([f"model={model}", "trainer=cpu"], Catalog()), Catalog())
-    assembly.initialise()
-    times, order = [], assembly.data.training_order()
-
-    class Bare(pl.LightningModule):
-        def __init__(self) -> None:
-            super().__init__()
-            self.task = assembly.task
-
-        def training_step(self, batch: Any) -> Any:
-            times.append(time.perf_counter())
-            return self.task.losses(batch)["loss"]
-
-        def configure_optimizers(self) -> Any:
-            return self.task.configure_optimizers()
-
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore")
-    loader = DataLoader(
-        assembly.data.splits.train,
-        None,
-        sampler=map(order.indices, range(steps)),
-        collate_fn=lambda batch: batch,
-    )
-    quiet = {
-        "logger": False,
-        "enable_checkpointing": False,
-        "enable_progress_bar": False,
-        "enable_model_summary": False,
-    }
-    clipping = assembly.plan.trainer.gradient_clip_val
-    pl.Trainer(accelerator="cpu", max_epochs=1, gradient_clip_val=clipping, **quiet).fit(Bare(), loader)
-    return min(later - earlier for earlier, later in pairwise(times[STRETCH::STRETCH])) / STRETCH
 
 
 def seconds_to_first_step(folder: Path, logger: str) -> float:
@@ -105,13 +51,6 @@ def seconds_of(*arguments: object) -> float:
 
 
 def main() -> None:
-    for model, steps in STEPS.items():
-        ours = apart(lehr_run, f"model={model} logger=wandb trainer.log_every_n_steps={STRETCH}", steps)
-        step, bare = 1000 / ours["best_steps_per_second"], 1000 * apart(bare_lightning_step_seconds, model, steps)
-        print(
-            f"A step of {model}: {step:.2f} ms, and under bare Lightning {bare:.2f} ms ({step / bare - 1:+.1%})",
-            flush=True,
-        )
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         for logger in ("none", "wandb"):

@@ -201,3 +201,17 @@ def test_an_endless_loader_ends_with_the_batch_that_is_announced_as_its_last(pac
     hooks = {"setup": reroute, "on_train_batch_start": lambda trainer: last.append(trainer.is_last_batch)}
     fit(package, hooks, Endless(), max_steps=9, limit_val_batches=0)
     assert last == [False, True] * 2
+
+
+def test_an_idle_hook_is_passed_over_and_a_busy_one_is_called(package):
+    class Counting(pl.Callback):
+        steps = 0
+
+        def on_before_backward(self, *_):
+            self.steps += 1
+
+    internals.skip_idle_hooks(counting := Counting())
+    model, data = MODULES[package]
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    package.Trainer(accelerator="cpu", max_steps=2, callbacks=[counting], **quiet).fit(model(), data())
+    assert counting.steps == 2 and counting.on_after_backward is None

@@ -10,7 +10,7 @@ from families import FAMILIES
 from lehr.core import streams
 from lehr.tasks.graph import TransE
 from lehr.tasks.text import MaskedLanguageModel
-from lehr.testing import check_contract
+from lehr.testing import check_contract, stopping_at
 from support import checkpoint, logged, record
 
 SOURCE = """
@@ -154,3 +154,11 @@ def test_bert_is_made_with_its_own_defaults(lehr, tmp_path):
     unused = ["data.tokenizer=out", "data.vocab_size=99", "data.lowercase=false", "trainer.max_steps=0", "logger=none"]
     messages = lehr("train", *FAMILIES["bert"](tmp_path), *unused).err
     assert "data.vocab_size does nothing" in messages and "data.lowercase does nothing" in messages
+
+
+def test_a_stored_config_does_not_choose_where_to_write(lehr, tiny):
+    keep = ["callbacks.keep._target_=pytorch_lightning.callbacks.ModelCheckpoint", "callbacks.keep.dirpath=elsewhere"]
+    with stopping_at(2):
+        lehr("train", *tiny, *keep, code=143)
+    assert "callbacks.keep.dirpath" in lehr.refuses("resume", "run")
+    assert "Resuming" in lehr("train", *tiny, *keep).err and list(Path("elsewhere").glob("*.ckpt"))

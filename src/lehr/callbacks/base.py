@@ -96,6 +96,8 @@ class StepHooks(pl.Callback):
         run.task, run.data = pl_module, trainer.datamodule
         for callback in self.callbacks:
             callback.run = run
+        for own in (callback for callback in trainer.callbacks if type(callback).__module__.startswith("lehr.")):
+            internals.skip_idle_hooks(own)
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.run.step, self.run.max_steps = trainer.global_step, total_steps(trainer)

@@ -30,9 +30,9 @@ GROUPS = (
 _TARGET = re.compile(r"""_target_["']?\s*:\s*["']?([\w.]+)""")
 
 
-_STOCK = re.compile(
-    r"(torch\.(nn|optim|optim\.lr_scheduler)"
-    r"|(pytorch_lightning|lightning\.pytorch)\.(callbacks|loggers|profilers|strategies)(\.[a-z_]+)?)\.[A-Z]\w+"
+_OF_TORCH = re.compile(r"torch\.(nn|optim|optim\.lr_scheduler)\.[A-Z]\w+")
+_OF_LIGHTNING = re.compile(
+    r"(pytorch_lightning|lightning\.pytorch)\.(callbacks|loggers|profilers|strategies)\.[A-Z]\w+"
 )
 
 
@@ -90,9 +90,10 @@ class Catalog:
         other.objects = {name: value for name, value in self.objects.items() if name != key}
         return other
 
-    def allows(self, target: str) -> bool:
-        """torch's layers and optimizers, and Lightning's own parts, need no file to name them."""
-        return target in self.targets or bool(_STOCK.fullmatch(target))
+    def allows(self, target: str, key: str) -> bool:
+        """torch's layers and optimizers need no file to name them, nor do Lightning's parts in their own places."""
+        is_of_the_trainer = key.startswith(("callbacks.", "logger", "trainer."))
+        return target in self.targets or bool((_OF_LIGHTNING if is_of_the_trainer else _OF_TORCH).fullmatch(target))
 
     def is_plain_module(self, target: Any) -> bool:
         """Whether a model is a LightningModule but no `Task`. Only a user's own code is imported to find out."""

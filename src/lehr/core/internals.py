@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, fields
 from typing import Any
 
-from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 MODULES_OWN = frozenset(vars(LightningModule())) - {"training"} | {"_hparams_initial", "forward"}
@@ -14,6 +14,10 @@ MODULES_OWN = frozenset(vars(LightningModule())) - {"training"} | {"_hparams_ini
 WRAPPED_SAMPLER = "_sampler"
 """Where the wrapper that shares a user's sampler among ranks holds it."""
 
+_OF_EVERY_STEP = (
+    *("on_train_batch_start", "on_before_zero_grad", "on_before_backward"),
+    *("on_after_backward", "on_before_optimizer_step", "on_train_batch_end"),
+)
 _LOGGED = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics", "_current_fx", "_first_loop_iter")
 _RUNNING = ("value", "cumulated_batch_size", "has_reset", "_forward_cache", "_computed", "_update_count")
 
@@ -39,6 +43,13 @@ def log_now(trainer: Trainer, values: dict[str, float]) -> None:
     """Write to the loggers at Lightning's own step, without the cost of `self.log`."""
     for logger in trainer.loggers:
         logger.log_metrics(values, trainer.fit_loop.epoch_loop._batches_that_stepped)
+
+
+def skip_idle_hooks(callback: Callback) -> None:
+    """For Lehr's own callbacks. Lightning passes over a hook that is None, and spends microseconds on an empty one."""
+    for hook in _OF_EVERY_STEP:
+        if getattr(type(callback), hook) is getattr(Callback, hook):
+            setattr(callback, hook, None)
 
 
 def started_other_ranks(trainer: Trainer) -> bool:

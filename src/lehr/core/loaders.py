@@ -1,5 +1,6 @@
 """A `DataModule`'s loaders. Batch n is made from n alone, in a random stream of its own, so nothing needs storing."""
 
+import atexit
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -57,6 +58,7 @@ class TrainingLoader:
             yield self._from_workers(number) if self.num_workers else self.batches[number]
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         internals.stop_workers(self._workers)
         self._workers = None
 
@@ -64,6 +66,7 @@ class TrainingLoader:
         """They work ahead across the ends of epochs, so a short epoch never waits for them."""
         if self._workers is None or number != self._coming:
             self.close()
+            atexit.register(self.close)  # in case a subclass's `teardown` does not
             options: dict[str, Any] = {"collate_fn": _unchanged, "worker_init_fn": ignore_stop_signals}
             self._workers = iter(
                 DataLoader(self.batches, None, sampler=itertools.count(number), num_workers=self.num_workers, **options)

@@ -77,7 +77,7 @@ def resolve(section: Any, key: str, catalog: Catalog) -> Any:
         raise InputError(f"{key}: no such key, or it lacks a _target_ that names its class.")
     if (given := catalog.objects.get(key)) is not None:
         return given if isinstance(given, type) else type(given)
-    if not catalog.allows(target):
+    if not catalog.allows(target, key):
         raise InputError(
             f"{key}._target_ is {target}, which no config file names.\n"
             "If it is code of your own, pass its config folder with --config-dir."

@@ -1,6 +1,7 @@
 """Starting and resuming a run, from its config to its tested result."""
 
 import logging
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -25,6 +26,8 @@ from lehr.training.upgrading import upgraded
 from lehr.values import flatten
 
 log = logging.getLogger(__name__)
+
+_PLACE_TO_WRITE = re.compile(r"(callbacks|logger|trainer)\.(.+\.)?(dirpath|filename|\w+_dir|\w+_uri|_args_)")
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
         return None
     stored = folder.read_own_config()
     for key, value in flatten(stored).items() if not catalog.user_folders else ():
-        if value and key.endswith((".dirpath", ".filename", ".save_dir", ".tracking_uri")) and not catalog.objects:
+        if value and _PLACE_TO_WRITE.fullmatch(key) and not catalog.objects:
             raise InputError(
                 f"{folder.config_path}: {key} says where to write, which a stored config may not by itself.\n"
                 "If the run is yours, repeat the command that started it, or add a --config-dir."

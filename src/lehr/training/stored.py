@@ -65,6 +65,8 @@ def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> d
             raise InputError(f"{key} has no part in `lehr eval`.\nIt takes {', '.join(keys_taken)}.")
     stored = stored_plan(folder, catalog).as_config()
     stored["trainer"] |= {"accelerator": "auto", "devices": 1, "num_nodes": 1, "threads": None}
+    for key in ("profiler", "callbacks", "logger", "default_root_dir", "strategy"):  # they served the training
+        stored["trainer"].pop(key, None)
     stored["schedules"] = {name: value for name, value in stored["schedules"].items() if f"model.{name}" not in keys}
     checkpoint = Checkpoints(folder.checkpoints).for_use(options.checkpoint)
     info = stored_info(folder)
