@@ -133,6 +133,10 @@ class RunCheckpoints(ExactResume):
         self.progress.ended_under = self.limits
         super().on_train_end(trainer, pl_module)
 
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.is_best = self.progress.best_step == trainer.global_step
+        super().on_fit_end(trainer, pl_module)
+
     def checkpoint(self, trainer: Trainer, epoch_stage: str | None = None) -> Checkpoint:
         self.lines.end_line()
         return super().checkpoint(trainer, epoch_stage)

@@ -18,7 +18,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from lehr.callbacks.exact_resume import limits
 from lehr.callbacks.exact_resume.attributes import decode, encode
 from lehr.callbacks.exact_resume.loaders import Loaders, linked
-from lehr.callbacks.exact_resume.module_state import ModuleState
+from lehr.callbacks.exact_resume.module_state import ModuleState, digest
 from lehr.callbacks.exact_resume.replay import Replay
 from lehr.core import internals, streams
 from lehr.core.task_metrics import from_all_ranks, has_passed
@@ -94,6 +94,7 @@ class ExactResume(Callback):
         self._resumed: dict[str, Any] | None = None
         self._replay: Replay | None = None
         self._cut_short: Checkpoint | None = None
+        self._final: tuple[Checkpoint, set[int]] | None = None
         self._is_inside_epoch = self._has_loaded = False
         self._saves_inside_epochs = False  # the Tuner runs the loop without the callbacks' hooks
         self._seed = torch.initial_seed() if self.seed is None else self.seed
@@ -143,7 +144,7 @@ class ExactResume(Callback):
             remove_partial_files(self.checkpoints.folder)
         if self._resumed:
             if (
-                self._resumed.get("digest", self._digest) != self._digest
+                self._resumed.get("digest") not in (None, self._digest)
                 and not trainer.reload_dataloaders_every_n_epochs
             ):
                 self.warn("the training data has another length, or was split differently. Is the split seeded?")
@@ -175,7 +176,14 @@ class ExactResume(Callback):
         stopped_early = any(getattr(callback, "stopping_reason_message", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
         for state in checkpoint[STATE_KEY]:
             state["stop"] = _length(trainer) if stopped_early else None
+        self._final = checkpoint, {digest(checkpoint["state_dict"]), digest(pl_module.state_dict())}
         self._save(trainer, checkpoint, self._agreed(trainer, False)[0])
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Other `on_train_end` hooks may have changed the weights, as stochastic weight averaging does."""
+        final, self._final = self._final, None
+        if final and trainer.strategy.broadcast(digest(weights := pl_module.state_dict()) not in final[1]):
+            self._save(trainer, final[0] | {"state_dict": weights}, 0)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if trainer.state.fn == "fit" and hasattr(self, "_trainer"):

@@ -37,6 +37,8 @@ def obstacles(trainer: Any, loaders: list[Any]) -> Iterator[str]:
         yield "training_step takes dataloader_iter, so checkpoints are saved between epochs alone. Let it take a batch."
     if any(isinstance(callback, lightning.callbacks.StochasticWeightAveraging) for callback in trainer.callbacks):
         yield "StochasticWeightAveraging does not restore all of its state. WeightAveraging does."
+    if any(isinstance(callback, lightning.callbacks.ModelPruning) for callback in trainer.callbacks):
+        yield "ModelPruning does not save its masks, so pruned weights grow back after a resume."
     for loader in loaders:
         if isinstance(loader, Iterator):
             yield f"{type(loader).__name__} is an iterator, which cannot go back to an epoch's start. Give an iterable."

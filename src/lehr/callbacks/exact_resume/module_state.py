@@ -1,5 +1,7 @@
 """What a module holds between two batches that its `state_dict` lacks."""
 
+import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -44,11 +46,24 @@ class ModuleState:
     def restore(self, state: dict[str, Any]) -> None:
         module, device, frozen = self.module, self.module.device, set(state["frozen"])
         for name, part in self.watched.items():
-            part.restore(state["attributes"].get(name, {}), device)
+            own = dict(
+                module.get_submodule(name).named_parameters(recurse=False)
+            )  # pruning turns one into an attribute
+            part.restore({key: v for key, v in state["attributes"].get(name, {}).items() if key not in own}, device)
         for name, stored in state["buffers"].items():
             owner, _, attribute = name.rpartition(".")
-            setattr(module.get_submodule(owner), attribute, decode(stored, device))
+            if hasattr(holder := module.get_submodule(owner), attribute):
+                setattr(holder, attribute, decode(stored, device))
         for name, weight in module.named_parameters():
             weight.requires_grad_(name not in frozen)
             if name in state["gradients"]:
                 weight.grad = decode(state["gradients"][name], device)
+
+
+def digest(state: Mapping[str, Any]) -> int:
+    """A checksum of a `state_dict`'s dense tensors."""
+    checksum = 0
+    for value in state.values():
+        if type(value) is torch.Tensor and value.layout == torch.strided and not value.is_quantized:
+            checksum = zlib.crc32(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data, checksum)
+    return checksum
