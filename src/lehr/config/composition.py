@@ -247,13 +247,16 @@ def with_values(config: DictConfig, values: list[Override], catalog: Catalog) ->
 
 
 def with_monitor(config: Config) -> Config:
-    """If no metric is monitored, that of a `ModelCheckpoint` among the callbacks is."""
-    if isinstance(config.get("monitor"), dict) and not config["monitor"].get("metric"):
-        for section in config["callbacks"].values() if isinstance(config.get("callbacks"), dict) else ():
-            if (
-                isinstance(section, dict)
-                and str(section.get("_target_")).endswith(".ModelCheckpoint")
-                and section.get("monitor")
-            ):
-                return config | {"monitor": {"metric": section["monitor"], "mode": section.get("mode", "min")}}
-    return config
+    """What `monitor` leaves open comes from a `ModelCheckpoint` among the callbacks, or an `EarlyStopping`'s mode."""
+    if not isinstance(monitor := config.get("monitor"), dict):
+        return config
+    metric, mode = monitor.get("metric"), monitor.get("mode")
+    for name, section in config["callbacks"].items() if isinstance(config.get("callbacks"), dict) else ():
+        kind = str(section.get("_target_")).rpartition(".")[2] if isinstance(section, dict) else ""
+        if kind == "ModelCheckpoint":
+            metric = metric or section.get("monitor")
+        if metric and kind in ("ModelCheckpoint", "EarlyStopping") and section.get("monitor") == metric:
+            theirs = section.get("mode", "min")
+            if (mode := mode or theirs) != theirs:
+                raise InputError(f"monitor.mode is {mode}, but callbacks.{name} wants the {theirs} of {metric}.")
+    return config | {"monitor": monitor | {"metric": metric, "mode": mode or "min"}}

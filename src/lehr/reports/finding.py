@@ -70,7 +70,7 @@ def find_runs(paths: Sequence[Path | str]) -> tuple[list[Run], list[Apart]]:
 
 def _read(folder: RunFolder) -> Run:
     run = Run(folder, folder.read_config(), folder.read_record())
-    monitor = run.config.get("monitor")
+    monitor = run.config["monitor"] = run.record.get("monitor") or run.config.get("monitor")
     if not (isinstance(monitor, dict) and monitor.get("mode") in ("min", "max")):
         raise InputError(f"{folder.config_path} has no monitor.")
     if not isinstance(monitor.get("metric"), str):  # a validation loss is the one metric whose direction is known

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from lehr.callbacks import ExactResume
 from lehr.config import Catalog, Config
 from lehr.config.signatures import parameters_of
 from lehr.core import DataModule, Task, fingerprint, streams
@@ -67,18 +68,16 @@ class Assembly:
         for name, part in self.plan.callbacks.items():
             try:
                 self.callbacks[name] = part.build()
+                if isinstance(self.callbacks[name], ExactResume):
+                    raise InputError(f"callbacks.{name}: a run has an ExactResume of its own. Leave this one out.")
             except lightning_of(part.cls, ".utilities.exceptions").MisconfigurationException as error:
                 raise InputError(f"callbacks.{name}: {error}") from error
 
     def place(self, folder: Path) -> None:
-        """Lightning's own checkpoints and loggers write into the run's folder, unless they were given a place."""
-        self.folder, own = folder, (folder / "checkpoints").resolve()
+        """Lightning's own loggers write into the run's folder, unless they were given a place."""
+        self.folder = folder
         if not self.callbacks:
             self.build_callbacks()
-        for name, callback in self.callbacks.items():
-            # Never among the run's own checkpoints, where its last.ckpt would replace the run's.
-            if is_a(type(callback), "callbacks.ModelCheckpoint") and Path(callback.dirpath or own).resolve() == own:
-                callback.dirpath = str(own / name)
         for part in (each for each in self.plan.loggers.values() if not issubclass(each.cls, RunLogger)):
             has_no_place = "save_dir" in parameters_of(part.cls) and part.arguments.get("save_dir") in (None, ".")
             self.loggers.append(part.build(**{"save_dir": str(folder)} if has_no_place else {}))

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from pytorch_lightning import LightningModule, Trainer
@@ -20,6 +21,8 @@ from lehr.loggers.recorder import LineLogger, Recorder, finite
 from lehr.signals import StopRequest
 from lehr.storage.checkpoints import HARMLESS, PROGRESS_KEY, Checkpoint, Checkpoints, is_data
 from lehr.training import ranks
+from lehr.training.assembly import Assembly
+from lehr.training.components import is_a
 from lehr.training.plan import Plan
 from lehr.training.trainer import validation_interval
 
@@ -63,13 +66,14 @@ class RunCheckpoints(ExactResume):
 
     def __init__(
         self,
-        plan: Plan,
+        assembly: Assembly,
         hooks: StepHooks,
         lines: LineLogger,
         progress: Progress,
         request: StopRequest,
         pruner: Pruner | None,
     ) -> None:
+        plan, self.assembly = assembly.plan, assembly
         super().__init__(minutes=plan.trainer.checkpoint_minutes, seed=plan.seed)
         self.interval, self.limits, self.hooks, self.lines = validation_interval(plan), limits(plan), hooks, lines
         self.progress, self.request, self.pruner, self.recorder = progress, request, pruner, lines.recorder
@@ -95,6 +99,19 @@ class RunCheckpoints(ExactResume):
                 f"the checkpoint holds objects under {', '.join(keys)}, and a run loads only data.\n"
                 "Let state_dict and on_save_checkpoint give tensors, arrays, numbers, text, lists and dictionaries."
             )
+
+    def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
+        """By now a module's `configure_callbacks` has added its own `ModelCheckpoint`s too."""
+        super().setup(trainer, pl_module, stage)
+        own, run = Path(self.assembly.folder or "", "checkpoints").resolve(), self.hooks.run
+        names = {id(callback): name for name, callback in self.assembly.callbacks.items()}
+        for saver in (each for each in trainer.callbacks if is_a(type(each), "callbacks.ModelCheckpoint")):
+            if Path(saver.dirpath or own).resolve() == own:  # where its last.ckpt would replace the run's
+                saver.dirpath = str(own / names.get(id(saver), "lightning"))
+            if saver.monitor and not run.monitor:
+                run.monitor, run.mode = saver.monitor, saver.mode
+                if self.recorder:
+                    self.recorder.update(monitor={"metric": run.monitor, "mode": run.mode})
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Lightning reads `val_check_batch` next, to decide whether to validate. The last step always does."""

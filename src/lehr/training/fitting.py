@@ -51,7 +51,7 @@ def fit(
     hooks.run.train_seconds = progress.train_seconds
     lines = LineLogger(recorder, lambda: module.global_step, has_epochs=not plan.is_task)
     lines.on_line = hooks.announce
-    checkpoints = RunCheckpoints(plan, hooks, lines, progress, request, pruner)
+    checkpoints = RunCheckpoints(assembly, hooks, lines, progress, request, pruner)
     schedules = ScheduledValues(plan.build_schedules(), assembly.callbacks, _base_rate(assembly))
     guard = NaNGuard(plan.trainer.gradient_clip_val if clips_itself(plan) else None)
     own = [checkpoints, *[TaskMetrics(module)] * plan.is_task, schedules, guard]

@@ -88,7 +88,7 @@ def _of_task(task: Task, catalog: Catalog) -> Config:
     """A built-in model keeps its name and its monitored metric."""
     config = {
         "seed": task.seed,
-        "monitor": {"metric": None, "mode": "min"},
+        "monitor": {"metric": None, "mode": None},
         "optimizer": section_of(task.optimizer_recipe),
     }
     for option in catalog.options("model") if type(task).__module__.startswith("lehr.") else ():
