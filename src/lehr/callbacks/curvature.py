@@ -46,6 +46,8 @@ class Curvature(Callback):
             raise InputError("Curvature draws a fixed batch, so it needs one DataLoader over a map-style dataset.")
 
     def on_validated(self, metrics: dict[str, float]) -> None:
+        if not isinstance(self.run.task, Task) and self.run.task.trainer.train_dataloader is None:
+            return  # outside a fit, a plain module has no training batch
         module, generator = self.run.task, streams.generator("curvature")
         weights = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
         with streams.apart("curvature batch", device=module.device), torch.enable_grad(), plain_kernels():
@@ -63,8 +65,6 @@ class Curvature(Callback):
             chosen = torch.randperm(len(data.splits.train), generator=generator)[: self.examples or data.batch_size]
             return module.losses(move_data_to_device(data.splits.train[chosen], module.device))["loss"]
         loader: Any = module.trainer.train_dataloader
-        if loader is None:
-            raise InputError("Curvature measures this module only while it is being fitted.")
         chosen = torch.randperm(len(loader.dataset), generator=generator)[: self.examples or loader.batch_size or 32]
         batch = loader.collate_fn([loader.dataset[index] for index in chosen.tolist()])
         # The step must leave no trace: it logs nothing, and its metrics and attributes are put back.

@@ -41,6 +41,8 @@ def admit(
         )
     if 0 <= steps < record["step"] and steps != stored.trainer.max_steps:
         raise InputError(f"trainer.max_steps={steps}, but the run is at {record['step']}.")
+    if 0 < (epochs := assembly.plan.trainer.max_epochs or 0) < record.get("epoch", 0):
+        raise InputError(f"trainer.max_epochs={epochs:g}, but the run has done {record['epoch']}.")
     return record["status"] != "finished" or limits(stored) != limits(assembly.plan)
 
 
@@ -49,6 +51,8 @@ def resume_command(folder: RunFolder, catalog: Catalog) -> str:
 
 
 def extend_command(folder: RunFolder, plan: Plan, catalog: Catalog) -> str:
+    if plan.model.given is not None:
+        return "call lehr.fit again, with a higher max_epochs or max_steps."
     return f"{resume_command(folder, catalog)} trainer.{'max_epochs' if plan.trainer.max_epochs else 'max_steps'}=N"
 
 

@@ -1,10 +1,13 @@
 """From a config to its objects: the data loaded, the module built, the hardware settled."""
 
 import math
+import random
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from lehr.callbacks import ExactResume
@@ -34,6 +37,7 @@ class Assembly:
     callbacks: dict[str, Any] = field(default_factory=dict)
     loggers: list[Any] = field(default_factory=list)
     folder: Path | None = None
+    first_weights: dict[str, Any] | None = None
 
     @property
     def has_splits(self) -> bool:
@@ -136,7 +140,18 @@ def build_data(plan: Plan, info: dict[str, Any] | None = None) -> Any:
         for name in SPLITS if info is None else ():
             if len(getattr(data.splits, name)) == 0:
                 raise InputError(f"the data's {name} split is empty.")
+    else:
+        data.setup = partial(_seeded_setup, data, plan.seed)
     return data
+
+
+def _seeded_setup(data: Any, seed: int, stage: str | None = None) -> None:
+    """Under any Trainer and at any time, a `setup` that splits at random splits as it did for the run."""
+    for each in ("fit", stage) if stage == "validate" else (stage,):  # most make their validation set for "fit" alone
+        with streams.apart():
+            for set_seed in (torch.manual_seed, np.random.seed, random.seed):
+                set_seed(seed % 2**32)
+            type(data).setup(data, each)
 
 
 def stored_info(folder: RunFolder) -> dict[str, Any] | None:

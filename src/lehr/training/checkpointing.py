@@ -168,6 +168,7 @@ class RunCheckpoints(ExactResume):
                 self.lines.state_dict()["lines"],
             )
             self.checkpoints.save(checkpoint | {PROGRESS_KEY: asdict(self.progress)}, self.is_best)
+            self.recorder.record |= {} if self.assembly.plan.is_task else {"epoch": checkpoint["epoch"]}
             self.progress.record(self.recorder, trainer.global_step)
         self.is_judged, self.is_best, self.is_checked = False, False, True
         self.hooks.began = time.perf_counter()

@@ -1,18 +1,11 @@
 """Fitting and evaluating an assembly: the one path that every module takes."""
 
 import signal
-import threading
 from dataclasses import dataclass
-from typing import Any, Literal
-
-import torch
-from pytorch_lightning import Callback, LightningModule, Trainer
+from typing import Literal
 
 from lehr.callbacks import NaNGuard, RunState, ScheduledValues
 from lehr.callbacks.base import StepHooks
-from lehr.callbacks.exact_resume import STATE_KEY
-from lehr.callbacks.exact_resume.module_state import ModuleState
-from lehr.callbacks.scheduling import callback_numbers
 from lehr.config.composition import scheduled_key
 from lehr.core import Totals
 from lehr.core.internals import lightning_of
@@ -25,7 +18,7 @@ from lehr.training import ranks
 from lehr.training.assembly import Assembly
 from lehr.training.checkpointing import PRUNED, Progress, Pruned, Pruner, RunCheckpoints, limits
 from lehr.training.components import is_a
-from lehr.training.plan import Plan
+from lehr.training.restoring import Restoring, Starting, restore
 from lehr.training.trainer import START, build_trainer, clips_itself, lightning_messages
 from lehr.values import flatten
 
@@ -54,7 +47,8 @@ def fit(
     checkpoints = RunCheckpoints(assembly, hooks, lines, progress, request, pruner)
     schedules = ScheduledValues(plan.build_schedules(), assembly.callbacks, _base_rate(assembly))
     guard = NaNGuard(plan.trainer.gradient_clip_val if clips_itself(plan) else None)
-    own = [checkpoints, *[TaskMetrics(module)] * plan.is_task, schedules, guard]
+    own = [checkpoints, *[TaskMetrics(module)] * plan.is_task, *[schedules] * bool(plan.schedules), guard]
+    own += [Starting(assembly.first_weights)] if assembly.first_weights and not start else []
     watchers = [each for each in assembly.callbacks.values() if is_a(type(each), "callbacks.EarlyStopping")]
     callbacks = [*own, *(each for each in assembly.callbacks.values() if each not in watchers), hooks, *watchers]
     # A frozen part is rightly in evaluation mode. Lightning's warning is for one that trains so.
@@ -67,7 +61,10 @@ def fit(
         try:
             if plan.trainer.max_steps == 0:
                 schedules.end_at(0)
-                trainer.validate(module, datamodule=assembly.data, verbose=False)
+                if assembly.can("val"):
+                    trainer.validate(module, datamodule=assembly.data, verbose=False)
+                else:
+                    trainer.fit(module, datamodule=assembly.data)  # which only sets the module up
                 lines.log_metrics(schedules.measure())
                 checkpoints.on_train_end(trainer, module)
             else:
@@ -98,10 +95,10 @@ def evaluate(
     metrics = TaskMetrics(module)
     lines = LineLogger(recorder, lambda: recorder.record["step"] if recorder else 0, has_epochs=False)
     callbacks = [
-        _Restoring(plan, checkpoint),
+        Restoring(plan, checkpoint),
         *[metrics] * plan.is_task,
         *assembly.callbacks.values(),
-        _hooks(assembly),
+        _hooks(assembly, checkpoint["global_step"]),
     ]
     with lightning_messages():
         loggers, alone = [*assembly.loggers, lines], not assembly.shares_evaluation
@@ -111,52 +108,17 @@ def evaluate(
     return Evaluation({name: value for result in results for name, value in result.items()}, metrics.totals)
 
 
-def restore(module: LightningModule, plan: Plan, checkpoint: Checkpoint) -> None:
-    """Give the module a checkpoint's weights, and the values that its schedules had then."""
-    try:
-        module.on_load_checkpoint(checkpoint := dict(checkpoint))
-        module.load_state_dict(checkpoint["state_dict"], module.strict_loading)
-    except RuntimeError as error:
-        raise InputError(f"the checkpoint does not fit this model:\n{str(error).splitlines()[1].strip()}") from error
-    names = plan.schedules.keys() - callback_numbers({key: part.cls for key, part in plan.callbacks.items()}).keys()
-    schedules = ScheduledValues({name: plan.schedules[name].build() for name in names})
-    schedules.end_at(checkpoint.get("callbacks", {}).get(schedules.state_key, {}).get("length") or 0)
-    schedules.apply(module, checkpoint["global_step"])
-
-
-class _Restoring(Callback):
-    """Loads a plain module once its own `setup` has made its layers. Lightning's way would load the callbacks too."""
-
-    def __init__(self, plan: Plan, checkpoint: Checkpoint) -> None:
-        self.plan, self.checkpoint, self.handler = plan, checkpoint, signal.getsignal(signal.SIGTERM)
-
-    def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
-        if (name := type(trainer.datamodule).__qualname__) in self.checkpoint:
-            trainer.datamodule.load_state_dict(self.checkpoint[name])
-
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, self.handler)  # Lightning's own would end the process with exit code 0
-        if not self.plan.is_task:
-            with torch.inference_mode(False):
-                ModuleState(pl_module).restore(self.checkpoint[STATE_KEY][0]["module"])
-                restore(pl_module, self.plan, self.checkpoint)
-            (pl_module.on_test_model_eval if trainer.testing else pl_module.on_validation_model_eval)()
-
-    on_validation_start = on_test_start
-
-
 def _prepare(assembly: Assembly) -> None:
-    """Each stage starts from the same seed, so that a `setup` which splits at random always splits alike."""
+    """Each stage starts from the same seed, which Lightning's own samplers read too."""
     if assembly.has_splits:
         assembly.data.prepare_for(assembly.task)
     lightning_of(assembly.task).seed_everything(assembly.plan.seed % 2**32, verbose=False)
 
 
-def _hooks(assembly: Assembly) -> StepHooks:
+def _hooks(assembly: Assembly, step: int = 0) -> StepHooks:
     plan = assembly.plan
     monitor = (plan.monitor.metric, plan.monitor.mode)
-    return StepHooks(RunState(assembly.task, assembly.data, plan.trainer.max_steps, *monitor, seed=plan.seed))
+    return StepHooks(RunState(assembly.task, assembly.data, plan.trainer.max_steps, *monitor, step, seed=plan.seed))
 
 
 def _base_rate(assembly: Assembly) -> float:

@@ -1,6 +1,7 @@
 """Starting and resuming a run, from its config to its tested result."""
 
 import logging
+import math
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -20,8 +21,9 @@ from lehr.storage.folder import FREE_KEYS, RunFolder, with_test_metrics
 from lehr.training import fitting, follower, machine, ranks, stages
 from lehr.training.admission import LIMIT_KEYS, admit, extend_command, resume_command
 from lehr.training.assembly import Assembly, assemble, stored_info
-from lehr.training.checkpointing import PRUNED, Progress, Pruner
+from lehr.training.checkpointing import PRUNED, Progress, Pruner, limits
 from lehr.training.provenance import changes_that_affect_results, provenance
+from lehr.training.restoring import restore, schedule_length
 from lehr.training.upgrading import upgraded
 from lehr.values import flatten
 
@@ -67,7 +69,10 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
 def start_from(weights: dict[str, torch.Tensor], config: Config, catalog: Catalog, command: Sequence[str]) -> Outcome:
     """A new run that begins with these weights."""
     assembly = assemble(config, catalog)
-    assembly.task.load_state_dict(weights)
+    if assembly.plan.is_task:
+        assembly.task.load_state_dict(weights)
+    else:
+        assembly.first_weights = weights
     return _carry_out(assembly, catalog, command, FREE_KEYS)
 
 
@@ -102,7 +107,7 @@ def _carry_out(
         else:
             log.info("This run has finished. To extend it: %s", extend_command(folder, plan, catalog))
             if plan.model.given is not None:
-                fitting.restore(assembly.task, plan, Checkpoints(folder.checkpoints).for_use("best"))
+                restore(assembly.task, plan, Checkpoints(folder.checkpoints).for_use("best"))
             if machine.launched_by_torchrun():
                 with ranks.leading(plan.trainer, follower.follow):
                     pass  # the other ranks are waiting to hear this
@@ -170,9 +175,13 @@ def _announce(recorder: Recorder, assembly: Assembly, start: Checkpoint | None) 
     log.info("%s", f"Resuming {plan.name} {place}, in {recorder.folder.path}")
     if changes := changes_that_affect_results(recorder.record, provenance(plan.trainer)):
         log.warning("%s, so the result may differ slightly from an unbroken run's.", "; ".join(changes))
+    is_extended = start[PROGRESS_KEY]["ended_under"] not in (None, limits(plan))
     for name, schedule in plan.schedules.items():
-        if (end := schedule.arguments.get("total_steps")) is not None and end < steps:
-            log.warning("schedules.%s ends at step %d, and stays at %g from there.", name, end, schedule.build()(end))
+        end = schedule.arguments.get("total_steps", math.inf)
+        end = schedule_length(start) if end is None else end
+        if end < steps or (is_extended and end <= start["global_step"]):
+            value = schedule.build(total_steps=end)(end)
+            log.warning("schedules.%s ends at step %d, and stays at %g from there.", name, end, value)
 
 
 def _test(recorder: Recorder, assembly: Assembly) -> None:
@@ -188,7 +197,7 @@ def _test(recorder: Recorder, assembly: Assembly) -> None:
             recorder.save_media(recorder.record["step"], media)
         recorder.record |= with_test_metrics(recorder.record, finite(evaluation.metrics))
     else:
-        fitting.restore(assembly.task, assembly.plan, best)
+        restore(assembly.task, assembly.plan, best)
     recorder.metrics_log.sync()
     recorder.update(status="finished", best_step=best_step)
 
@@ -204,7 +213,8 @@ def _reporting_the_end(recorder: Recorder, catalog: Catalog) -> Iterator[None]:
         recorder.update(status="interrupted")
         is_staged = not recorder.record["step"] and recorder.folder.first_stage.holds_run
         where = "in its first stage" if is_staged else f"at step {recorder.record['step']:,}"
-        message = f"Interrupted and saved {where}. To carry on:\n  {resume_command(recorder.folder, catalog)}"
+        way = "call lehr.fit again" if catalog.objects else resume_command(recorder.folder, catalog)
+        message = f"Interrupted and saved {where}. To carry on:\n  {way}"
         log.info("%s", message, extra=console.FILE_ONLY)
         raise Interrupted(exit_code - 128, message) from None
     except BaseException as error:

@@ -23,6 +23,7 @@ from lehr.storage.folder import RunFolder
 from lehr.training import fitting, follower, ranks
 from lehr.training.assembly import Assembly, assemble, build_data, build_task, info_of, stored_info
 from lehr.training.plan import Plan, check
+from lehr.training.restoring import restore
 from lehr.values import is_under
 
 log = logging.getLogger(__name__)
@@ -83,7 +84,7 @@ def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> d
     if options.robustness:
         if not assembly.shares_evaluation:
             raise InputError("robustness= needs a Task, and data that has perturbations, as images do.")
-        fitting.restore(assembly.task, assembly.plan, checkpoint)
+        restore(assembly.task, assembly.plan, checkpoint)
         _write_robustness(assembly, options.robustness)
     if not assembly.shares_evaluation:
         if assembly.plan.trainer.world_size > 1:
@@ -122,7 +123,7 @@ def load_task(folder: RunFolder, catalog: Catalog, checkpoint: str = "best") -> 
         module = build_task(plan, info_of(plan, stored_info(folder)))
         module = copy.deepcopy(module) if plan.model.given is not None else module
         module.configure_model()
-    fitting.restore(module, plan, Checkpoints(folder.checkpoints).for_use(checkpoint))
+        restore(module, plan, Checkpoints(folder.checkpoints).for_use(checkpoint))
     return module.eval()
 
 

@@ -45,14 +45,15 @@ class ModuleState:
     @torch.no_grad()
     def restore(self, state: dict[str, Any]) -> None:
         module, device, frozen = self.module, self.module.device, set(state["frozen"])
+        parts = dict(module.named_modules())
         for name, part in self.watched.items():
             own = dict(
-                module.get_submodule(name).named_parameters(recurse=False)
+                parts[name].named_parameters(recurse=False) if name in parts else ()
             )  # pruning turns one into an attribute
             part.restore({key: v for key, v in state["attributes"].get(name, {}).items() if key not in own}, device)
         for name, stored in state["buffers"].items():
             owner, _, attribute = name.rpartition(".")
-            if hasattr(holder := module.get_submodule(owner), attribute):
+            if hasattr(holder := parts.get(owner), attribute):
                 setattr(holder, attribute, decode(stored, device))
         for name, weight in module.named_parameters():
             weight.requires_grad_(name not in frozen)
