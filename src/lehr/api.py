@@ -106,6 +106,8 @@ def fit(
         for group, listed in parts.items()
         for place, each in enumerate(listed if isinstance(listed, list | tuple) else [listed] * (listed is not None))
     }
+    for spelling in ("datamodule", "train_dataloaders"):  # those of `Trainer.fit`
+        data = trainer.pop(spelling) if data is None and spelling in trainer else data
     values = [*(f"{key}={value}" for key, value in named.items() if value is not None), *overrides]
     data, catalog = objects.as_datamodule(model, data, val_dataloaders, test_dataloaders), Catalog()
     return _trained(objects.config_for(model, data, given, trainer, values, catalog), catalog, objects.COMMAND)

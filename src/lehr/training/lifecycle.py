@@ -18,7 +18,7 @@ from lehr.loggers.recorder import Recorder, finite
 from lehr.signals import StopRequest, deferring_signals
 from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint, Checkpoints
 from lehr.storage.folder import FREE_KEYS, RunFolder, with_test_metrics
-from lehr.training import fitting, follower, machine, ranks, stages
+from lehr.training import fitting, follower, machine, objects, ranks, stages
 from lehr.training.admission import LIMIT_KEYS, admit, extend_command, resume_command
 from lehr.training.assembly import Assembly, assemble, stored_info
 from lehr.training.checkpointing import PRUNED, Progress, Pruner, limits
@@ -55,6 +55,7 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
         follower.follow()
         return None
     stored = folder.read_own_config()
+    objects.refuse_changes_to_objects(arguments, catalog)
     for key, value in flatten(stored).items() if not catalog.user_folders else ():
         if value and _PLACE_TO_WRITE.fullmatch(key) and not catalog.objects:
             raise InputError(
@@ -62,7 +63,12 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
                 "If the run is yours, repeat the command that started it, or add a --config-dir."
             )
     config = amend(stored, arguments, catalog) | {"run_dir": str(folder.path)}
-    assembly = assemble(config, catalog, stored_info(folder))  # with the vocabulary that it began with
+    try:
+        assembly = assemble(config, catalog, stored_info(folder))  # with the vocabulary that it began with
+    except InputError as error:
+        if folder.read_record()["command"] == objects.COMMAND and "_target_" in str(error):
+            raise InputError(f"{folder.path} was made from objects. Call lehr.fit with them again.") from error
+        raise
     return _carry_out(assembly, catalog, (), (*FREE_KEYS, *LIMIT_KEYS))
 
 

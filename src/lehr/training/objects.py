@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lightning_fabric.utilities.data import sized_len
 from omegaconf import OmegaConf
 
 from lehr.config import Catalog, Config, compose
@@ -17,7 +18,7 @@ from lehr.core import DataModule, Task
 from lehr.core.internals import lightning_of
 from lehr.core.rebuilding import name_of
 from lehr.errors import InputError
-from lehr.training.components import is_a
+from lehr.training.components import is_a, resolve
 from lehr.values import OBJECT, described, is_under, spelled
 
 COMMAND = ["lehr.fit"]
@@ -34,9 +35,7 @@ def config_for(
     }
     choices = [value for value in values if Override.parse(value).group in catalog.groups]
     config = Loader(catalog, not isinstance(model, Task)).load(["~model", *choices]).config
-    for key in (Override.parse(value).key for value in values):
-        if is_under(key, catalog.objects):
-            raise InputError(f"{key} would do nothing: that object is made already. Set it on the object.")
+    refuse_changes_to_objects(values, catalog)
     config.name = type(model).__name__.lstrip("_")
     if isinstance(model, Task):
         config.merge_with(
@@ -49,6 +48,34 @@ def config_for(
         catalog.objects[f"trainer.{key}"], config.trainer[key] = trainer[key], described(trainer[key])
     typed = [Override(key, _typed(value)) for key, value in plain.items()]
     return with_values(config, [*(Override.parse(v) for v in values if v not in choices), *typed], catalog)
+
+
+def refuse_changes_to_objects(arguments: Sequence[str], catalog: Catalog) -> None:
+    made = [key for key, value in catalog.objects.items() if not isinstance(value, type)]
+    for key in (Override.parse(argument).key for argument in arguments):
+        if is_under(key, made):
+            raise InputError(f"{key} would do nothing: that object is made already. Set it on the object.")
+
+
+def for_use(config: Config, catalog: Catalog) -> Config:
+    """The stored config of such a run, less the objects that only its training needed and that are gone."""
+    callbacks = {
+        name: each
+        for name, each in (config.get("callbacks") or {}).items()
+        if each and catalog.allows(each.get("_target_", ""), "callbacks.")
+    }
+    trainer = {name: value for name, value in config["trainer"].items() if OBJECT not in str(value)}
+    if (data := config.get("data")) and "data" not in catalog.objects and not catalog.allows(data["_target_"], "data"):
+        model = resolve(config["model"], "model", catalog)
+        catalog.objects["data"] = type("Loaders", (lightning_of(model).LightningDataModule,), dict(_GONE))()
+    return config | {"callbacks": callbacks, "trainer": trainer, "logger": None}
+
+
+def _data_is_gone(*_: Any, **__: Any) -> None:
+    raise InputError("this run's data was an object in Python. Give it to a Trainer, with run.model().")
+
+
+_GONE = dict.fromkeys(("setup", "train_dataloader", "val_dataloader", "test_dataloader"), _data_is_gone)
 
 
 def _typed(value: Any) -> str:
@@ -109,8 +136,11 @@ def as_datamodule(model: Any, train: Any, val: Any, test: Any) -> Any:
     if is_a(type(train), "LightningDataModule") or train is val is test is None:
         return train
     given = {"train_dataloader": train, "val_dataloader": val, "test_dataloader": test}
-    methods = {name: lambda self, loader=loader: loader for name, loader in given.items() if loader is not None}
-    return type("Loaders", (lightning_of(model).LightningDataModule,), methods)()
+    methods: dict[str, Any] = {
+        name: lambda self, loader=loader: loader for name, loader in given.items() if loader is not None
+    }
+    sizes = {"batch_size": getattr(train, "batch_size", None), "examples": sized_len(getattr(train, "dataset", train))}
+    return type("Loaders", (lightning_of(model).LightningDataModule,), methods | {"hparams_initial": sizes})()
 
 
 def imported_classes(config: Config) -> dict[str, Any]:

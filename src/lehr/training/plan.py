@@ -157,7 +157,7 @@ def check(config: Config, catalog: Catalog) -> Plan:
         trainer=trainer,
         trainer_arguments=trainer_arguments,
         callbacks=callbacks,
-        loggers=_loggers(top.logger or _NO_LOGGER, catalog),
+        loggers=_loggers((top.trainer.get("logger") is not False and top.logger) or _NO_LOGGER, catalog),
         first_stage=_first_stage(config, model.cls, catalog),
     )
     plan.build_optimizer()

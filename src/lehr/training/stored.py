@@ -20,7 +20,7 @@ from lehr.errors import InputError
 from lehr.files.atomic import reporting_write_errors
 from lehr.storage.checkpoints import Checkpoints
 from lehr.storage.folder import RunFolder
-from lehr.training import fitting, follower, ranks
+from lehr.training import fitting, follower, objects, ranks
 from lehr.training.assembly import Assembly, assemble, build_data, build_task, info_of, stored_info
 from lehr.training.plan import Plan, check
 from lehr.training.restoring import restore
@@ -64,6 +64,7 @@ def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> d
         if not (is_under(key, _EVALUATION_KEYS) or key.startswith("model.") or key == "trainer"):
             keys_taken = ["checkpoint", "split", "robustness", "data", "data.*", "model.*", *_EVALUATION_KEYS[2:]]
             raise InputError(f"{key} has no part in `lehr eval`.\nIt takes {', '.join(keys_taken)}.")
+    objects.refuse_changes_to_objects(arguments, catalog)
     stored = stored_plan(folder, catalog).as_config()
     stored["trainer"] |= {"accelerator": "auto", "devices": 1, "num_nodes": 1, "threads": None}
     for key in ("profiler", "callbacks", "logger", "default_root_dir", "strategy"):  # they served the training
@@ -72,6 +73,7 @@ def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> d
     checkpoint = Checkpoints(folder.checkpoints).for_use(options.checkpoint)
     info = stored_info(folder)
     assembly = assemble(amend(stored, arguments, catalog), catalog, info)
+    assembly.task = copy.deepcopy(assembly.task) if assembly.plan.model.given is not None else assembly.task
     if not assembly.can(options.split):
         raise InputError(f"{assembly.plan.name} lacks a step or a loader for split={options.split}.")
     if assembly.has_splits:
@@ -96,7 +98,10 @@ def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> d
 
 
 def stored_plan(folder: RunFolder, catalog: Catalog) -> Plan:
-    return check(folder.read_own_config(), catalog)
+    config = folder.read_own_config()
+    return check(
+        objects.for_use(config, catalog) if folder.read_record()["command"] == objects.COMMAND else config, catalog
+    )
 
 
 @torch.no_grad()
