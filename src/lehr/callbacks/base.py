@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -77,6 +77,8 @@ class StepHooks(pl.Callback):
         """With `run`, its owner also says when a line of the log is complete, by calling `announce`."""
         self.is_owned, self.run = run is not None, run or RunState(None, None, -1, None, "min")
         self.validated: dict[str, float] = {}
+        self.withdraw: Callable[[set[str]], None] = set.clear
+        """Told of the values that were logged, and that a callback has then replaced."""
         self.began = time.perf_counter()
 
     @staticmethod
@@ -136,7 +138,8 @@ class StepHooks(pl.Callback):
         self.validated = dict(logged)
         for callback in self.callbacks:
             callback.on_validated(self.validated)
-        added = {name: value for name, value in self.validated.items() if name not in logged}
+        added = {name: value for name, value in self.validated.items() if value is not logged.get(name)}
+        self.withdraw(added.keys() & logged.keys())
         trainer.callback_metrics.update({name: torch.tensor(v, dtype=torch.float64) for name, v in added.items()})
         self._log(trainer, added, self.validated)
         trainer.should_stop = trainer.should_stop or self.run.stop_reason is not None

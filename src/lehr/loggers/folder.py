@@ -11,7 +11,7 @@ from pytorch_lightning.utilities import rank_zero_only
 from lehr.core import DataModule, fingerprint
 from lehr.errors import InputError
 from lehr.loggers.base import RunLogger
-from lehr.loggers.recorder import Recorder, RecordingLogger, finite, plain_number
+from lehr.loggers.recorder import Recorder, RecordingLogger, finite, is_number, plain_number
 from lehr.storage.folder import RunFolder, new_record, with_test_metrics
 from lehr.storage.metrics import read_metrics
 from lehr.values import Config, described
@@ -64,7 +64,10 @@ class FolderLogger(RecordingLogger):
 
     @rank_zero_only
     def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
-        recorder, values = self._opened(), {name: plain_number(value) for name, value in metrics.items()}
+        recorder, values = (
+            self._opened(),
+            {name: plain_number(value) for name, value in metrics.items() if is_number(value)},
+        )
         recorder.log(recorder.metrics_log.length if step is None else step, values)
         if self.trainer and self.trainer.testing:
             self.tested |= values

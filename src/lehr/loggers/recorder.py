@@ -2,10 +2,13 @@
 
 import logging
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any
 
+from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.loggers.logger import DummyLogger, Logger
 
 from lehr.core import Media, Table
@@ -58,6 +61,25 @@ class Recorder:
             self.logger_failed = True
 
 
+class _Experiment:
+    """The service's own object. A call that it lacks, such as one meant for another service, must not end the run."""
+
+    def __init__(self, own: object) -> None:
+        self._own = own
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if self._own is None:
+            return getattr(DummyLogger().experiment, name)
+        return getattr(self._own, name) if hasattr(self._own, name) else _unheard(f"self.logger.experiment.{name}")
+
+
+def _unheard(call: str) -> Callable[..., None]:
+    service = "logger=tensorboard" if ".add_" in call else "a logger that has it"
+    return lambda *args, **kwargs: warnings.warn(f"{call} goes nowhere. To keep it, choose {service}.", stacklevel=2)
+
+
 class RecordingLogger(Logger):
     """Lightning's way to a `Recorder`, which only rank 0 has. A checkpoint holds the log's length."""
 
@@ -72,8 +94,7 @@ class RecordingLogger(Logger):
 
     @property
     def experiment(self) -> Any:
-        """With no service behind it, an object that takes any call."""
-        return (self.recorder and self.recorder.logger.experiment) or DummyLogger().experiment
+        return _Experiment(self.recorder and self.recorder.logger.experiment)
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
         """A run's config is written before it starts."""
@@ -100,7 +121,24 @@ class LineLogger(RecordingLogger):
         if self.current_step() != self.step or self.line.keys() & metrics.keys() - {"epoch"}:
             self.end_line()
         self.step = self.current_step()
+        if others := {name: value for name, value in metrics.items() if not is_number(value)}:
+            metrics = {name: value for name, value in metrics.items() if name not in others}
+            if self.recorder:  # text and pictures, for a service that takes them
+                with self.recorder.copying() as logger:
+                    logger.log(self.step, others)
         self.line |= {name: plain_number(v) for name, v in metrics.items() if name != "epoch" or self.has_epochs}
+
+    def __getattr__(self, name: str) -> Any:
+        """The further methods of Lightning's `WandbLogger`."""
+        if name not in ("log_image", "log_text", "log_table", "log_audio", "log_video", "watch"):
+            raise AttributeError(name)
+        if (run := getattr(self.recorder and self.recorder.logger, "run", None)) is None:
+            return _unheard(f"self.logger.{name}")
+        with warnings.catch_warnings(action="ignore"):  # that a run is in progress already
+            return getattr(WandbLogger(experiment=run), name)
+
+    def withdraw(self, names: set[str]) -> None:
+        self.line = {name: value for name, value in self.line.items() if name not in names}
 
     def end_line(self) -> None:
         if line := self.line:
@@ -112,6 +150,10 @@ class LineLogger(RecordingLogger):
     def finalize(self, status: str) -> None:
         if status == "success":
             self.end_line()
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) or math.prod(getattr(value, "shape", (0,))) == 1
 
 
 def plain_number(value: Any) -> float:

@@ -43,7 +43,7 @@ def fit(
     hooks = _hooks(assembly)
     hooks.run.train_seconds = progress.train_seconds
     lines = LineLogger(recorder, lambda: module.global_step, has_epochs=not plan.is_task)
-    lines.on_line = hooks.announce
+    lines.on_line, hooks.withdraw = hooks.announce, lines.withdraw
     checkpoints = RunCheckpoints(assembly, hooks, lines, progress, request, pruner)
     schedules = ScheduledValues(plan.build_schedules(), assembly.callbacks, _base_rate(assembly))
     guard = NaNGuard(plan.trainer.gradient_clip_val if clips_itself(plan) else None)
