@@ -51,7 +51,7 @@ class FolderLogger(RecordingLogger):
         trainer = self.trainer = model.trainer
         for watcher in (trainer.checkpoint_callback, trainer.early_stopping_callback):
             if not self.monitor["metric"] and getattr(watcher, "monitor", None):
-                self.monitor = {"metric": watcher.monitor, "mode": watcher.mode}  # type: ignore[union-attr]
+                self.monitor = {"metric": watcher.monitor, "mode": watcher.mode}
         seed = os.environ.get("PL_GLOBAL_SEED")
         self.config = {"name": type(model).__name__, "seed": seed and int(seed)} | self.config
         if trainer.is_global_zero:

@@ -27,8 +27,14 @@ def admit(
     if not folder.holds_run:
         _set_up(folder, assembly, command)
     record, steps = folder.read_record(), assembly.plan.trainer.max_steps
-    stored = check(folder.read_own_config(), catalog)  # a key that is newer than the run gets its default
-    if changed := differences(stored.as_config(), assembly.plan.as_config(), ignoring=free_keys):
+    config = folder.read_own_config() | {"logger": None}
+    gone = {name: each for name, each in (config.get("callbacks") or {}).items() if name not in assembly.plan.callbacks}
+    # Checked anew, so that a key which is newer than the run gets its default.
+    stored = check(config | {"callbacks": (config.get("callbacks") or {}) | dict.fromkeys(gone)}, catalog)
+    config = stored.as_config()
+    if changed := differences(
+        config | {"callbacks": config["callbacks"] | gone}, assembly.plan.as_config(), ignoring=free_keys
+    ):
         lines = [f"{key} is {spelled(old)} there, and {spelled(new)} here" for key, (old, new) in changed.items()]
         remedy = "Choose another run_dir for another config."
         if changed.keys() & set(LIMIT_KEYS):

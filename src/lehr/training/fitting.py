@@ -65,7 +65,7 @@ def fit(
                     trainer.validate(module, datamodule=assembly.data, verbose=False)
                 else:
                     trainer.fit(module, datamodule=assembly.data)  # which only sets the module up
-                lines.log_metrics(schedules.measure())
+                lines.log_metrics(schedules.measure() if plan.schedules else {})
                 checkpoints.on_train_end(trainer, module)
             else:
                 trainer.fit(module, datamodule=assembly.data, ckpt_path=START if start else None)

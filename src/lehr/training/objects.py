@@ -34,8 +34,11 @@ def config_for(
         key: value for key, value in {"model": model, "data": data, **parts}.items() if value is not None
     }
     choices = [value for value in values if Override.parse(value).group in catalog.groups]
-    config = Loader(catalog, not isinstance(model, Task)).load(["~model", *choices]).config
     refuse_changes_to_objects(values, catalog)
+    added = [
+        "+" * choice.startswith(("schedule", "optimizer", "data")) + choice for choice in choices
+    ]  # no model's file has
+    config = Loader(catalog, not isinstance(model, Task)).load(["~model", *added]).config
     config.name = type(model).__name__.lstrip("_")
     if isinstance(model, Task):
         config.merge_with(
@@ -87,27 +90,19 @@ def _typed(value: Any) -> str:
 
 def section_of(instance: Any) -> Config:
     """Its class, with as many of its constructor's arguments as it remembers."""
-    cls = type(instance)
+    cls, parameters = type(instance), parameters_of(type(instance))
     if isinstance(instance, Task | DataModule):
-        arguments = list(instance.constructor_arguments.items())[
-            bool(isinstance(instance, Task) and instance.info_type) :
-        ]
-        known = {name: value for name, value in arguments if name != "first_stage"}
+        info = next(iter(parameters)) if isinstance(instance, Task) and instance.info_type else None
+        known = {name: v for name, v in instance.constructor_arguments.items() if name not in (info, "first_stage")}
+    elif is_a(cls, "Callback", "loggers.Logger"):  # their other attributes change as they work
+        known = {name: vars(instance)[name] for name in ("monitor", "mode") if name in vars(instance)}
     else:
-        remembered = (
-            dict(getattr(instance, "named_children", list)())
-            | vars(instance)
-            | dict(getattr(instance, "hparams_initial", {}))
-        )
-        known = {name: remembered[name] for name in parameters_of(cls) if name in remembered}
-        known |= dict(getattr(instance, "hparams_initial", {}))
-        own = inspect.signature(cls).parameters
-        lost = (
-            name for name, each in parameters_of(cls).items() if name in own and each.default is inspect.Parameter.empty
-        )
-        known = dict.fromkeys(lost, f"{OBJECT}unknown>") | known
-    if is_a(cls, "Callback", "loggers.Logger"):  # their attributes change as they work
-        known = {name: value for name, value in known.items() if name in ("monitor", "mode")}
+        own, saved = inspect.signature(cls).parameters, dict(getattr(instance, "hparams_initial", {}))
+        remembered = dict(getattr(instance, "named_children", list)()) | vars(instance) | saved
+        needed = (name for name in own.keys() & parameters.keys() if own[name].default is inspect.Parameter.empty)
+        known = dict.fromkeys(sorted(needed), f"{OBJECT}unknown>")
+        known |= {name: remembered[name] for name in parameters if name in remembered}
+        known |= saved if any(each.kind == each.VAR_KEYWORD for each in own.values()) else {}
     return {"_target_": name_of(cls)} | described(known)
 
 
@@ -136,11 +131,17 @@ def as_datamodule(model: Any, train: Any, val: Any, test: Any) -> Any:
     if is_a(type(train), "LightningDataModule") or train is val is test is None:
         return train
     given = {"train_dataloader": train, "val_dataloader": val, "test_dataloader": test}
-    methods: dict[str, Any] = {
-        name: lambda self, loader=loader: loader for name, loader in given.items() if loader is not None
-    }
-    sizes = {"batch_size": getattr(train, "batch_size", None), "examples": sized_len(getattr(train, "dataset", train))}
-    return type("Loaders", (lightning_of(model).LightningDataModule,), methods | {"hparams_initial": sizes})()
+
+    class Loaders(lightning_of(model).LightningDataModule):  # type: ignore[misc]
+        def __init__(self, batch_size: int | None, examples: int | None) -> None:
+            """The run's config holds these two, so that other loaders are not taken for the same run's."""
+            super().__init__()
+            self.batch_size, self.examples = batch_size, examples
+
+    for name, loader in given.items():
+        if loader is not None:
+            setattr(Loaders, name, lambda self, loader=loader: loader)
+    return Loaders(getattr(train, "batch_size", None), sized_len(getattr(train, "dataset", train)))
 
 
 def imported_classes(config: Config) -> dict[str, Any]:

@@ -20,8 +20,9 @@ def load_weights(module: LightningModule, weights: dict[str, Any]) -> None:
     """Layers that are not there yet may be those that the module makes in `setup`."""
     try:
         if weights.keys() - module.state_dict().keys():
-            module.setup("fit")
-            module.to(module.device)
+            with torch.inference_mode(False):
+                module.setup("fit")
+                module.to(module.device)
     except Exception as error:
         raise InputError(f"the module makes layers in `setup`, which fails without its Trainer: {error}") from error
     try:

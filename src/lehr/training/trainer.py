@@ -1,5 +1,6 @@
 """Lightning's Trainer for a plan."""
 
+import functools
 import logging
 import math
 import re
@@ -164,7 +165,8 @@ def lightning_messages(*expected: str) -> Iterator[None]:
     with warnings.catch_warnings():
         for message in (*_SILENCED, *expected):
             warnings.filterwarnings("ignore", message)
-        warnings.showwarning = lambda message, *args, **kwargs: log.warning("%s", str(message).strip())
+        show_once = functools.cache(lambda text: log.warning("%s", text))
+        warnings.showwarning = lambda message, *args, **kwargs: show_once(str(message).strip())
         try:
             for logger in loggers:
                 logger.setLevel(logging.WARNING)
