@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import measuring  # noqa: F401  (it keeps W&B offline)
 import psutil
 
 LEHR = [sys.executable, "-m", "lehr"]
