@@ -85,6 +85,11 @@ class Catalog:
         named = {target for path in paths if not path.with_name("run.json").exists() for target in _targets(path)}
         return named | MOVED_CLASSES.keys()
 
+    @property
+    def holds_model(self) -> bool:
+        """Whether the model itself is here, as in `lehr.fit`, and not only its class."""
+        return not isinstance(self.objects.get("model"), type | None)
+
     def without(self, key: str) -> "Catalog":
         other = copy.copy(self)
         other.objects = {name: value for name, value in self.objects.items() if name != key}

@@ -29,7 +29,9 @@ from lehr.values import flatten
 
 log = logging.getLogger(__name__)
 
-_PLACE_TO_WRITE = re.compile(r"(callbacks|logger|trainer)\.(.+\.)?(dirpath|filename|\w+_dir|\w+_uri|_args_)")
+_PLACE_TO_WRITE = re.compile(
+    r"(callbacks|logger|trainer)\.(.+\.)?(dirpath|filename|\w+_dir|\w+_uri|_args_)|trainer\.(callbacks|logger)"
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def train(
         return None
     assembly = assemble(stages.with_named_first_stage(config, catalog), catalog)
     # Objects cannot be given to `lehr resume`, so fitting them again with a higher limit extends their run.
-    return _carry_out(assembly, catalog, command, (*FREE_KEYS, *(LIMIT_KEYS if catalog.objects else ())), pruner)
+    return _carry_out(assembly, catalog, command, (*FREE_KEYS, *(LIMIT_KEYS if catalog.holds_model else ())), pruner)
 
 
 def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Outcome | None:
@@ -56,8 +58,8 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
         return None
     stored = folder.read_own_config()
     objects.refuse_changes_to_objects(arguments, catalog)
-    for key, value in flatten(stored).items() if not catalog.user_folders else ():
-        if value and _PLACE_TO_WRITE.fullmatch(key) and not catalog.objects:
+    for key, value in flatten(stored).items() if not (catalog.user_folders or catalog.holds_model) else ():
+        if value and _PLACE_TO_WRITE.fullmatch(key):
             raise InputError(
                 f"{folder.config_path}: {key} says where to write, which a stored config may not by itself.\n"
                 "If the run is yours, repeat the command that started it, or add a --config-dir."
@@ -219,7 +221,7 @@ def _reporting_the_end(recorder: Recorder, catalog: Catalog) -> Iterator[None]:
         recorder.update(status="interrupted")
         is_staged = not recorder.record["step"] and recorder.folder.first_stage.holds_run
         where = "in its first stage" if is_staged else f"at step {recorder.record['step']:,}"
-        way = "call lehr.fit again" if catalog.objects else resume_command(recorder.folder, catalog)
+        way = "call lehr.fit again" if catalog.holds_model else resume_command(recorder.folder, catalog)
         message = f"Interrupted and saved {where}. To carry on:\n  {way}"
         log.info("%s", message, extra=console.FILE_ONLY)
         raise Interrupted(exit_code - 128, message) from None

@@ -186,11 +186,7 @@ def _part(section: Any, key: str, catalog: Catalog, *bases: type | str) -> Compo
 def _check_pairing(top: _TopLevel, catalog: Catalog) -> None:
     model = class_of(top.model, "model", catalog, Task, "LightningModule")
     data = class_of(top.data, "data", catalog, DataModule, "LightningDataModule") if top.data else None
-    if (
-        issubclass(model, Task)
-        and (wanted := model.info_type)
-        and isinstance(catalog.objects.get("model"), type | None)
-    ):
+    if issubclass(model, Task) and (wanted := model.info_type) and not catalog.holds_model:
         if not issubclass(found := getattr(data, "info_type", object), wanted):
             kind = f"{found.__name__} data" if found is not object else "not a Lehr DataModule"
             raise InputError(
