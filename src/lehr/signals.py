@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 STOP_SIGNALS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)]
 """SIGUSR2 is how submitit has Slurm warn a job that its time is running out."""
@@ -15,6 +16,11 @@ STOP_SIGNALS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGUSR2"
 @dataclass
 class StopRequest:
     signal_number: int = 0
+
+    def listen(self) -> dict[signal.Signals, Any]:
+        """Take the stop signals, which only the main thread may, and return the handlers that they had."""
+        may_handle = threading.current_thread() is threading.main_thread()
+        return {number: signal.signal(number, self.note) for number in STOP_SIGNALS if may_handle}
 
     def note(self, number: int, frame: object) -> None:
         if self.signal_number and number == signal.SIGINT:
@@ -28,10 +34,9 @@ class StopRequest:
 
 
 @contextmanager
-def deferring_signals(request: StopRequest | None = None) -> Iterator[StopRequest]:
-    request = request or StopRequest()
-    may_handle = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, request.note) for number in STOP_SIGNALS if may_handle}
+def deferring_signals() -> Iterator[StopRequest]:
+    request = StopRequest()
+    before = request.listen()
     try:
         yield request
     finally:

@@ -3,7 +3,6 @@
 import itertools
 import signal
 import sys
-import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -24,7 +23,7 @@ from lehr.core import internals, streams
 from lehr.core.task_metrics import from_all_ranks, has_passed
 from lehr.errors import InputError
 from lehr.files.atomic import remove_partial_files
-from lehr.signals import STOP_SIGNALS, StopRequest
+from lehr.signals import StopRequest
 from lehr.storage.checkpoints import Checkpoint, Checkpoints, as_data, is_data
 
 STATE_KEY = "exact_resume"
@@ -206,8 +205,7 @@ class ExactResume(Callback):
 
         When it is done, it puts back every handler that it found.
         """
-        for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
-            signal.signal(number, self.request.note)
+        self.request.listen()
 
     def between_batches(self, trainer: Trainer, between_epochs: bool) -> None:
         """Here a batch is wholly over, with its logging, validation and schedulers, and the next has not begun."""
