@@ -33,11 +33,11 @@ def _base(factor: float = 1, *, _parent_: DictConfig) -> object:
 
     Where the config has no learning rate it is 1, so the schedule is a factor on the module's own.
     """
-    sections = (name for name in ("model", "optimizer", "callbacks") if OmegaConf.select(_parent_, f"...{name}"))
+    # In a key, ... leads to what lies beside `schedules`.
     beside = {
-        name: unresolved(OmegaConf.select(_parent_, f"...{name}")) for name in sections
-    }  # ... is beside `schedules`
-    key = scheduled_key(str(_parent_._key()), flatten(beside))
+        name: unresolved(OmegaConf.select(_parent_, f"...{name}")) for name in ("model", "optimizer", "callbacks")
+    }
+    key = scheduled_key(str(_parent_._key()), flatten({name: each for name, each in beside.items() if each}))
     value = OmegaConf.select(_parent_, f"...{key}", default=1.0 if key == "optimizer.lr" else None)
     return float(f"{value * factor:.15g}") if factor != 1 and isinstance(value, int | float) else value
 

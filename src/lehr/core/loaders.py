@@ -35,12 +35,8 @@ class TrainingLoader:
     """The epoch that its Trainer is in, from the batch that the Trainer is at. Without one, epoch after epoch."""
 
     def __init__(self, examples: "Examples", order: TrainingOrder, num_workers: int, trainer: Any) -> None:
-        self.dataset, self.batches, self.num_workers, self.trainer = (
-            examples,
-            _Batches(examples, order),
-            num_workers,
-            trainer,
-        )
+        self.dataset, self.batches = examples, _Batches(examples, order)
+        self.num_workers, self.trainer = num_workers, trainer
         self.length = epoch_length(order, trainer.accumulate_grad_batches if trainer else 1)
         self._epochs, self._coming = itertools.count(), 0
         self._workers: Iterator[Any] | None = None

@@ -15,7 +15,7 @@ from lehr.config.composition import compose_choices
 from lehr.config.overrides import Override
 from lehr.config.signatures import bind, parameters_of
 from lehr.errors import InputError
-from lehr.values import differences, flatten, is_under
+from lehr.values import differences, flatten
 
 _HYDRA_SPELLINGS = {
     "hydra.sweep.dir=": "run_dir=",
@@ -125,13 +125,11 @@ def without_sweep(arguments: Sequence[str], catalog: Catalog) -> list[str]:
         have = compose_choices([*chosen, *own], catalog)[0].choices
         keys = (key for key in have | wanted if key.partition("@")[0] in groups and have.get(key) != wanted.get(key))
         chosen += [f"{key}={wanted.get(key) or 'null'}" for key in keys]
-    changed = differences(compose([*chosen, *own], catalog), compose(arguments, catalog), ["sweep", "launcher"])
+    config, values = compose(arguments, catalog), list[str]()
     # Schedules come last and only where they still differ, since most of their keys follow another.
-    values = [f"{key}={json.dumps(new)}" for key, (_, new) in changed.items() if not is_under(key, ["schedules"])]
-    changed = differences(
-        compose([*chosen, *values, *own], catalog), compose(arguments, catalog), ["sweep", "launcher"]
-    )
-    values += [f"{key}={json.dumps(new)}" for key, (_, new) in changed.items()]
+    for later in (["schedules"], []):
+        changed = differences(compose([*chosen, *values, *own], catalog), config, ["sweep", "launcher", *later])
+        values += [f"{key}={json.dumps(new)}" for key, (_, new) in changed.items()]
     return [*(choice for choice in chosen if choice not in own), *values, *own]
 
 

@@ -123,7 +123,7 @@ def _hooks(assembly: Assembly, step: int = 0) -> StepHooks:
 
 def _base_rate(assembly: Assembly) -> float:
     """The rate that `${base:}` stood for; with 1, the schedule is a factor."""
-    config = flatten(assembly.plan.as_config())
     if assembly.plan.is_task and assembly.plan.optimizer:
         return assembly.task.optimizer_recipe.lr
+    config = flatten(assembly.plan.as_config())
     return config.get(scheduled_key("lr", config)) or 1.0

@@ -35,9 +35,8 @@ def config_for(
     }
     choices = [value for value in values if Override.parse(value).group in catalog.groups]
     refuse_changes_to_objects(values, catalog)
-    added = [
-        "+" * choice.startswith(("schedule", "optimizer", "data")) + choice for choice in choices
-    ]  # no model's file has
+    # These groups come with a model's file, so without one Hydra must be told to add them.
+    added = ["+" * choice.startswith(("schedule", "optimizer", "data")) + choice for choice in choices]
     config = Loader(catalog, not isinstance(model, Task)).load(["~model", *added]).config
     config.name = type(model).__name__.lstrip("_")
     if isinstance(model, Task):

@@ -47,9 +47,8 @@ class ModuleState:
         module, device, frozen = self.module, self.module.device, set(state["frozen"])
         parts = dict(module.named_modules())
         for name, part in self.watched.items():
-            own = dict(
-                parts[name].named_parameters(recurse=False) if name in parts else ()
-            )  # pruning turns one into an attribute
+            # Pruning turns a parameter into an attribute, which must not hide the parameter again.
+            own = dict(parts[name].named_parameters(recurse=False) if name in parts else ())
             part.restore({key: v for key, v in state["attributes"].get(name, {}).items() if key not in own}, device)
         for name, stored in state["buffers"].items():
             owner, _, attribute = name.rpartition(".")
