@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from lehr.credentials import hidden
 from lehr.files.atomic import reporting_write_errors
 
 _LOGGER = logging.getLogger("lehr")
@@ -20,10 +21,13 @@ class _Console(logging.Handler):
             prefix = "warning: " if record.levelno == logging.WARNING else ""
             with suppress(OSError):  # a closed terminal must not end a run
                 # sys.stderr is looked up each time, since the progress bar replaces it while it shows.
-                print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+                print(prefix + hidden(record.getMessage()), file=sys.stderr, flush=True)
 
 
 class _File(logging.FileHandler):
+    def format(self, record: logging.LogRecord) -> str:
+        return hidden(super().format(record))
+
     def handleError(self, record: logging.LogRecord) -> None:
         """A full disk is reported once, by the next write that matters."""
 
@@ -33,6 +37,27 @@ def show_messages() -> None:
         _LOGGER.addHandler(_Console())
     _LOGGER.setLevel(logging.INFO)
     _LOGGER.propagate = False
+
+
+class _Adopting(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        for handler in _LOGGER.handlers if record.name.partition(".")[0] != _LOGGER.name else ():
+            handler.handle(record)
+
+
+@contextmanager
+def adopting_messages(levels: dict[str, int | str]) -> Iterator[None]:
+    """Those of a project's own loggers go where Lehr's do. `levels` are by logger; "" is the root."""
+    before, handler = {name: logging.getLogger(name).level for name in levels}, _Adopting()
+    logging.getLogger().addHandler(handler)
+    try:
+        for name, level in levels.items():
+            logging.getLogger(name).setLevel(level)
+        yield
+    finally:
+        logging.getLogger().removeHandler(handler)
+        for name, level in before.items():
+            logging.getLogger(name).setLevel(level)
 
 
 @contextmanager

@@ -30,6 +30,10 @@ class Interrupted(LehrError):
         self.exit_code = 128 + signal_number
 
 
+class Pruned(Exception):
+    """A search has ended this trial early."""
+
+
 def nearest(name: str, candidates: Iterable[str], count: int = 3) -> list[str]:
     """The closest spellings of `name`, best first, whatever their case."""
     by_folded = {candidate.casefold(): candidate for candidate in candidates}

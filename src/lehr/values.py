@@ -1,5 +1,6 @@
 """A resolved config is nested dictionaries of plain values; its keys are written with dots."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import PurePath
@@ -9,6 +10,13 @@ Config: TypeAlias = dict[str, Any]
 
 OBJECT = "<object "
 """How a stored config begins to name what it cannot hold."""
+RUN = "<run>"
+"""How it names the run's own folder."""
+
+
+def with_place_named(text: str, folder: str, name: str) -> str:
+    """`name` for the folder, wherever a path in the text begins with it."""
+    return re.sub(rf"(?<![\w.-]){re.escape(folder)}(?=[/\\]|$)", name, text)
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -16,6 +24,11 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in config.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
+
+
+def with_value(config: Config, key: str, value: Any) -> Config:
+    name, _, rest = key.partition(".")
+    return config | {name: with_value(config.get(name) or {}, rest, value) if rest else value}
 
 
 def is_under(key: str, sections: Iterable[str]) -> bool:

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import pickle
 import secrets
 import shutil
 import zipfile
@@ -11,11 +12,13 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
 
+from lehr import credentials
 from lehr.errors import InputError
 from lehr.files.atomic import replacing, reporting_write_errors
 
@@ -77,12 +80,20 @@ def _changed(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     return change(value) if isinstance(value, kind) else value
 
 
+class _Hiding(pickle._Pickler):
+    """A token may lie anywhere, as in a layer that was saved as a hyperparameter. The C pickler cannot alter texts."""
+
+    def save(self, value: Any, *args: Any, **kwargs: Any) -> None:
+        super().save(credentials.hidden(value) if type(value) is str else value, *args, **kwargs)  # type: ignore[misc]
+
+
 def save_tensors(content: dict[str, Any], path: Path) -> None:
     with reporting_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as partial, partial.open("wb") as file:
         try:
-            torch.save(content, file)
+            hiding = SimpleNamespace(Pickler=_Hiding, __name__="pickle")
+            torch.save(content, file, hiding if credentials.are_in_use() else pickle)
         except RuntimeError as error:  # how torch passes on a full disk
             raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
 
@@ -98,7 +109,34 @@ def load_tensors(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {path}: {error.strerror}.") from error
     except Exception as error:
         raise DamagedFile(f"{path} is damaged, or holds more than tensors and plain values.") from error
-    return content
+    return credentials.shown(content)
+
+
+class _Inert:
+    """Stands for an object in a checkpoint, so that nothing is imported or called to make it."""
+
+    def __init__(self, *args: Any) -> None: ...
+
+    def __setstate__(self, state: Any) -> None: ...
+
+
+def load_lightning_checkpoint(path: Path) -> Checkpoint:
+    """Any Trainer's checkpoint, as data. Its hyperparameters, which are often objects, are left out."""
+    try:
+        with torch.serialization.safe_globals(HARMLESS):
+            unknown = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+            with torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), name) for name in unknown]):
+                content = torch.load(path, map_location="cpu", weights_only=True)
+        content["state_dict"]
+    except Exception as error:
+        reason = "no such file" if not path.exists() else "it cannot be read as a checkpoint of Lightning's"
+        raise InputError(f"{path}: {reason}.") from error
+    checkpoint = {
+        key: value for key, value in content.items() if not key.endswith(("hyper_parameters", "hparams_type"))
+    }
+    if keys := [key for key, value in checkpoint.items() if unknown and not is_data(value, HARMLESS)]:
+        raise InputError(f"{path} holds objects under {', '.join(keys)}, and Lehr loads only data.")
+    return credentials.shown(checkpoint)
 
 
 def whole(path: Path) -> Path:

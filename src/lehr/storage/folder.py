@@ -11,6 +11,7 @@ from typing import Any
 import filelock
 import yaml
 
+from lehr.credentials import hidden
 from lehr.errors import InputError
 from lehr.files.atomic import remove_partial_files, reporting_write_errors, write_atomically
 from lehr.values import Config, flatten, is_under
@@ -22,6 +23,7 @@ FREE_KEYS = (
     *("trainer.checkpoint_minutes", "trainer.threads", "trainer.accelerator"),
     *("trainer.profile", "trainer.detect_anomaly", "trainer.profiler", "trainer.default_root_dir"),
     *("trainer.enable_progress_bar", "trainer.enable_model_summary"),
+    *("project", "hydra", "deleted"),
 )
 """Keys that say where and how a run is carried out, not which run it is."""
 
@@ -48,11 +50,15 @@ def read_versioned(path: Path, required: dict[str, type]) -> dict[str, Any]:
     return record
 
 
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
 def new_record(data: dict[str, Any], run_id: str | None = None) -> dict[str, Any]:
     return {
         "status": "running",
         "step": 0,
-        "id": run_id or secrets.token_hex(6),
+        "id": run_id or new_id(),
         "metrics": {},
         "data": data,
         "timing": {"train_seconds": 0.0},
@@ -73,6 +79,10 @@ def with_test_metrics(record: dict[str, Any], tested: dict[str, float]) -> dict[
     earlier = {name: value for name, value in record["metrics"].items() if name not in tested_names(record)}
     named = {f"test/{name}" if name in earlier else name: value for name, value in tested.items()}
     return {"metrics": earlier | named, "tested": list(named)}
+
+
+def fresh_path(model_name: str, prefix: str = "") -> Path:
+    return Path("runs", model_name, f"{prefix}{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}")
 
 
 class RunFolder:
@@ -104,7 +114,7 @@ class RunFolder:
     def fresh(cls, model_name: str) -> "RunFolder":
         """`runs/MODEL/TIME-ID`, made exclusively, so that runs that start together never share it."""
         while True:
-            path = Path("runs", model_name, f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}")
+            path = fresh_path(model_name)
             with reporting_write_errors(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 try:
@@ -160,7 +170,7 @@ class RunFolder:
         return read_versioned(self.record_path, _RECORD_KEYS)
 
     def write_record(self, record: dict[str, Any]) -> None:
-        write_atomically(self.record_path, json.dumps({"format": FORMAT} | record, indent=2) + "\n")
+        write_atomically(self.record_path, json.dumps({"format": FORMAT} | hidden(record), indent=2) + "\n")
 
     def read_config(self) -> Config:
         """Plain values alone: a stored config is data, and must not read the environment."""
@@ -184,4 +194,4 @@ class RunFolder:
         return self.read_config()
 
     def write_config(self, config: Config) -> None:
-        write_atomically(self.config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        write_atomically(self.config_path, yaml.safe_dump(hidden(config), sort_keys=False, allow_unicode=True))
