@@ -63,10 +63,10 @@ class Run:
         return self
 
 
-def train(*overrides: str, config_dirs: Sequence[Path | str] = ()) -> Run:
+def train(*overrides: str, config_dirs: Sequence[Path | str] = (), config_name: str = "train") -> Run:
     """`lehr train`, with its KEY=VALUE arguments."""
     show_messages()
-    catalog = Catalog(config_dirs)
+    catalog = Catalog(config_dirs, config_name)
     return _trained(compose(overrides, catalog), catalog, ["lehr", "train", *overrides, *catalog.as_arguments()])
 
 

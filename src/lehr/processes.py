@@ -32,6 +32,7 @@ class Worker:
         with _without_main():
             self.process.start()
         theirs.close()
+        self.sentinel = self.process.sentinel
 
     def stop(self) -> None:
         self.process.terminate()
@@ -47,10 +48,10 @@ class Worker:
         with self.connection, suppress(EOFError):
             message = self.connection.recv() if self.connection.poll() else None
         self.process.close()
-        return message or _describe_exit(code)
+        return message or describe_exit(code)
 
 
-def _describe_exit(code: int) -> str | None:
+def describe_exit(code: int) -> str | None:
     if code < 0:
         return f"its process was killed by {signal.Signals(-code).name}"
     return f"its process ended with exit code {code}" if code else None

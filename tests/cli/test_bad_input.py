@@ -48,7 +48,7 @@ from support import ROOT
         ("schedules.margin.start=1", "no schedule is chosen"),
         ("model.dim=${nothing}", "nothing"),
         ("model._target_=os.system", "no config file names"),
-        ("hydra.run.dir=x", "run_dir"),
+        ("hydra.run.dri=x", "hydra.run.dri"),
         ("transe", "KEY=VALUE"),
         ("--dim 3", "--dim"),
         ("--config-dir nowhere", "nowhere"),

@@ -5,6 +5,7 @@ from lehr.callbacks.curvature import Curvature
 from lehr.callbacks.exact_resume import ExactResume
 from lehr.callbacks.gradient_noise import GradientNoise
 from lehr.callbacks.gradients import GradientNorm, NaNGuard
+from lehr.callbacks.pruning import Pruning
 from lehr.callbacks.quantization import GradientQuantization
 from lehr.callbacks.resources import PeakMemory, Throughput
 from lehr.callbacks.scheduling import ScheduledValues
@@ -19,6 +20,7 @@ __all__ = [
     "GradientQuantization",
     "NaNGuard",
     "PeakMemory",
+    "Pruning",
     "RunState",
     "ScheduledValues",
     "Throughput",

@@ -4,13 +4,14 @@ import io
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 
+from lehr import credentials
 from lehr.cli import average, dashboard, evaluate, export, predict, report, resume, train, wandb_sweep
 from lehr.cli.parsing import command_parser
 from lehr.console import show_messages
 from lehr.errors import InputError, Interrupted, LehrError, advice
-from lehr.loggers import agent
 
 COMMANDS = {
     "train": train,
@@ -38,12 +39,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(stop, file=sys.stderr)
         return stop.exit_code
     except LehrError as error:
-        print("error: " + str(error).replace("\n", "\n       "), file=sys.stderr)
+        print("error: " + credentials.hidden(str(error)).replace("\n", "\n       "), file=sys.stderr)
         return error.exit_code
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception:
+        if not credentials.are_in_use():
+            raise
+        print(credentials.hidden(traceback.format_exc()), end="", file=sys.stderr)
         return 1
     return 0
 
@@ -52,6 +58,10 @@ def _dispatch(argv: list[str]) -> None:
     if not argv or argv[0] in ("-h", "--help"):
         lines = [f"  {name:<13}{(module.__doc__ or '').splitlines()[0]}" for name, module in COMMANDS.items()]
         print("usage: lehr COMMAND …\n", *lines, "\n`lehr COMMAND --help` says more.", sep="\n")
+    elif {"-sc", "--shell-completion"}.intersection(argv[:2]):
+        from lehr.cli.completion import complete
+
+        complete(argv[-1], COMMANDS)
     elif argv[0] == "--version":
         from importlib.metadata import version
 
@@ -62,7 +72,7 @@ def _dispatch(argv: list[str]) -> None:
         command = COMMANDS[argv[0]]
         parser = command_parser(argv[0], command.__doc__)
         command.configure(parser)
-        arguments = parser.parse_intermixed_args(agent.as_overrides(argv[1:]) if command is train else argv[1:])
+        arguments = parser.parse_intermixed_args(train.as_parsed(argv[1:]) if command is train else argv[1:])
         if arguments.help:
             print(parser.format_help() + (train.listing(arguments) if command is train else ""), end="")
         else:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from lehr.config import Catalog
+from lehr.config.catalog import ROOT_CONFIG
 from lehr.errors import InputError
 from lehr.storage.folder import RunFolder
 
@@ -20,6 +21,10 @@ def command_parser(name: str, description: str | None) -> argparse.ArgumentParse
     parser.add_argument("-h", "--help", action="store_true", help="show this help")
     parser.add_argument(
         "--config-dir", "-cd", action="append", default=[], metavar="DIR", help="a folder of your own configs and code"
+    )
+    parser.add_argument("--config-path", "-cp", action="append", dest="config_dir", help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--config-name", "-cn", default=ROOT_CONFIG, metavar="NAME", help="the root config in that folder"
     )
     return parser
 
@@ -37,7 +42,7 @@ def add_json(parser: argparse.ArgumentParser, shape: str) -> None:
 
 
 def catalog_of(arguments: argparse.Namespace) -> Catalog:
-    return Catalog(arguments.config_dir)
+    return Catalog(arguments.config_dir, arguments.config_name)
 
 
 def folder_of(arguments: argparse.Namespace) -> RunFolder:

@@ -10,6 +10,7 @@ from argparse import ArgumentParser, Namespace
 
 from lehr.cli import parsing
 from lehr.cli.printing import print_summary
+from lehr.config.overrides import typed
 from lehr.startup import import_lightning
 from lehr.sweeps.folder import SweepFolder
 
@@ -24,7 +25,9 @@ def run(arguments: Namespace) -> None:
     if arguments.run and (sweep_folder := SweepFolder(arguments.run)).record_path.is_file():
         from lehr.cli.sweeping import sweep
 
-        sweep([*sweep_folder.stored_arguments(), *arguments.overrides, f"run_dir={arguments.run}"], catalog)
+        sweep(
+            [*sweep_folder.stored_arguments(), *arguments.overrides, f"hydra.sweep.dir={typed(arguments.run)}"], catalog
+        )
         return
     folder = parsing.folder_of(arguments)
     import_lightning()

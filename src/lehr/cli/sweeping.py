@@ -6,20 +6,12 @@ from collections.abc import Sequence
 from lehr.cli import report
 from lehr.config import Catalog
 from lehr.errors import RunError
-from lehr.sweeps.space import Space
-from lehr.sweeps.sweeper import GridSweeper, ResumableSweeper
+from lehr.sweeps.training import TrainingSweeper
 
 
 def sweep(arguments: Sequence[str], catalog: Catalog) -> None:
-    space = Space.of(arguments, catalog)
-    sweeper: ResumableSweeper
-    if space.settings.sampler == "grid":
-        sweeper = GridSweeper(space, catalog)
-    else:
-        from lehr.sweeps.search import OptunaSweeper
-
-        sweeper = OptunaSweeper(space, catalog)
-    faults = sweeper.sweep(list(arguments))
+    sweeper = TrainingSweeper(arguments, catalog)
+    faults = sweeper.sweep()
     report.show([sweeper.folder.path], most_rows=20)
     print(f"\nNext: {shlex.join(['lehr', 'report', str(sweeper.folder.path), '--html', 'report.html'])}")
     if faults:

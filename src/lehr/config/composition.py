@@ -1,102 +1,139 @@
-"""The config of a command. The command line beats `experiment=`, which beats the model's file."""
+"""The config of a command: composed by Hydra, given the command's values, placed in a folder, and resolved."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 
-from lehr.config.catalog import Catalog
-from lehr.config.loader import Composed, Loader, explaining_errors
-from lehr.config.overrides import Override
+from lehr.config import hydra_section, presets, project
+from lehr.config.catalog import GROUPS, Catalog
+from lehr.config.loader import is_project
+from lehr.config.overrides import PLACES, Override
+from lehr.config.placeholders import filled
+from lehr.config.resolving import Resolver, resolving, unresolved
 from lehr.errors import InputError
-from lehr.values import Config, flatten, spelled
-
-_OPTIONAL_GROUPS = ("experiment", "sweep", "debug", "schedule", "callbacks")
-_SWAPPABLE_GROUPS = ("data", "optimizer", "schedule", "logger")
-_NAME_THE_MODEL = ("model", "experiment", "sweep")
-_KEYS_OF_A_SOURCE = ("_target_", "name", "path")
-_OWN_RATES = ("optimizer.lr", "model.optimizer.lr", "model.lr", "model.learning_rate")
+from lehr.storage.folder import RunFolder, fresh_path
+from lehr.values import RUN, Config, flatten
 
 
-def scheduled_key(name: str, config: Mapping[str, Any]) -> str:
-    """The key of the number that `schedules.NAME` governs, given a flattened config."""
-    for callback in {key.split(".")[1] for key in config if key.startswith("callbacks.")}:
-        if name.startswith(f"{callback}_"):
-            return f"callbacks.{callback}.{name.removeprefix(f'{callback}_')}"
-    return next((key for key in _OWN_RATES if key in config), "optimizer.lr") if name == "lr" else f"model.{name}"
+@dataclass(frozen=True)
+class SweepJob:
+    folder: Path | None = None
+    """The sweep's. By default it is the one that the config names."""
+    number: int = 0
 
 
-def _base(factor: float = 1, *, _parent_: DictConfig) -> object:
-    """`${base:}` in a schedule is the number that it governs, and `${base:0.1}` a tenth of that.
-
-    Where the config has no learning rate it is 1, so the schedule is a factor on the module's own.
-    """
-    # In a key, ... leads to what lies beside `schedules`.
-    beside = {
-        name: unresolved(OmegaConf.select(_parent_, f"...{name}")) for name in ("model", "optimizer", "callbacks")
-    }
-    key = scheduled_key(str(_parent_._key()), flatten({name: each for name, each in beside.items() if each}))
-    value = OmegaConf.select(_parent_, f"...{key}", default=1.0 if key == "optimizer.lr" else None)
-    return float(f"{value * factor:.15g}") if factor != 1 and isinstance(value, int | float) else value
-
-
-def unresolved(config: Any) -> Any:
-    return OmegaConf.to_container(config) if OmegaConf.is_config(config) else config
-
-
-@contextmanager
-def _resolving_base() -> Iterator[None]:
-    """OmegaConf's resolvers are global, so this one exists only while Lehr resolves. An application's own wins."""
-    if is_free := not OmegaConf.has_resolver("base"):
-        OmegaConf.register_new_resolver("base", _base)
-    try:
-        yield
-    finally:
-        if is_free:
-            OmegaConf.clear_resolver("base")
-
-
-def compose(arguments: Sequence[str], catalog: Catalog) -> Config:
+def compose(arguments: Sequence[str], catalog: Catalog, job: SweepJob | None = None) -> Config:
     """The resolved config of `lehr train ARGUMENTS`. Its keys and values are checked later, by `lehr.training.plan`."""
-    composed, values, loader = compose_choices(arguments, catalog)
-    resolved = with_values(config := composed.config, values, catalog)
-    if loader.is_plain and resolved.get("optimizer") and "${optimizer" not in str(unresolved(config.model)):
-        raise InputError(
-            "optimizer would do nothing: a plain module makes its own, in configure_optimizers.\n"
-            "Set the module's own keys, or hand it this section with model.optimizer=${optimizer}."
+    return Composition(arguments, catalog, job).config()
+
+
+class Composition:
+    """`root` is what a Hydra application would get, with Hydra's own section in it."""
+
+    def __init__(self, arguments: Sequence[str], catalog: Catalog, job: SweepJob | None = None) -> None:
+        self.catalog, self.job, self.is_project = catalog, job, is_project(catalog)
+        self.overrides = list(map(Override.parse, arguments))
+        others = [override for override in self.overrides if override.key not in PLACES[1:]]
+        self.composed, self.values, self.loader = (project if self.is_project else presets).choose(others, catalog)
+        self.root, self.written_keys = self.composed.config, set(self.composed.config)
+        if self.is_project:
+            project.require_known_keys(self.root, self.values)
+        else:
+            _replace_other_lengths(self.root, self.values, self.loader.is_plain)
+        self.deleted = _set_values(self.root, self.values, catalog, self.is_project or self.loader.is_plain)
+        self.root.hydra = hydra_section.for_job(
+            self.composed.hydra, self.overrides, job.number if job else None, catalog
         )
-    for name, schedule in config.schedules.items() if isinstance(config.schedules, DictConfig) else ():
-        key = scheduled_key(str(name), flatten(resolved))
-        follows_key = schedule is None or any(mark in str(schedule) for mark in ("${base:", f"${{{key}}}"))
-        if not follows_key and any(override.key == key for override in values):
-            raise InputError(
-                f"{key} would do nothing: schedules.{name!s} replaces it.\n"
-                f"Change the schedule's own keys, or add schedule@schedules.{name!s}=constant."
-            )
-    for override in values:
-        if override.key.startswith("first_stage.") and OmegaConf.select(config, "model.first_stage"):
-            raise InputError(f"{override.key} would do nothing: model.first_stage names a run that is trained already.")
-    return resolved
 
+    @cached_property
+    def place(self) -> str | None:
+        """The folder of the run or the sweep, if the config names one. Of its two keys, the last one typed counts."""
+        kind = "sweep" if self.job else "run"
+        key, is_lehrs = f"hydra.{kind}.dir", self.has_lehrs("run_dir")
+        typed = [each for each in self.overrides if each.key == key or (each.key == "run_dir" and is_lehrs)]
+        if typed and typed[-1].key == key and typed[-1].value is not None:
+            self.root.hydra[kind].dir = typed[-1].value
+        elif is_lehrs and unresolved(self.root).get("run_dir") is not None:
+            key = "run_dir"
+        elif not self.is_project and self.composed.hydra[kind]["dir"] == hydra_section.DEFAULT_PLACES[kind]:
+            return None
+        return self._selected(key)
 
-def compose_choices(arguments: Sequence[str], catalog: Catalog) -> tuple[Composed, list[Override], Loader]:
-    """What the arguments' groups give, the values that are still to be set, and the loader that suits the model."""
-    choices, values = _sorted_out(arguments, catalog)
-    naming = [f"{choice.key}={choice.text}" for choice in choices if choice.key in _NAME_THE_MODEL and choice.value]
-    first = Loader(catalog).load(naming)
-    typed = [override.text for override in values if override.key == "model._target_"]
-    target = typed[-1] if typed else flatten(unresolved(first.config)).get("model._target_")
-    loader = Loader(catalog, catalog.is_plain_module(target))
-    return _compose_choices(choices, loader), values, loader
+    @cached_property
+    def sweep_folder(self) -> Path:
+        return (self.job and self.job.folder) or Path(self.place or fresh_path(self._selected("name"), "sweep-"))
+
+    @cached_property
+    def folder(self) -> Path:
+        """Of the run, or of the sweep's job."""
+        if self.job is None:
+            return Path(self.place) if self.place else fresh_path(self._selected("name"))
+        sweep = self.sweep_folder
+        self.root.hydra.sweep.dir = str(sweep.expanduser().absolute())
+        is_chosen = self.is_project or any(override.key == "hydra.sweep.subdir" for override in self.overrides)
+        if is_chosen or self.composed.hydra["sweep"]["subdir"] != hydra_section.DEFAULT_PLACES["subdir"]:
+            return sweep / self._selected("hydra.sweep.subdir")
+        return sweep / f"{self.job.number:03}"
+
+    @cached_property
+    def resolver(self) -> Resolver:
+        """A run that is started again keeps the time at which it was first composed."""
+        with suppress(InputError, KeyError, TypeError, ValueError):
+            if self.job is None and (run := RunFolder(self.folder)).holds_run:
+                self.catalog.now = datetime.fromisoformat(run.read_config()["hydra"]["now"])
+        self.root.hydra.runtime.output_dir = self.root.hydra.run.dir = hydra_section.absolute(self.folder)
+        return Resolver(self.root, self.catalog, is_wary=self.is_project)
+
+    def config(self) -> Config:
+        keys = [key for key in self.root if key != "hydra"]
+        if self.is_project:
+            config, own, unread = project.as_config(self.resolver, self.written_keys, self.composed.choices)
+        else:
+            own = [key for key in keys if key not in GROUPS and self._is_of_own_group(str(key))]
+            config, unread = {str(key): self.resolver.value(key) for key in keys if key not in own}, []
+            presets.refuse_idle_values(self.root, config, self.values, self.loader.is_plain)
+        config = _checked(config)
+        if own:
+            config["project"] = {str(key): self.resolver.value_if_any(key) for key in own}
+        section = hydra_section.stored(self.resolver, self.loader, self.overrides, own, unread)
+        config |= ({"hydra": section} if section else {}) | ({"deleted": self.deleted} if self.deleted else {})
+        if section:  # it may change the working directory
+            return config | {"run_dir": hydra_section.absolute(self.folder)}
+        return config | {"run_dir": str(self.folder) if self.place or self.job or RUN in str(config) else None}
+
+    def has_lehrs(self, key: str) -> bool:
+        """Whether a key such as `sweep.trials` is Lehr's. A project may have one of that name."""
+        return not (self.is_project and key.partition(".")[0] in self.written_keys)
+
+    def section(self, key: str) -> Config:
+        """Lehr's `sweep` or `launcher`."""
+        if not isinstance(section := (self.has_lehrs(key) and self.resolver.value(key)) or {}, dict):
+            raise InputError(f"{key}={section}: this project has no such group, and does not see Lehr's.")
+        return filled(section, self.catalog, self.folder)
+
+    def _is_of_own_group(self, key: str) -> bool:
+        """Or set by a root config of the user's that is built on Lehr's, for other keys to refer to."""
+        packages = {(choice.partition("@")[2] or choice).partition(".")[0] for choice in self.composed.choices}
+        is_lehrs = key in ("name", "seed", "run_dir", "schedules", "monitor", "first_stage", "ckpt_path", "test")
+        return not is_lehrs and (key in packages or hydra_section.is_referred_to(key, unresolved(self.root)))
+
+    def _selected(self, key: str) -> str:
+        with resolving(self.catalog):
+            return str(OmegaConf.select(self.root, key, throw_on_missing=True))
 
 
 def as_preset(arguments: Sequence[str], catalog: Catalog) -> str:
     """The text of a file for `experiment=` that composes to the same run, whatever the defaults later become."""
-    composed, values, loader = compose_choices(arguments, catalog)
-    with_values(composed.config, values, catalog)
-    base = loader.load([f"model={composed.choices['model']}"])
+    composition = Composition(arguments, catalog)
+    composed = composition.composed
+    base = composition.loader.load([f"model={composed.choices['model']}"])
     defaults = [
         {f"{'override ' * (key in base.choices)}/{key}": option}
         for key, option in sorted(composed.choices.items(), key=lambda item: item[0] in base.choices)
@@ -104,146 +141,59 @@ def as_preset(arguments: Sequence[str], catalog: Catalog) -> str:
     ]
     body = cast(Config, OmegaConf.to_container(composed.config))
     body["schedules"] = dict.fromkeys(base.config.schedules) | body["schedules"]
-    body = {key: value for key, value in body.items() if key not in ("run_dir", "logger", "sweep", "launcher")}
+    body = {key: value for key, value in body.items() if key not in ("run_dir", "logger", "sweep", "launcher", "hydra")}
     return "# @package _global_\n" + yaml.safe_dump({"defaults": defaults} | body, sort_keys=False, allow_unicode=True)
 
 
-def amend(stored: Config, arguments: Sequence[str], catalog: Catalog) -> Config:
-    """A run's stored config with further overrides. Another data option keeps the run's batch sizes and lengths."""
-    choices, values = _sorted_out(arguments, catalog)
-    config = dict(stored)
-    for choice in choices:
-        if choice.key not in ("data", "logger", "trainer"):
-            raise InputError(f"{choice.key}= cannot be chosen anew for a stored run.")
-        option, old = Loader(catalog).option(choice.key, choice.value), config.get(choice.key) or {}
-        if choice.key == "trainer":
-            config["trainer"] = old | _hardware(option)
-        else:
-            config[choice.key] = option | {key: old[key] for key in option.keys() & old.keys() - {*_KEYS_OF_A_SOURCE}}
-    flat, given = flatten(config), {override.key for override in values}
-    for name, schedule in (config.get("schedules") or {}).items():
-        if (key := scheduled_key(name, flat)) in given and isinstance(schedule, dict):
-            config["schedules"] = config["schedules"] | {name: _following_its_base(name, key, config, catalog)}
-    return with_values(OmegaConf.create(config), values, catalog)
-
-
-def _following_its_base(name: str, key: str, stored: Config, catalog: Catalog) -> Config:
-    """A stored schedule, with `${base:}` again wherever its file has that and the run had left it so."""
-    schedule = stored["schedules"][name]
-    options = (
-        option for option, target in catalog.targets_in("schedule").items() if target == schedule.get("_target_")
-    )
-    declared = next((Loader(catalog).option("schedule", option) for option in options), {})
-    heights = {field: value for field, value in declared.items() if "${base:" in str(value)}
-    then = with_values(OmegaConf.create(stored | {"schedules": {name: heights}}), [], catalog)["schedules"][name]
-    if not (following := {field: heights[field] for field in heights if then[field] == schedule.get(field)}):
-        raise InputError(f"{key} would do nothing: schedules.{name} replaces it. Change the schedule's own keys.")
-    return schedule | following
-
-
-def _sorted_out(arguments: Sequence[str], catalog: Catalog) -> tuple[list[Override], list[Override]]:
-    """The choices of an option from a group, and the plain values."""
-    choices: dict[str, Override] = {}
-    values = []
-    for override in map(Override.parse, arguments):
-        if override.key.partition(".")[0] == "hydra" or override.key.startswith("hydra/"):
-            raise InputError(f"{override.key}: Hydra's own settings do not apply here. To place a run, set run_dir.")
-        if override.group in catalog.groups:
-            _check_choice(override, catalog)
-            choices[override.key] = override
-        elif "@" in override.key:
-            raise InputError(f"{override.key}: only schedules are chosen with @, as in schedule@schedules.lr=linear.")
-        else:
-            values.append(override)
-    return list(choices.values()), values
-
-
-def _check_choice(choice: Override, catalog: Catalog) -> None:
-    if (choice.group == "schedule") != choice.key.startswith("schedule@schedules.") or (
-        choice.group != "schedule" and choice.group != choice.key
-    ):
-        wanted = "schedule@schedules.lr" if choice.group == "schedule" else choice.group
-        raise InputError(f"{choice.key}={choice.raw}: write it as {wanted}={choice.raw}.")
-    if choice.value is None and choice.group in _OPTIONAL_GROUPS:
-        return
-    many = isinstance(choice.value, list) and choice.group in ("callbacks", "logger")
-    for option in choice.value if many else [choice.value]:
-        catalog.require(choice.group, spelled(option))
-
-
-def _compose_choices(choices: list[Override], loader: Loader) -> Composed:
-    def load(overrides: list[Override], present: Composed | None = None) -> Composed:
-        arguments = []
-        for override in overrides:
-            is_new = override.group in _SWAPPABLE_GROUPS and present is not None and override.key not in present.choices
-            if override.value is not None:
-                arguments.append(f"{'+' * is_new}{override.key}={spelled(override.value)}")
-            elif override.group in ("schedule", "callbacks") and not is_new:
-                arguments.append(f"~{override.key}")
-        return loader.load(arguments)
-
-    layers = [load([choice for choice in choices if choice.group not in _SWAPPABLE_GROUPS])]
-    if any(choice.group in _SWAPPABLE_GROUPS for choice in choices):
-        layers.append(load(choices, present=layers[0]))
-    if layers[0].choices.get("experiment") or layers[0].choices.get("sweep"):
-        layers.insert(0, loader.load([f"model={layers[0].choices['model']}"]))
-    for earlier in layers[:-1]:
-        _drop_leftovers(layers[-1], earlier, loader)
-    if OmegaConf.is_missing(layers[-1].config, "name"):
-        layers[-1].config.name = layers[-1].choices["model"].rpartition("/")[2]
-    for choice in choices:
-        if choice.key == "trainer":
-            # `trainer=gpu` on the command line beats a preset's trainer keys, as every other argument does.
-            layers[-1].config.trainer.merge_with(_hardware(loader.option("trainer", choice.value)))
-    return layers[-1]
-
-
-def _hardware(trainer: Config) -> Config:
-    return {key: value for key, value in trainer.items() if key in ("accelerator", "devices", "num_nodes")}
-
-
-def _drop_leftovers(final: Composed, earlier: Composed, loader: Loader) -> None:
-    """Forget what a file set for an option that was then replaced, such as Adam's `betas` under `optimizer=sgd`."""
-    for key, old_option in earlier.choices.items():
-        group, _, package = key.partition("@")
-        if group not in _SWAPPABLE_GROUPS or (option := final.choices.get(key)) == old_option:
-            continue
-        if group == "logger" and option is None:  # several were chosen, and Hydra lists none of them
-            continue
-        section, old_section = (OmegaConf.select(layer.config, package or group) for layer in (final, earlier))
-        if section is None or old_section is None:
-            continue
-        declared = loader.option(group, option) if option else {}
-        old, new = (cast(Config, OmegaConf.to_container(node)) for node in (old_section, section))
-        for name in loader.option(group, old_option).keys() - declared.keys():
-            if name in new and new[name] == old.get(name):
-                del section[name]
-        if not section and group == "schedule":
-            del final.config.schedules[package.partition(".")[2]]
-
-
 def with_values(config: DictConfig, values: list[Override], catalog: Catalog) -> Config:
-    """The resolved config. A length or a rate of validation that is given replaces the other way of saying it."""
+    """A config that is composed already, with these values, resolved."""
+    is_plain = catalog.is_plain_module(flatten(unresolved(config)).get("model._target_")) or "hydra" in config
+    _replace_other_lengths(config, values, is_plain)
+    deleted = _set_values(config, values, catalog, is_plain)
+    resolver = Resolver(config, catalog)
+    return _checked({str(key): resolver.value(key) for key in config}) | ({"deleted": deleted} if deleted else {})
+
+
+def _replace_other_lengths(config: DictConfig, values: list[Override], is_plain: bool) -> None:
+    """A length or a rate of validation that is given replaces the other way of saying it."""
     given = {override.key.removeprefix("trainer.") for override in values if override.value is not None}
-    is_plain = catalog.is_plain_module(flatten(unresolved(config)).get("model._target_"))
     if {"max_steps", "max_epochs"} <= given and not is_plain:
         raise InputError("give trainer.max_steps or trainer.max_epochs, not both.")
-    with explaining_errors(catalog), _resolving_base():
-        if "max_steps" in given:
-            OmegaConf.update(config, "trainer.max_epochs", None)
-        elif "max_epochs" in given and is_plain:
-            OmegaConf.update(config, "trainer.max_steps", -1)
-        if "check_val_every_n_epoch" in given and not is_plain:
-            OmegaConf.update(config, "trainer.val_check_interval", None)
+    if "max_steps" in given:
+        OmegaConf.update(config, "trainer.max_epochs", None)
+    elif "max_epochs" in given and is_plain:
+        OmegaConf.update(config, "trainer.max_steps", -1)
+    if "check_val_every_n_epoch" in given and not is_plain:
+        OmegaConf.update(config, "trainer.val_check_interval", None)
+
+
+def _set_values(config: DictConfig, values: list[Override], catalog: Catalog, is_plain: bool) -> list[str]:
+    """It returns the keys that `~` took from a task's config."""
+    deleted: dict[str, None] = {}
+    with resolving(catalog):
         for override in values:
-            OmegaConf.update(config, override.key, override.value, force_add=True)
-        resolved = with_monitor(cast(Config, OmegaConf.to_container(config, resolve=True)))
-    for key, value in flatten(resolved).items():
+            section, _, name = override.key.rpartition(".")
+            holder: Any = OmegaConf.select(config, section) if section and override.prefix == "~" else None
+            deleted.pop(override.key, None)
+            if isinstance(holder, ListConfig) and name.isdigit():
+                del holder[int(name)]
+            elif isinstance(holder, DictConfig) and name in list(holder) and section != "monitor":
+                del holder[name]
+                deleted |= {} if is_plain else {override.key: None}
+            else:
+                is_parsed = is_plain and isinstance(override.parsed_value, bool | list | dict)
+                value = override.parsed_value if is_parsed else override.value
+                OmegaConf.update(config, override.key, value, force_add=True)
+    return list(deleted)
+
+
+def _checked(resolved: Config) -> Config:
+    for key, value in flatten({name: each for name, each in resolved.items() if name != "project"}).items():
         if value == "???":
             raise InputError(f"{key} has no value. Add {key}=… to the command.")
         if "${" in str(value):
             raise InputError(f"{key}={value}: a value cannot hold ${{.")
-    return resolved
+    return with_monitor(resolved)
 
 
 def with_monitor(config: Config) -> Config:

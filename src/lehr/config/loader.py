@@ -16,42 +16,56 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from lehr.config.catalog import Catalog
-from lehr.errors import InputError
+from lehr.config.catalog import ROOT_CONFIG, Catalog, shipped
+from lehr.errors import InputError, advice
 from lehr.values import Config
 
 
 @dataclass
 class Composed:
-    """A config with its interpolations unresolved, and the option that was taken from each group."""
+    """A config with its interpolations unresolved, Hydra's own section apart, and the overrides that gave them."""
 
     config: DictConfig
-    choices: dict[str, Any]
+    hydra: Config
+    overrides: list[str]
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        """The option that was taken from each group."""
+        return self.hydra["runtime"]["choices"]
 
 
 class Loader:
-    def __init__(self, catalog: Catalog, is_plain: bool = False) -> None:
-        """For a plain LightningModule, Lightning's defaults take the place of Lehr's."""
-        self.catalog, self.is_plain = catalog, is_plain
-        folders, own = catalog.folders, len(catalog.user_folders)
+    def __init__(self, catalog: Catalog, is_plain: bool = False, is_project: bool = False) -> None:
+        """For a plain LightningModule, Lightning's defaults replace Lehr's. A project sees no file of Lehr's."""
+        self.catalog, self.is_plain, self.is_project = catalog, is_plain, is_project
+        own, lehrs = catalog.user_folders, catalog.folders[len(catalog.user_folders) :]
+        folders = [*own, *([] if is_project else [*[shipped("conf") / "_plain"] * is_plain, *lehrs])]
         search_path = create_config_search_path(None)
-        for folder in reversed([*folders[:own], *[catalog.plain_defaults] * is_plain, *folders[own:]]):
-            search_path.prepend("lehr", f"file://{folder}")
+        if "optuna" not in ConfigLoaderImpl(search_path).get_group_options("hydra/sweeper"):
+            folders.append(shipped("conf") / "_without_optuna")
+        for folder in reversed(folders):
+            search_path.prepend("lehr" if folder not in own else "main", f"file://{folder}")
         self.hydra = ConfigLoaderImpl(search_path)
 
-    def load(self, choices: Sequence[str], name: str = "train") -> Composed:
-        """A sweep's jobs mostly make the same choices, so each set of them is composed once."""
-        key = (name, str(self.is_plain), *choices)
+    def load(self, overrides: Sequence[str], name: str | None = None, mode: RunMode = RunMode.RUN) -> Composed:
+        """A sweep's jobs mostly make the same choices, so each set of them is composed once. "" names no root."""
+        key = (
+            self.catalog.config_name if name is None else name,
+            str((self.is_plain, self.is_project, mode)),
+            *overrides,
+        )
         if key not in self.catalog.composed:
-            self.catalog.composed[key] = self._load(choices, name)
+            self.catalog.composed[key] = self._load(list(overrides), key[0], mode)
         return copy.deepcopy(self.catalog.composed[key])
 
-    def _load(self, choices: Sequence[str], name: str) -> Composed:
-        with explaining_errors(self.catalog), warnings.catch_warnings():
+    def _load(self, overrides: list[str], name: str, mode: RunMode) -> Composed:
+        with explaining_errors(self.catalog), self.catalog.environment(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*Defaults list is missing `_self_`")
-            config = self.hydra.load_configuration(name, list(choices), RunMode.RUN, from_shell=False)
+            config = self.hydra.load_configuration(name or None, overrides, mode, from_shell=False)
         OmegaConf.set_struct(config, False)
-        return Composed(config, dict(config.pop("hydra").runtime.choices))
+        hydra = cast(Config, OmegaConf.to_container(config.pop("hydra"), enum_to_str=True))
+        return Composed(config, {key: value for key, value in hydra.items() if "help" not in key}, overrides)
 
     def option(self, group: str, name: str) -> Config:
         """What one option declares, unresolved."""
@@ -59,17 +73,41 @@ class Loader:
         return declared.get(group, {})
 
 
+def is_project(catalog: Catalog) -> bool:
+    """Whether the root config is the user's own, and not built on Lehr's or a copy of it."""
+    name = catalog.config_name
+    if not any((folder / f"{name}.yaml").is_file() for folder in catalog.user_folders):
+        if name != ROOT_CONFIG:
+            names = {ROOT_CONFIG, *(path.stem for folder in catalog.user_folders for path in folder.glob("*.yaml"))}
+            raise InputError(f"--config-name {name}: no --config-dir holds {name}.yaml.{advice(name, sorted(names))}")
+        return False
+    if (key := ("is_project", name)) not in catalog.composed:
+        try:
+            catalog.composed[key] = not {"run_dir", "schedules"} <= set(
+                Loader(catalog).load([], name, RunMode.MULTIRUN).config
+            )
+        except InputError:  # composing it as a project reports the fault, if it is one there too
+            catalog.composed[key] = True
+    return catalog.composed[key]
+
+
 @contextmanager
 def explaining_errors(catalog: Catalog) -> Iterator[None]:
     try:
         yield
     except MissingConfigException as error:
-        group, _, option = (error.missing_cfg_file or "").partition("/")
-        if group in catalog.groups:
+        missing = error.missing_cfg_file or ""
+        group, _, option = missing.rpartition("/")
+        if catalog.has_group(group):
             catalog.require(group, option)
-        raise InputError(str(error).partition("\n\n")[0].strip()) from error
+        remedy = advice(option, error.options or ())
+        remedy += "\nIf it is a plugin's, install that." if missing.startswith("hydra/") else ""
+        raise InputError(str(error).partition("\n\n")[0].strip() + remedy) from error
     except OmegaConfBaseException as error:
-        key = getattr(error, "full_key", None)
-        raise InputError(f"{key or 'the config'}: {str(error).splitlines()[0]}") from error
+        problem = str(error).splitlines()[0]
+        if "Unsupported interpolation type" in problem:
+            problem += ".\nLehr does not run your script. Register the resolver in a module under hydra_plugins/."
+        raise InputError(f"{getattr(error, 'full_key', None) or 'the config'}: {problem}") from error
     except (HydraException, yaml.YAMLError, ValueError) as error:
-        raise InputError("cannot compose the config: " + re.sub(r"\n\s*", "\n", str(error).strip())) from error
+        text = str(error).strip() or str(error.__cause__).splitlines()[0]
+        raise InputError("cannot compose the config: " + re.sub(r"\n\s*", "\n", text)) from error

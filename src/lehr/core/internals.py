@@ -52,6 +52,17 @@ def skip_idle_hooks(callback: Callback) -> None:
             setattr(callback, hook, None)
 
 
+def resume_from(trainer: Trainer, path: str) -> None:
+    """From a callback's `setup`, as if `fit` had been given this `ckpt_path`. One that it was given wins."""
+    connector = trainer._checkpoint_connector
+
+    def resume_start(given: Any = None, **options: Any) -> None:
+        del connector.resume_start
+        connector.resume_start(given or path, **options)
+
+    connector.resume_start = resume_start  # type: ignore[method-assign, assignment]
+
+
 def started_other_ranks(trainer: Trainer) -> bool:
     """If so, Lightning kills this process as soon as one of them exits with a code other than 0."""
     return bool(getattr(trainer.strategy.launcher, "procs", None))

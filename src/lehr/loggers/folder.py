@@ -1,6 +1,7 @@
 """A Lightning logger that writes a run's folder, so that `lehr report` can compare runs of any Trainer."""
 
 import os
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any, Literal
@@ -8,13 +9,14 @@ from typing import Any, Literal
 from pytorch_lightning import Trainer
 from pytorch_lightning.utilities import rank_zero_only
 
+from lehr import credentials
 from lehr.core import DataModule, fingerprint
-from lehr.errors import InputError
+from lehr.errors import InputError, Pruned
 from lehr.loggers.base import RunLogger
 from lehr.loggers.recorder import Recorder, RecordingLogger, finite, is_number, plain_number
 from lehr.storage.folder import RunFolder, new_record, with_test_metrics
 from lehr.storage.metrics import read_metrics
-from lehr.values import Config, described
+from lehr.values import RUN, Config, described
 
 
 class FolderLogger(RecordingLogger):
@@ -44,7 +46,11 @@ class FolderLogger(RecordingLogger):
     log_dir = save_dir
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        self.config |= described(vars(params) if isinstance(params, Namespace) else params)
+        """Credentials and the folder's own path are left out, so that runs can be shared and pooled."""
+        for name in credentials.named_variables():
+            credentials.take(name)
+        params = credentials.hidden(described(vars(params) if isinstance(params, Namespace) else params))
+        self.config |= credentials.replaced(params, {str(self.folder.path): RUN})
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
         """Lightning calls this as each stage begins, and it is a logger's only sight of the Trainer."""
@@ -77,7 +83,9 @@ class FolderLogger(RecordingLogger):
         if (recorder := self.recorder) is None:
             return
         self.folder.write_config(self.config | {"monitor": self.monitor})
-        if status not in ("success", "finished"):
+        if isinstance(sys.exception(), Pruned):
+            recorder.update(status="pruned", step=self.trainer.global_step if self.trainer else 0)
+        elif status not in ("success", "finished"):
             recorder.update(status="interrupted" if self.trainer and self.trainer.interrupted else "failed")
         elif self.trainer and self.trainer.state.fn == "test":
             self.tested.pop("epoch", None)

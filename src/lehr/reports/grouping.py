@@ -10,7 +10,7 @@ from typing import Any
 
 from scipy.special import stdtr, stdtrit
 
-from lehr.config.composition import scheduled_key
+from lehr.config.resolving import scheduled_key
 from lehr.reports.finding import Run
 from lehr.storage.folder import defining
 

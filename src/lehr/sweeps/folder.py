@@ -2,18 +2,22 @@
 
 import json
 import re
-import secrets
 import shlex
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from lehr.config import Catalog
+from lehr.credentials import hidden
 from lehr.errors import InputError
 from lehr.files.atomic import write_atomically
-from lehr.storage.folder import FORMAT, RunFolder, read_versioned
+from lehr.storage.folder import FORMAT, read_versioned
 
 _PLAIN = re.compile(r"\+*(hydra\.)?launcher\.(?!setup|additional|srun|python)\w+=[\w:,.-]+")
+_PLAIN_OF_HYDRA = re.compile(
+    r"\+*hydra(/launcher|/sweeper(/sampler)?|\.mode|\.verbose|\.job\.(chdir|name)"
+    r"|\.sweeper\.(n_trials|n_jobs|minutes|direction|max_failure_rate|(sampler|pruner)\.[a-z]\w*))=[\w.-]+"
+    r"|hydra\.sweep\.subdir=(\w|\$\{hydra\.job\.(num|override_dirname)\})+"
+)
 
 
 class SweepFolder:
@@ -21,33 +25,28 @@ class SweepFolder:
         self.path = Path(path).expanduser()
         self.record_path = self.path / "sweep.json"
         self.study_path = self.path / "study.journal"
+        self.results_path = self.path / "optimization_results.yaml"
         self.preset_path = self.path / "conf" / "experiment" / "best.yaml"
-
-    @classmethod
-    def fresh(cls, model_name: str) -> "SweepFolder":
-        return cls(Path("runs", model_name, f"sweep-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"))
-
-    def job(self, number: int) -> RunFolder:
-        return RunFolder(self.path / f"{number:03}")
-
-    def status_of(self, number: int) -> str | None:
-        return self.job(number).read_record()["status"] if self.job(number).holds_run else None
 
     def read_record(self) -> dict[str, Any]:
         return read_versioned(self.record_path, {"arguments": list, "identity": dict, "errors": dict, "seconds": float})
 
     def stored_arguments(self) -> list[str]:
         """Someone else's sweep is data: it may not read the environment, nor give a scheduler commands to run."""
-        arguments = [str(argument) for argument in self.read_record()["arguments"]]
+        record = self.read_record()
+        if "application" in record:
+            raise InputError(f"{self.path} is a search of {record['application']}. To carry it on, repeat its command.")
+        arguments = [
+            text for text in map(str, record["arguments"]) if not re.match(r"\+*(run_dir|hydra.sweep.dir)=", text)
+        ]
         for argument in arguments:
-            if "$" in argument or (
-                re.search("launcher[.:]|sweep.params|sweep.cases", argument) and not _PLAIN.fullmatch(argument)
-            ):
+            is_plain = _PLAIN.fullmatch(argument) or _PLAIN_OF_HYDRA.fullmatch(argument)
+            if not is_plain and re.search(r"\$|launcher[.:]|sweep.params|sweep.cases|^\W*hydra\b", argument):
                 raise InputError(f"{self.record_path} holds `{argument}`. To carry it on, type its command again.")
         return arguments
 
     def write_record(self, record: dict[str, Any]) -> None:
-        write_atomically(self.record_path, json.dumps({"format": FORMAT} | record, indent=2) + "\n")
+        write_atomically(self.record_path, json.dumps({"format": FORMAT} | hidden(record), indent=2) + "\n")
 
     def resume_command(self, catalog: Catalog) -> str:
         return shlex.join(["lehr", "resume", str(self.path), *catalog.as_arguments()])

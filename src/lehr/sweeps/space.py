@@ -1,59 +1,28 @@
-"""What a `-m` command asks for: the arguments that all jobs share, and the keys that vary."""
+"""What a `-m` command asks for: the arguments that all jobs share, the keys that vary, and how they are searched."""
 
 import itertools
 import json
+import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
-
-from hydra.core.override_parser.types import Glob, IntervalSweep, RangeSweep
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from lehr.config import Catalog, Config, compose
-from lehr.config.composition import compose_choices
+from lehr.config.composition import Composition, SweepJob
+from lehr.config.hydra_section import is_of_sweeps
+from lehr.config.loader import is_project
 from lehr.config.overrides import Override
+from lehr.config.placeholders import filled
 from lehr.config.signatures import bind, parameters_of
 from lehr.errors import InputError
+from lehr.sweeps.dimensions import Dimension, extreme_jobs
+from lehr.sweeps.settings import SearchSettings, SweepSettings
 from lehr.values import differences, flatten
 
-_HYDRA_SPELLINGS = {
-    "hydra.sweep.dir=": "run_dir=",
-    "hydra/launcher=submitit_slurm": "launcher=slurm",
-    "hydra/launcher=joblib": "launcher=local",
-    "hydra/launcher=basic": "launcher=local",
-    "hydra/launcher=": "launcher=",
-    "hydra.launcher.": "launcher.",
-}
+__all__ = ["Dimension", "Space", "SweepSettings", "job_config"]
 
-
-@dataclass(frozen=True)
-class SweepSettings:
-    """The config's `sweep`; experiments/sweep/_search.yaml explains each key."""
-
-    sampler: Literal["grid", "tpe", "random"] = "grid"
-    trials: PositiveInt | None = None
-    minutes: PositiveFloat | None = None
-    seed: NonNegativeInt = 0
-    pruning: bool = True
-    startup_trials: NonNegativeInt = 5
-    params: dict[str, Any] = field(default_factory=dict)
-    cases: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Dimension:
-    """One key's values: `choices` as they are typed, or numbers from `low` to `high`, both included."""
-
-    choices: list[str] | None = None
-    low: float = 0
-    high: float = 0
-    is_log: bool = False
-    step: int | None = None
-    """For integers."""
-
-    def extremes(self) -> list[str]:
-        return self.choices or [repr(int(end) if self.step else end) for end in (self.low, self.high)]
+_SEARCHES = ("LehrSweeper", "OptunaSweeper")
 
 
 @dataclass(frozen=True)
@@ -61,38 +30,114 @@ class Space:
     shared: list[str]
     dimensions: dict[str, Dimension]
     settings: SweepSettings
-    launcher: Config
-    config: Config
-    """Of the first job."""
+    first: Composition
+    """Of a job with the first of each typed range."""
 
     @classmethod
     def of(cls, arguments: Sequence[str], catalog: Catalog) -> "Space":
-        arguments = [_respelled(argument) for argument in arguments]
+        """Typed keys of the launcher are not for this: see `lehr.sweeps.clusters`."""
         overrides = {argument: Override.parse(argument) for argument in arguments}
-        shared = [argument for argument, override in overrides.items() if override.sweep is None]
-        typed = {override.key: override for override in overrides.values() if override.sweep is not None}
-        firsts = [f"{key}={_dimension(override, catalog, True).extremes()[0]}" for key, override in typed.items()]
-        config = compose(["launcher=local", *shared, *firsts], catalog)
-        settings = SweepSettings(
-            **bind(parameters_of(SweepSettings), {"params": {}} | config.get("sweep", {}), "sweep")
-        )
-        fixed = {overrides[argument].key for argument in shared}
-        preset = {key: Override(key, str(text)) for key, text in flatten(settings.params).items() if key not in fixed}
-        is_search = settings.sampler != "grid"
-        dimensions = {key: _dimension(override, catalog, is_search) for key, override in (preset | typed).items()}
-        if is_search and not (dimensions and (settings.trials or settings.minutes) and not settings.cases):
-            raise InputError("a search needs a key that varies, sweep.trials or sweep.minutes, and no sweep.cases.")
-        if is_search and not config["monitor"].get("metric"):
-            raise InputError("a search needs a metric to judge its trials by. Set monitor.metric and monitor.mode.")
-        if not is_search and (settings.trials or settings.minutes):
-            raise InputError("a grid runs all its jobs, so a budget would do nothing. Add sweep.sampler=tpe or random.")
-        for key, dimension in dimensions.items():
-            if not is_search and dimension.choices is None:
-                raise InputError(f"{key}: a grid cannot hold an interval. List its values, or add sweep.sampler=tpe.")
-        own = [
-            argument for argument in shared if not overrides[argument].key.startswith(("sweep.", "launcher", "run_dir"))
+        shared = [
+            a for a, each in overrides.items() if each.sweep is None and not each.key.startswith("hydra.launcher.")
         ]
-        return cls(own, dimensions, settings, config["launcher"], config)
+        keeps_plus = is_project(catalog)
+        typed = {each.prefix * keeps_plus + each.key: each for each in overrides.values() if each.sweep is not None}
+        for override in overrides.values():
+            if override.key == "hydra.run.dir" or (override.is_hydras and override.sweep):
+                remedy = "set hydra.sweep.dir" if override.key == "hydra.run.dir" else "give it one value"
+                raise InputError(f"{override.key}={override.raw} does not suit a sweep: {remedy}.")
+        firsts = [f"{key}={_dimension(override, catalog, True).extremes()[0]}" for key, override in typed.items()]
+        first = Composition([*shared, *firsts], catalog, SweepJob())
+        settings = SweepSettings(**bind(parameters_of(SweepSettings), {"params": {}} | first.section("sweep"), "sweep"))
+        space = cls(shared, {}, settings, first)
+        is_search, given = space.search is not None, {override.key for override in overrides.values()}
+        ranges = flatten(settings.params) | (
+            space.search.ranges if space.search else flatten(space.sweeper["params"] or {})
+        )
+        preset = {
+            key: Override(key.lstrip("+"), str(text)) for key, text in ranges.items() if key.lstrip("+") not in given
+        }
+        dimensions = {k: v for k, v in space.search.distributions.items() if k not in given} if space.search else {}
+        dimensions |= {key: _dimension(override, catalog, is_search) for key, override in (preset | typed).items()}
+        is_lehrs = first.has_lehrs
+        own = [
+            a
+            for a in shared
+            if not re.match(r"sweep\.|launcher\b|run_dir$", key := overrides[a].key) or not is_lehrs(key)
+        ]
+        return replace(space, shared=own, dimensions=dimensions)._checked()
+
+    @cached_property
+    def config(self) -> Config:
+        return self.first.config()
+
+    @cached_property
+    def sweeper(self) -> Config:
+        """`hydra.sweeper`."""
+        section = filled(self.first.resolver.value(("hydra", "sweeper")), self.first.catalog, self.first.folder)
+        if not section["_target_"].endswith((*_SEARCHES, ".BasicSweeper")):
+            raise InputError(f"lehr train cannot resume a sweep of {section['_target_']}. Use hydra/sweeper=lehr.")
+        return section
+
+    @property
+    def has_hydras_keys(self) -> bool:
+        return self.sweeper["_target_"].endswith(_SEARCHES)
+
+    @cached_property
+    def objective(self) -> str | None:
+        """The metric that a search optimises."""
+        own = self.config.get("project") or {}
+        return own.get("optimized_metric") or self.config["monitor"].get("metric")
+
+    @cached_property
+    def search(self) -> SearchSettings | None:
+        if not self.has_hydras_keys and self.settings.sampler == "grid":
+            return None
+        search = self._of_hydra() if self.has_hydras_keys else self.settings.as_search()
+        monitor = self.config["monitor"]
+        if len(search.directions) > 1 or not isinstance(self.objective, str):
+            raise InputError("a search needs one metric to judge its trials by. Set monitor.metric and monitor.mode.")
+        if self.objective.startswith("test"):
+            raise InputError(f"optimized_metric={self.objective} would tune on test data. Choose one of validation.")
+        if self.objective != monitor.get("metric"):
+            if search.direction is None and not self.has_hydras_keys:
+                raise InputError(f"optimized_metric={self.objective} needs hydra/sweeper=lehr and a direction.")
+            return search
+        if search.direction and not search.directions[0].startswith(monitor["mode"]):
+            raise InputError(
+                f"hydra.sweeper.direction is {search.directions[0]}, but the best checkpoint has the {monitor['mode']} "
+                f"of {self.objective}."
+            )
+        return replace(search, direction="maximize" if monitor["mode"] == "max" else "minimize")
+
+    def _of_hydra(self) -> SearchSettings:
+        """`sweep=NAME` may give the ranges, and `sweep.trials` the budget, as `lehr resume` suggests."""
+        search, typed = SearchSettings.of(self.sweeper), [override.key for override in self.first.overrides]
+        for key in {"sweep.sampler", "sweep.seed", "sweep.startup_trials"}.intersection(typed):
+            raise InputError(f"{key} would do nothing beside hydra/sweeper. Set the keys of hydra.sweeper.sampler.")
+        budgets = [key for key in typed if key in ("sweep.trials", "hydra.sweeper.n_trials")]
+        if self.settings.trials and budgets[-1:] != ["hydra.sweeper.n_trials"]:
+            search = replace(search, n_trials=self.settings.trials)
+        prunes = self.first.section("sweep").get("pruning", self.pruning_callback is not None)
+        return replace(
+            search, minutes=self.settings.minutes or search.minutes, pruner=search.pruner if prunes else None
+        )
+
+    @property
+    def pruning_callback(self) -> Config | None:
+        sections = (each for each in (self.config.get("callbacks") or {}).values() if isinstance(each, dict))
+        return next((each for each in sections if re.fullmatch(r"lehr\..*\.Pruning", str(each.get("_target_")))), None)
+
+    def _checked(self) -> "Space":
+        settings = self.settings
+        if self.search and not ((self.search.n_trials or self.search.minutes) and not settings.cases):
+            raise InputError("a search needs a key that varies, sweep.trials or sweep.minutes, and no sweep.cases.")
+        if not self.search and (settings.trials or settings.minutes):
+            raise InputError("a grid runs all its jobs, so a budget would do nothing. Add sweep.sampler=tpe or random.")
+        for key, dimension in self.dimensions.items():
+            if not self.search and dimension.choices is None:
+                raise InputError(f"{key}: a grid cannot hold an interval. List its values, or add sweep.sampler=tpe.")
+        return self
 
     def grid(self) -> list[list[str]]:
         """Each job's own arguments. The last key varies fastest."""
@@ -103,56 +148,43 @@ class Space:
 
     def samples_to_check(self) -> list[list[str]]:
         """All of a grid; for a search, each key at each of its choices or ends."""
-        if self.settings.sampler == "grid":
-            return self.grid()
-        first = {key: dimension.extremes()[0] for key, dimension in self.dimensions.items()}
-        rows = (first | {key: value} for key, dimension in self.dimensions.items() for value in dimension.extremes())
-        return [list(row) for row in dict.fromkeys(tuple(f"{k}={v}" for k, v in row.items()) for row in rows)]
+        return extreme_jobs(self.dimensions) if self.search else self.grid()
+
+    def alone(self, arguments: Sequence[str]) -> list[str]:
+        """Without Hydra's keys for sweeps. The choice of a sweeper stays, since a file may set its keys."""
+        overrides = {argument: Override.parse(argument) for argument in arguments}
+        kept = [a for a, each in overrides.items() if each.key == "hydra/sweeper" and self.first.is_project]
+        mode = ["hydra.mode=RUN"] * bool(kept or self.first.composed.hydra["mode"] == "MULTIRUN")
+        return [
+            a for a, each in overrides.items() if a in kept or not (is_of_sweeps(each) or each.key == "hydra.mode")
+        ] + mode
 
 
-def job_config(arguments: Sequence[str], catalog: Catalog) -> Config:
-    return {key: value for key, value in compose(arguments, catalog).items() if key not in ("sweep", "launcher")}
+def job_config(arguments: Sequence[str], catalog: Catalog, job: SweepJob | None = None) -> Config:
+    return {key: value for key, value in compose(arguments, catalog, job).items() if key not in ("sweep", "launcher")}
 
 
 def without_sweep(arguments: Sequence[str], catalog: Catalog) -> list[str]:
     """A job's arguments as those of a single run: `sweep=NAME` gives way to the choices and values that it made."""
     own = [argument for argument in arguments if Override.parse(argument).key != "sweep"]
-    if len(own) == len(arguments):
-        return own
-    wanted = compose_choices(arguments, catalog)[0].choices
+    if len(own) == len(arguments) or is_project(catalog):
+        return list(arguments)
+    wanted = Composition(arguments, catalog).composed.choices
     chosen = [f"model={wanted['model']}"]
     for groups in (("experiment",), ("data", "optimizer", "schedule", "trainer", "callbacks", "logger", "debug")):
-        have = compose_choices([*chosen, *own], catalog)[0].choices
+        have = Composition([*chosen, *own], catalog).composed.choices
         keys = (key for key in have | wanted if key.partition("@")[0] in groups and have.get(key) != wanted.get(key))
         chosen += [f"{key}={wanted.get(key) or 'null'}" for key in keys]
     config, values = compose(arguments, catalog), list[str]()
     # Schedules come last and only where they still differ, since most of their keys follow another.
     for later in (["schedules"], []):
-        changed = differences(compose([*chosen, *values, *own], catalog), config, ["sweep", "launcher", *later])
+        ignored = ["sweep", "launcher", "run_dir", "hydra", "project", *later]
+        changed = differences(compose([*chosen, *values, *own], catalog), config, ignored)
         values += [f"{key}={json.dumps(new)}" for key, (_, new) in changed.items()]
     return [*(choice for choice in chosen if choice not in own), *values, *own]
-
-
-def _respelled(argument: str) -> str:
-    known = next((start for start in _HYDRA_SPELLINGS if argument.lstrip("+").startswith(start)), None)
-    return _HYDRA_SPELLINGS[known] + argument.lstrip("+").removeprefix(known) if known else argument
 
 
 def _dimension(override: Override, catalog: Catalog, is_search: bool) -> Dimension:
     if (parsed := override.sweep) is None:
         return Dimension([override.raw])
-    sweep = parsed.value()
-    if isinstance(sweep, Glob):
-        dimension = Dimension(sweep.filter(catalog.options(override.group)))
-    elif isinstance(sweep, IntervalSweep):
-        is_whole = isinstance(sweep.start, int) and isinstance(sweep.end, int)
-        dimension = Dimension(None, sweep.start or 0, sweep.end or 0, "log" in sweep.tags, 1 if is_whole else None)
-    elif isinstance(sweep, RangeSweep) and is_search and isinstance(numbers := sweep.range(), range) and numbers:
-        dimension = Dimension(None, min(numbers), max(numbers), "log" in sweep.tags, abs(numbers.step))
-    else:
-        dimension = Dimension(list(parsed.sweep_string_iterator()))
-    if dimension.choices == [] or dimension.low > dimension.high:
-        raise InputError(f"{override.key}={override.raw} holds no value.")
-    if dimension.is_log and (dimension.low <= 0 or (dimension.step or 1) > 1):
-        raise InputError(f"{override.key}={override.raw}: a log range must lie above 0, and has no step.")
-    return dimension
+    return Dimension.of(parsed, f"{override.key}={override.raw}", catalog.options(override.group), is_search)

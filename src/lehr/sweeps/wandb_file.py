@@ -7,27 +7,39 @@ import yaml
 from lehr.config import Catalog
 from lehr.config.overrides import Override
 from lehr.errors import InputError
-from lehr.sweeps.space import Dimension, Space
+from lehr.sweeps.dimensions import Dimension
+from lehr.sweeps.space import Space
 
-_METHODS = {"grid": "grid", "random": "random", "tpe": "bayes"}
+_METHODS = {"grid": "grid", "random": "random"}
 
 
 def wandb_sweep_file(space: Space, catalog: Catalog) -> str:
     if space.settings.cases:
         raise InputError("a W&B sweep varies each key by itself, so it cannot hold sweep.cases.")
-    monitor, settings = space.config["monitor"], space.settings
+    monitor, search = space.config["monitor"], space.search
+    metric, direction = (
+        space.objective or monitor["metric"],
+        search.directions[0] if search else f"{monitor['mode']}imize",
+    )
     definition: dict[str, Any] = {
         "name": space.config["name"],
-        "project": space.config["logger"].get("project") or "lehr",
+        "project": (space.config.get("logger") or {}).get("project") or "lehr",
         "program": "lehr",
-        "method": _METHODS[settings.sampler],
-        "metric": {"name": monitor["metric"], "goal": "maximize" if monitor["mode"] == "max" else "minimize"},
+        "method": _METHODS.get(search.sampler_name, "bayes") if search else "grid",
+        "metric": {"name": metric, "goal": direction},
         "parameters": {key: _parameter(key, dimension) for key, dimension in space.dimensions.items()},
-        "command": ["${env}", "${program}", "train", *catalog.as_arguments(), *space.shared, "${args_no_hyphens}"],
+        "command": [
+            "${env}",
+            "${program}",
+            "train",
+            *catalog.as_arguments(),
+            *space.alone(space.shared),
+            "${args_no_hyphens}",
+        ],
     }
-    if settings.trials:
-        definition["run_cap"] = settings.trials
-    if settings.pruning and settings.sampler != "grid":
+    if search and search.n_trials:
+        definition["run_cap"] = search.n_trials
+    if search and search.pruner:
         definition["early_terminate"] = {"type": "hyperband", "min_iter": 2}
     return yaml.safe_dump(definition, sort_keys=False, allow_unicode=True)
 

@@ -4,10 +4,9 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from lehr.config import Catalog
+from lehr.config import Catalog, Config
 from lehr.core.data import SPLITS
 from lehr.errors import InputError
-from lehr.loggers import agent
 from lehr.storage.checkpoints import save_tensors
 from lehr.storage.folder import RunFolder, new_record
 from lehr.training import stages
@@ -21,13 +20,18 @@ LIMIT_KEYS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_time")
 
 
 def admit(
-    folder: RunFolder, assembly: Assembly, catalog: Catalog, command: Sequence[str], free_keys: Sequence[str]
+    folder: RunFolder,
+    assembly: Assembly,
+    catalog: Catalog,
+    command: Sequence[str],
+    free_keys: Sequence[str],
+    run_id: str | None = None,
 ) -> bool:
     """Call it with the folder locked. It returns whether any work is left."""
     if not folder.holds_run:
-        _set_up(folder, assembly, command)
+        _set_up(folder, assembly, command, run_id)
     record, steps = folder.read_record(), assembly.plan.trainer.max_steps
-    config = folder.read_own_config() | {"logger": None}
+    config: Config = folder.read_own_config() | {"logger": None, "run_dir": str(folder.path)}
     gone = {name: each for name, each in (config.get("callbacks") or {}).items() if name not in assembly.plan.callbacks}
     # Checked anew, so that a key which is newer than the run gets its default.
     stored = check(config | {"callbacks": (config.get("callbacks") or {}) | dict.fromkeys(gone)}, catalog)
@@ -62,7 +66,7 @@ def extend_command(folder: RunFolder, plan: Plan, catalog: Catalog) -> str:
     return f"{resume_command(folder, catalog)} trainer.{'max_epochs' if plan.trainer.max_epochs else 'max_steps'}=N"
 
 
-def _set_up(folder: RunFolder, assembly: Assembly, command: Sequence[str]) -> None:
+def _set_up(folder: RunFolder, assembly: Assembly, command: Sequence[str], run_id: str | None) -> None:
     folder.write_config(assembly.plan.as_config())
     data: dict[str, Any] = {"fingerprint": assembly.fingerprint}
     if assembly.has_splits:
@@ -71,5 +75,5 @@ def _set_up(folder: RunFolder, assembly: Assembly, command: Sequence[str]) -> No
         data |= {name: len(getattr(splits, name)) for name in SPLITS} | splits.counts
     if source := stages.named_run(assembly.plan):
         stages.copy_run(source, folder.first_stage)
-    record = new_record(data, agent.run_id()) | {"command": list(command)}
+    record = new_record(data, run_id) | {"command": list(command)}
     folder.write_record(record | provenance(assembly.plan.trainer))

@@ -17,12 +17,14 @@ from lehr.core import DataModule, Task, fingerprint, streams
 from lehr.core.data import SPLITS
 from lehr.core.internals import lightning_of
 from lehr.errors import InputError
+from lehr.loggers import FolderLogger
 from lehr.loggers.base import RunLogger
 from lehr.storage.checkpoints import load_tensors
 from lehr.storage.folder import RunFolder
 from lehr.training import machine
 from lehr.training.components import is_a
 from lehr.training.plan import Plan, check
+from lehr.training.restoring import load_weights
 from lehr.training.trainer import check_trainer
 
 
@@ -38,6 +40,8 @@ class Assembly:
     loggers: list[Any] = field(default_factory=list)
     folder: Path | None = None
     first_weights: dict[str, Any] | None = None
+    exact_resume: ExactResume | None = None
+    """One that a project has for its own script. The run's own saves as often as that would."""
 
     @property
     def has_splits(self) -> bool:
@@ -68,23 +72,42 @@ class Assembly:
         if self.plan.is_task:
             self.task.ensure_initialised()
 
+    def begin_with(self, weights: dict[str, Any]) -> None:
+        if self.plan.is_task:
+            load_weights(self.task, weights)
+        else:
+            self.first_weights = weights
+
     def build_callbacks(self) -> None:
         for name, part in self.plan.callbacks.items():
             try:
                 self.callbacks[name] = part.build()
                 if isinstance(self.callbacks[name], ExactResume):
-                    raise InputError(f"callbacks.{name}: a run has an ExactResume of its own. Leave this one out.")
+                    if not self.plan.is_project:
+                        raise InputError(f"callbacks.{name}: a run has an ExactResume of its own. Leave this one out.")
+                    self.exact_resume = self.callbacks.pop(name)
             except lightning_of(part.cls, ".utilities.exceptions").MisconfigurationException as error:
                 raise InputError(f"callbacks.{name}: {error}") from error
 
-    def place(self, folder: Path) -> None:
+    def place(self, folder: Path, run_id: str | None = None) -> None:
         """Lightning's own loggers write into the run's folder, unless they were given a place."""
         self.folder = folder
         if not self.callbacks:
             self.build_callbacks()
         for part in (each for each in self.plan.loggers.values() if not issubclass(each.cls, RunLogger)):
             has_no_place = "save_dir" in parameters_of(part.cls) and part.arguments.get("save_dir") in (None, ".")
-            self.loggers.append(part.build(**{"save_dir": str(folder)} if has_no_place else {}))
+            filled = {"save_dir": str(folder)} if has_no_place else {}
+            if (
+                run_id
+                and is_a(part.cls, "loggers.WandbLogger")
+                and not (part.arguments.get("id") or part.arguments.get("version"))
+            ):
+                filled["id"] = run_id  # so that a resumed run goes on in the same one there
+            logger = part.build(**filled)
+            if not (
+                isinstance(logger, FolderLogger) and logger.folder.path == folder.absolute()
+            ):  # the run writes that
+                self.loggers.append(logger)
 
 
 def _overrides(instance: object, base: type, name: str) -> bool:

@@ -14,9 +14,11 @@ from pytorch_lightning import LightningModule, Trainer
 from lehr.callbacks.base import StepHooks
 from lehr.callbacks.exact_resume import ExactResume
 from lehr.callbacks.gradients import require_finite_weights
+from lehr.callbacks.pruning import place_in_training
 from lehr.core import Task
 from lehr.core.task_metrics import has_passed
-from lehr.errors import InputError, Interrupted, advice
+from lehr.credentials import replaced
+from lehr.errors import InputError, Interrupted, Pruned, advice
 from lehr.loggers.recorder import LineLogger, Recorder, finite
 from lehr.signals import StopRequest
 from lehr.storage.checkpoints import HARMLESS, PROGRESS_KEY, Checkpoint, Checkpoints, is_data
@@ -30,12 +32,8 @@ log = logging.getLogger(__name__)
 
 PRUNED = "pruned"
 
-Pruner: TypeAlias = Callable[[int, float], bool]
-"""Given a step and the monitored metric there, whether a search wants the run to end."""
-
-
-class Pruned(Exception):
-    pass
+Pruner: TypeAlias = Callable[[int, dict[str, float]], bool]
+"""Given a step and the metrics there, whether a search wants the run to end."""
 
 
 @dataclass
@@ -74,7 +72,11 @@ class RunCheckpoints(ExactResume):
         pruner: Pruner | None,
     ) -> None:
         plan, self.assembly = assembly.plan, assembly
-        super().__init__(minutes=plan.trainer.checkpoint_minutes, seed=plan.seed)
+        asked = assembly.exact_resume or ExactResume()
+        minutes = min(plan.trainer.checkpoint_minutes, asked.minutes or math.inf)
+        super().__init__(
+            every_n_steps=asked.every_n_steps, minutes=minutes, seed=plan.seed if asked.seed is None else asked.seed
+        )
         self.interval, self.limits, self.hooks, self.lines = validation_interval(plan), limits(plan), hooks, lines
         self.progress, self.request, self.pruner, self.recorder = progress, request, pruner, lines.recorder
         self.checkpoints = Checkpoints(self.recorder.folder.checkpoints) if self.recorder else self.checkpoints
@@ -86,7 +88,7 @@ class RunCheckpoints(ExactResume):
         """The run has chosen its checkpoint already."""
 
     def is_due(self, trainer: Trainer, between_epochs: bool) -> bool:
-        return self.is_judged
+        return self.is_judged or super().is_due(trainer, between_epochs)
 
     def warn(self, problem: str) -> None:
         if problem not in self._warned:
@@ -113,6 +115,14 @@ class RunCheckpoints(ExactResume):
                 if self.recorder:
                     self.recorder.update(monitor={"metric": run.monitor, "mode": run.mode})
 
+    def on_load_checkpoint(self, trainer: Any, pl_module: LightningModule, checkpoint: Checkpoint) -> None:
+        """A `ModelCheckpoint` knows its files by their full paths, and forgets them all if the run has been moved."""
+        super().on_load_checkpoint(trainer, pl_module, checkpoint)
+        states = checkpoint["callbacks"] = dict(checkpoint.get("callbacks", {}))
+        for saver in (each for each in trainer.callbacks if is_a(type(each), "callbacks.ModelCheckpoint")):
+            if (old := states.get(saver.state_key, {}).get("dirpath")) and Path(saver.dirpath).is_dir():
+                states[saver.state_key] = replaced(states[saver.state_key], {old: str(saver.dirpath)})
+
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Lightning reads `val_check_batch` next, to decide whether to validate. The last step always does."""
         step, previous = trainer.global_step, self.hooks.run.step
@@ -131,8 +141,9 @@ class RunCheckpoints(ExactResume):
         self.lines.end_line()
         stands_for_validation = between_epochs and not trainer.enable_validation
         if self.has_validated or (stands_for_validation and not isinstance(trainer.lightning_module, Task)):
-            value = self._judge(trainer, between_epochs)
-            if ranks.share(value is not None and self.pruner is not None and self.pruner(trainer.global_step, value)):
+            self._judge(trainer, between_epochs)
+            step = trainer.global_step if self.assembly.plan.is_task else place_in_training(trainer)
+            if ranks.share(self.pruner is not None and self.pruner(step, finite(trainer.callback_metrics))):
                 self.progress.stop_reason, self.progress.ended_under = PRUNED, self.limits
         super().between_batches(trainer, between_epochs)
         if self.progress.stop_reason == PRUNED:
@@ -176,8 +187,8 @@ class RunCheckpoints(ExactResume):
     def stop(self, trainer: Trainer, signal_number: int, exit_code: int) -> None:
         raise Interrupted(signal_number)
 
-    def _judge(self, trainer: Trainer, between_epochs: bool) -> float | None:
-        """Note whether this is the best step so far, and return the monitored metric if there is one."""
+    def _judge(self, trainer: Trainer, between_epochs: bool) -> None:
+        """Note whether this is the best step so far."""
         run, progress, self.has_validated, self.is_judged = self.hooks.run, self.progress, False, True
         logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
         metrics = finite(self.hooks.validated if trainer.enable_validation else logged)
@@ -185,16 +196,15 @@ class RunCheckpoints(ExactResume):
             is_of_validation = run.monitor.startswith("val")
             if (trainer.enable_validation and is_of_validation) or (between_epochs and not is_of_validation):
                 raise InputError(f"monitor.metric={run.monitor}: no such metric.{advice(run.monitor, logged)}")
-            return None
+            return
         value = ranks.share(logged[run.monitor]) if run.monitor else None  # without sync_dist, ranks may disagree
         if value is not None and not math.isfinite(value):
-            return None
+            return
         if value is None or run.improves(value, progress.best_metrics.get(run.monitor or "")):
             progress.best_step, self.is_best = trainer.global_step, True
             progress.best_metrics = (
                 metrics | {run.monitor: value} if run.monitor and value is not None else progress.best_metrics | metrics
             )
-        return value
 
 
 def _why_stopped(trainer: Any) -> str:

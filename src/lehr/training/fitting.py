@@ -6,17 +6,17 @@ from typing import Literal
 
 from lehr.callbacks import NaNGuard, RunState, ScheduledValues
 from lehr.callbacks.base import StepHooks
-from lehr.config.composition import scheduled_key
+from lehr.config.resolving import scheduled_key
 from lehr.core import Totals
 from lehr.core.internals import lightning_of
 from lehr.core.task_metrics import TaskMetrics
-from lehr.errors import InputError, Interrupted
+from lehr.errors import InputError, Interrupted, Pruned
 from lehr.loggers.recorder import LineLogger, Recorder
 from lehr.signals import StopRequest
 from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint
 from lehr.training import ranks
 from lehr.training.assembly import Assembly
-from lehr.training.checkpointing import PRUNED, Progress, Pruned, Pruner, RunCheckpoints, limits
+from lehr.training.checkpointing import PRUNED, Progress, Pruner, RunCheckpoints, limits
 from lehr.training.components import is_a
 from lehr.training.restoring import Restoring, Starting, restore
 from lehr.training.trainer import START, build_trainer, clips_itself, lightning_messages
@@ -74,6 +74,10 @@ def fit(
         except lightning_of(module, ".utilities.exceptions").SIGTERMException:  # just before `checkpoints` took over
             raise Interrupted(signal.SIGTERM) from None
     if progress.best_step is None and progress.stop_reason != PRUNED:
+        if plan.ckpt_path:
+            raise InputError(
+                f"{plan.ckpt_path} is at the end of training. Raise the trainer's limit, or set train=false."
+            )
         raise InputError("there was nothing to train on: the loader is empty, or a limit of the trainer is 0.")
     return progress.stop_reason
 

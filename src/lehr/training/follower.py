@@ -15,6 +15,7 @@ from lehr.storage.checkpoints import Checkpoint
 from lehr.training import fitting, ranks
 from lehr.training.assembly import Assembly, assemble
 from lehr.training.checkpointing import PRUNED
+from lehr.training.hydra_job import as_hydra_job
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Job:
     """To fit and test or, if `split` is given, only to evaluate `checkpoint`, which was trained on `info`."""
 
     config: Config
-    config_folders: list[Path]
+    catalog: Catalog
     objects: bytes
     """Those of `lehr.fit`. cloudpickle also carries classes that a notebook has defined."""
     fingerprint: str
@@ -36,7 +37,7 @@ class Job:
 def send(assembly: Assembly, catalog: Catalog, checkpoint: Checkpoint | None, **rest: Any) -> None:
     if assembly.plan.trainer.world_size > 1:
         config, objects = assembly.plan.as_config(), cloudpickle.dumps(catalog.objects)
-        ranks.share(Job(config, catalog.user_folders, objects, assembly.fingerprint, checkpoint, **rest))
+        ranks.share(Job(config, catalog, objects, assembly.fingerprint, checkpoint, **rest))
 
 
 def follow(membership: ranks.Membership | None = None) -> str | None:
@@ -48,7 +49,8 @@ def follow(membership: ranks.Membership | None = None) -> str | None:
     try:
         with ranks.joined(membership), deferring_signals() as request:
             while (job := ranks.share(cast(Job | None, None))) is not None:
-                _do(job, request)
+                with as_hydra_job(job.config, job.catalog):
+                    _do(job, request)
     except (LehrError, RuntimeError) as error:
         if membership is None:
             raise
@@ -57,18 +59,19 @@ def follow(membership: ranks.Membership | None = None) -> str | None:
 
 
 def _do(job: Job, request: StopRequest) -> None:
-    catalog = Catalog(job.config_folders)
+    catalog = job.catalog
     catalog.objects = cloudpickle.loads(job.objects)
     assembly = assemble(job.config, catalog, job.info)
     if assembly.fingerprint != job.fingerprint:
         raise InputError("this rank's data differs from rank 0's.")
     if job.initial_weights is not None:
-        assembly.task.load_state_dict(job.initial_weights)
+        assembly.begin_with(job.initial_weights)
     if job.split is not None:
         assert job.checkpoint is not None
         fitting.evaluate(assembly, job.checkpoint, job.split)
         return
     assert job.folder is not None
     assembly.place(job.folder)
-    if fitting.fit(assembly, job.checkpoint, request) != PRUNED and assembly.shares_evaluation and assembly.can("test"):
+    is_tested = assembly.shares_evaluation and assembly.can("test") and assembly.plan.test
+    if fitting.fit(assembly, job.checkpoint, request) != PRUNED and is_tested:
         fitting.evaluate(assembly, ranks.share({}), "test")

@@ -3,25 +3,30 @@
 import logging
 import math
 import re
+import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import torch
 
 from lehr import console
+from lehr.callbacks.exact_resume import STATE_KEY
 from lehr.config import Catalog, Config, amend
 from lehr.core import streams
 from lehr.errors import InputError, Interrupted, LehrError, RunError
+from lehr.loggers import agent
 from lehr.loggers.recorder import Recorder, finite
 from lehr.signals import StopRequest, deferring_signals
-from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint, Checkpoints
-from lehr.storage.folder import FREE_KEYS, RunFolder, with_test_metrics
+from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint, Checkpoints, load_lightning_checkpoint
+from lehr.storage.folder import FREE_KEYS, RunFolder, new_id, with_test_metrics
 from lehr.training import fitting, follower, machine, objects, ranks, stages
 from lehr.training.admission import LIMIT_KEYS, admit, extend_command, resume_command
 from lehr.training.assembly import Assembly, assemble, stored_info
 from lehr.training.checkpointing import PRUNED, Progress, Pruner, limits
+from lehr.training.components import is_a
+from lehr.training.hydra_job import as_hydra_job, starting_as_hydra_job
 from lehr.training.provenance import changes_that_affect_results, provenance
 from lehr.training.restoring import restore, schedule_length
 from lehr.training.upgrading import upgraded
@@ -47,9 +52,22 @@ def train(
     if ranks.is_follower():
         follower.follow()
         return None
-    assembly = assemble(stages.with_named_first_stage(config, catalog), catalog)
     # Objects cannot be given to `lehr resume`, so fitting them again with a higher limit extends their run.
-    return _carry_out(assembly, catalog, command, (*FREE_KEYS, *(LIMIT_KEYS if catalog.holds_model else ())), pruner)
+    config, free_keys = _seeded(config), (*FREE_KEYS, *(LIMIT_KEYS if catalog.holds_model else ()))
+    with starting_as_hydra_job(config, catalog):
+        assembly = assemble(stages.with_named_first_stage(config, catalog), catalog)
+        return _carry_out(assembly, catalog, command, free_keys, pruner)
+
+
+def _seeded(config: Config) -> Config:
+    """`seed: null` asks for another run each time. The run keeps the seed that it drew."""
+    if config.get("seed") is not None:
+        return config
+    if config.get("run_dir") and (folder := RunFolder(config["run_dir"])).holds_run:
+        return config | {"seed": folder.read_config().get("seed")}
+    seed = secrets.randbelow(2**31)
+    log.info("The config sets no seed, so this run has seed=%d.", seed)
+    return config | {"seed": seed}
 
 
 def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Outcome | None:
@@ -64,24 +82,25 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
                 f"{folder.config_path}: {key} says where to write, which a stored config may not by itself.\n"
                 "If the run is yours, repeat the command that started it, or add a --config-dir."
             )
-    config = amend(stored, arguments, catalog) | {"run_dir": str(folder.path)}
-    try:
-        assembly = assemble(config, catalog, stored_info(folder))  # with the vocabulary that it began with
-    except InputError as error:
-        if folder.read_record()["command"] == objects.COMMAND and "_target_" in str(error):
-            raise InputError(f"{folder.path} was made from objects. Call lehr.fit with them again.") from error
-        raise
-    return _carry_out(assembly, catalog, (), (*FREE_KEYS, *LIMIT_KEYS))
+    path = folder.path.absolute() if "hydra" in stored else folder.path
+    config, info = amend(stored, arguments, catalog) | {"run_dir": str(path)}, stored_info(folder)
+    with as_hydra_job(config, catalog):
+        try:
+            assembly = assemble(config, catalog, info)  # with the vocabulary that it began with
+        except InputError as error:
+            if RunFolder(path).read_record()["command"] == objects.COMMAND and "_target_" in str(error):
+                raise InputError(f"{folder.path} was made from objects. Call lehr.fit with them again.") from error
+            raise
+        return _carry_out(assembly, catalog, (), (*FREE_KEYS, *LIMIT_KEYS))
 
 
 def start_from(weights: dict[str, torch.Tensor], config: Config, catalog: Catalog, command: Sequence[str]) -> Outcome:
     """A new run that begins with these weights."""
-    assembly = assemble(config, catalog)
-    if assembly.plan.is_task:
-        assembly.task.load_state_dict(weights)
-    else:
-        assembly.first_weights = weights
-    return _carry_out(assembly, catalog, command, FREE_KEYS)
+    config = {key: value for key, value in config.items() if key != "ckpt_path"}
+    with starting_as_hydra_job(config, catalog):
+        assembly = assemble(config, catalog)
+        assembly.begin_with(weights)
+        return _carry_out(assembly, catalog, command, FREE_KEYS)
 
 
 def _carry_out(
@@ -93,16 +112,20 @@ def _carry_out(
         assembly.initialise()
         if source := stages.named_run(plan):
             stages.load_first_stage(assembly.task, source, plan)
+        if plan.ckpt_path:
+            load_lightning_checkpoint(plan.ckpt_path)
     folder = RunFolder(plan.run_dir) if plan.run_dir else RunFolder.fresh(plan.name)
     folder.refuse_if_foreign()
-    assembly.place(folder.path)
+    run_id = folder.read_record()["id"] if folder.holds_run else agent.run_id() or new_id()
+    assembly.place(folder.path, run_id)
     with folder.locked():
-        if admit(folder, assembly, catalog, command, free_keys):
+        if admit(folder, assembly, catalog, command, free_keys, run_id):
             recorder = Recorder(folder, logger)
             with (
                 console.copying_messages_to(folder.log_path),
                 deferring_signals() as request,
                 _reporting_the_end(recorder, catalog),
+                _informing_loggers(assembly),
                 ExitStack() as other_ranks,
             ):
                 other_ranks.enter_context(ranks.leading(plan.trainer, follower.follow))
@@ -132,9 +155,11 @@ def _fit(
         if plan.first_stage and plan.model.given is None:
             _supply_first_stage(folder.first_stage, assembly, catalog, request)
     _announce(recorder, assembly, start)
+    if plan.ckpt_path and start is None:
+        start = _from_ckpt_path(assembly)
     with recorder.copying() as logger:
         logger.start(folder, recorder.record["id"], plan.as_config())
-    weights = assembly.task.state_dict() if plan.is_task and not start else None
+    weights = assembly.task.state_dict() if plan.is_task and not start else assembly.first_weights
     follower.send(assembly, catalog, start, folder=folder.path, initial_weights=weights)
     if is_pruned := fitting.fit(assembly, start, request, recorder, pruner) == PRUNED:
         recorder.update(status="pruned")
@@ -168,6 +193,21 @@ def _rewind(recorder: Recorder, assembly: Assembly) -> Checkpoint | None:
     return start
 
 
+def _from_ckpt_path(assembly: Assembly) -> Checkpoint | None:
+    """The run goes on from it, with a log and a best step of its own, or only tests its weights."""
+    assert assembly.plan.ckpt_path
+    checkpoint = load_lightning_checkpoint(assembly.plan.ckpt_path)
+    log.info("Starting from %s", assembly.plan.ckpt_path)
+    if assembly.plan.trainer.max_steps == 0:
+        assembly.task.on_load_checkpoint(checkpoint)
+        assembly.begin_with(checkpoint["state_dict"])
+        return None
+    if "optimizer_states" not in checkpoint:
+        raise InputError(f"{assembly.plan.ckpt_path} holds only weights, so training cannot go on from it.")
+    states = [state | {"loggers": []} for state in checkpoint.get(STATE_KEY, ())]
+    return checkpoint | {PROGRESS_KEY: asdict(Progress()), STATE_KEY: states}
+
+
 def _announce(recorder: Recorder, assembly: Assembly, start: Checkpoint | None) -> None:
     plan, steps, epochs = assembly.plan, assembly.plan.trainer.max_steps, assembly.plan.trainer.max_epochs or 0
     length = f"{steps:,}" if steps >= 0 else ""
@@ -196,7 +236,7 @@ def _test(recorder: Recorder, assembly: Assembly) -> None:
     best: Checkpoint = Checkpoints(recorder.folder.checkpoints).for_use("best") | {"optimizer_states": []}
     began, progress, best_step = time.perf_counter(), best[PROGRESS_KEY], best["global_step"]
     recorder.record["metrics"] = progress["best_metrics"] if progress["best_step"] == best_step else {}
-    if assembly.can("test"):
+    if assembly.can("test") and assembly.plan.test:
         evaluation = fitting.evaluate(assembly, ranks.share(best), "test", recorder)
         recorder.record["timing"]["test_seconds"] = time.perf_counter() - began
         if assembly.shares_evaluation and evaluation.totals:
@@ -208,6 +248,21 @@ def _test(recorder: Recorder, assembly: Assembly) -> None:
         restore(assembly.task, assembly.plan, best)
     recorder.metrics_log.sync()
     recorder.update(status="finished", best_step=best_step)
+
+
+@contextmanager
+def _informing_loggers(assembly: Assembly) -> Iterator[None]:
+    """What a project's own script does for them: they get its config, and W&B's run is closed, for the next job's."""
+    loggers = assembly.loggers if assembly.plan.is_project else []
+    for logger in loggers:
+        logger.log_hyperparams({key: value for key, value in assembly.plan.as_config().items() if key != "hydra"})
+    code = 1
+    try:
+        yield
+        code = 0
+    finally:
+        for logger in (each for each in loggers if is_a(type(each), "loggers.WandbLogger")):
+            logger.experiment.finish(exit_code=code)
 
 
 @contextmanager

@@ -12,14 +12,14 @@ from omegaconf import OmegaConf
 from lehr.config import Catalog, Config, compose
 from lehr.config.composition import with_values
 from lehr.config.loader import Loader
-from lehr.config.overrides import Override
+from lehr.config.overrides import Override, typed
 from lehr.config.signatures import parameters_of
 from lehr.core import DataModule, Task
 from lehr.core.internals import lightning_of
 from lehr.core.rebuilding import name_of
 from lehr.errors import InputError
 from lehr.training.components import is_a, resolve
-from lehr.values import OBJECT, described, is_under, spelled
+from lehr.values import OBJECT, described, is_under
 
 COMMAND = ["lehr.fit"]
 
@@ -48,8 +48,8 @@ def config_for(
     plain = {f"trainer.{key}": value for key, value in trainer.items() if described(value) == value}
     for key in trainer.keys() - {key.removeprefix("trainer.") for key in plain}:
         catalog.objects[f"trainer.{key}"], config.trainer[key] = trainer[key], described(trainer[key])
-    typed = [Override(key, _typed(value)) for key, value in plain.items()]
-    return with_values(config, [*(Override.parse(v) for v in values if v not in choices), *typed], catalog)
+    given = [Override(key, typed(value)) for key, value in plain.items()]
+    return with_values(config, [*(Override.parse(v) for v in values if v not in choices), *given], catalog)
 
 
 def refuse_changes_to_objects(arguments: Sequence[str], catalog: Catalog) -> None:
@@ -78,13 +78,6 @@ def _data_is_gone(*_: Any, **__: Any) -> None:
 
 
 _GONE = dict.fromkeys(("setup", "train_dataloader", "val_dataloader", "test_dataloader"), _data_is_gone)
-
-
-def _typed(value: Any) -> str:
-    """In the grammar of overrides."""
-    if isinstance(value, dict):
-        return f"{{{','.join(f'{key}:{_typed(item)}' for key, item in value.items())}}}"
-    return repr(value) if isinstance(value, str) else spelled(value)
 
 
 def section_of(instance: Any) -> Config:

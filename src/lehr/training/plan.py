@@ -1,7 +1,8 @@
 """A config, checked against the constructors that will receive it, before any work starts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast
@@ -14,7 +15,8 @@ from lehr.callbacks import Callback
 from lehr.callbacks.early_stopping import EarlyStopping
 from lehr.callbacks.scheduling import LEARNING_RATE, callback_numbers
 from lehr.config import Catalog, Config
-from lehr.config.composition import scheduled_key
+from lehr.config.placeholders import filled, put_back
+from lehr.config.resolving import scheduled_key
 from lehr.config.signatures import Parameter, bind, parameters_of, plain
 from lehr.core import DataModule, OptimizerRecipe, Schedule, Task
 from lehr.core.internals import lightning_of
@@ -33,12 +35,13 @@ from lehr.training.components import (
     resolve,
 )
 from lehr.training.settings import Monitor, TrainerSettings
-from lehr.values import flatten
+from lehr.values import flatten, with_value
 
 T = TypeVar("T")
 
 _STAGE_TRAINER_KEYS = ("max_steps", "val_check_interval", "gradient_clip_val")
 _CHECKED_STRICTLY = (Task, DataModule, OptimizerRecipe, Schedule, RunLogger, Callback, EarlyStopping)
+_NOT_CHECKED = ("project", "hydra", "deleted")
 _NO_LOGGER = {"_target_": f"{RunLogger.__module__}.{RunLogger.__name__}"}
 
 
@@ -56,6 +59,8 @@ class _TopLevel:
     logger: dict | None = None
     callbacks: dict | None = None
     first_stage: dict | None = None
+    ckpt_path: Path | None = None
+    test: bool = True
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,15 @@ class Plan:
     loggers: dict[str, Component[Any]]
     """By key. A config with one logger has it under the empty one."""
     first_stage: "Plan | None"
+    ckpt_path: Path | None = None
+    """A checkpoint from outside the run, from which it goes on."""
+    test: bool = True
+    written: Config = field(default_factory=dict)
+    """The config that was checked, with its placeholders."""
+
+    @property
+    def is_project(self) -> bool:
+        return bool((self.written.get("hydra") or {}).get("is_project"))
 
     @property
     def is_task(self) -> bool:
@@ -111,7 +125,15 @@ class Plan:
         if self.first_stage:
             stage = self.first_stage.as_config()
             stage["trainer"] = {key: stage["trainer"][key] for key in _STAGE_TRAINER_KEYS}
-            config["first_stage"] = {field.name: stage[field.name] for field in fields(_FirstStage)}
+            config["first_stage"] = {each.name: stage[each.name] for each in fields(_FirstStage)}
+        config |= ({"ckpt_path": str(self.ckpt_path)} if self.ckpt_path else {}) | (
+            {} if self.test else {"test": False}
+        )
+        put_back(config, self.written)
+        if "project" in self.written:
+            config["project"] = self.written["project"]
+        if "hydra" in self.written:
+            config["hydra"] = {key: value for key, value in self.written["hydra"].items() if key != "files"}
         return config
 
     def build_schedules(self) -> dict[str, Schedule]:
@@ -130,7 +152,17 @@ class Plan:
 
 def check(config: Config, catalog: Catalog) -> Plan:
     """A schedule whose `total_steps` is null gets `trainer.max_steps`, if that is the run's length."""
-    top = _settings(_TopLevel, config, "")
+    written, config = config, {key: value for key, value in config.items() if key not in _NOT_CHECKED}
+    config = filled(config, catalog, config.get("run_dir"))
+    for key in written.get("deleted", ()):  # for Lehr's classes, `~key` means null wherever they take that
+        with suppress(InputError):
+            _check(nulled := with_value(config, key, None), catalog)
+            config = nulled
+    return replace(_check(config, catalog), written=written)
+
+
+def _check(config: Config, catalog: Catalog) -> Plan:
+    top = _settings(_TopLevel, config | {"seed": 0} if config.get("seed") is None else config, "")
     _check_pairing(top, catalog)
     model = _part(top.model, "model", catalog, Task, "LightningModule")
     trainer, trainer_arguments = _trainer(top.trainer, issubclass(model.cls, Task), catalog)
@@ -159,6 +191,8 @@ def check(config: Config, catalog: Catalog) -> Plan:
         callbacks=callbacks,
         loggers=_loggers((top.trainer.get("logger") is not False and top.logger) or _NO_LOGGER, catalog),
         first_stage=_first_stage(config, model.cls, catalog),
+        ckpt_path=top.ckpt_path,
+        test=top.test,
     )
     plan.build_optimizer()
     return plan
@@ -212,15 +246,16 @@ def _data_options(info_type: type, catalog: Catalog) -> dict[str, type[DataModul
 
 
 def _trainer(section: Config, is_task: bool, catalog: Catalog) -> tuple[TrainerSettings, Config]:
-    own, lightnings = parameters_of(TrainerSettings), parameters_of(pl.Trainer)
-    for name in section.keys() - own.keys() - lightnings.keys():
+    cls = class_of(section, "trainer", catalog, "Trainer") if "_target_" in section else pl.Trainer
+    own, lightnings = parameters_of(TrainerSettings), parameters_of(cls)
+    for name in section.keys() - own.keys() - lightnings.keys() - {"_target_"}:
         raise InputError(f"trainer.{name}: no such key.{advice(str(name), own | lightnings, 'trainer.')}")
     settings = _settings(TrainerSettings, {name: value for name, value in section.items() if name in own}, "trainer")
     others = {name: value for name, value in section.items() if name not in own}
     for name, value in others.items():
         if f"trainer.{name}" not in catalog.objects:
             check_nested(value, f"trainer.{name}", catalog)
-        if not names_code(value) and name not in ("strategy", "profiler", "plugins", "logger", "callbacks"):
+        if not names_code(value) and name not in ("_target_", "strategy", "profiler", "plugins", "logger", "callbacks"):
             Parameter(lightnings[name].annotation | bool, None).checked(f"trainer.{name}", value)
     if settings.max_epochs and settings.max_epochs % 1 and not is_task:
         raise InputError(f"trainer.max_epochs={settings.max_epochs}: it must be a whole number. Or give max_steps.")
@@ -262,6 +297,7 @@ def _first_stage(config: Config, model: type, catalog: Catalog) -> Plan | None:
     )
     shared = {key: value for key, value in config["trainer"].items() if key != "max_time"}
     replaced = {"trainer": shared | {"max_epochs": None} | own, "logger": _NO_LOGGER, "first_stage": None}
+    replaced |= {"ckpt_path": None, "test": True}
     try:
         class_of(stage.model, "model", files := catalog.without("model"), wanted)
         return check(config | vars(stage) | replaced, files)
@@ -295,8 +331,8 @@ def _schedulable(model: type, callbacks: dict[str, type], config: Config) -> dic
             for name, v in values.items()
             if type(v) in (int, float) and "." not in name and name != LEARNING_RATE
         }
-    for name, (key, field) in callback_numbers(callbacks).items():
-        numbers[name] = parameters_of(callbacks[key])[field]
+    for name, (key, argument) in callback_numbers(callbacks).items():
+        numbers[name] = parameters_of(callbacks[key])[argument]
     return {name: (scheduled_key(name, config), parameter) for name, parameter in numbers.items()}
 
 

@@ -5,6 +5,7 @@ import filecmp
 import logging
 import tempfile
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -22,6 +23,7 @@ from lehr.storage.checkpoints import Checkpoints
 from lehr.storage.folder import RunFolder
 from lehr.training import fitting, follower, objects, ranks
 from lehr.training.assembly import Assembly, assemble, build_data, build_task, info_of, stored_info
+from lehr.training.hydra_job import as_hydra_job
 from lehr.training.plan import Plan, check
 from lehr.training.restoring import restore
 from lehr.values import is_under
@@ -58,6 +60,16 @@ def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> d
     if ranks.is_follower():
         follower.follow()
         return None
+    folder = RunFolder(folder.path.absolute()) if "hydra" in folder.read_own_config() else folder
+    with _as_its_job(folder, catalog):
+        return _evaluate(folder, arguments, catalog)
+
+
+def _as_its_job(folder: RunFolder, catalog: Catalog) -> AbstractContextManager[None]:
+    return as_hydra_job(folder.read_own_config() | {"run_dir": str(folder.path)}, catalog)
+
+
+def _evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> dict[str, float] | None:
     options, arguments = take_options(EvaluationOptions, arguments)
     keys = [Override.parse(argument).key for argument in arguments]
     for key in keys:
@@ -98,7 +110,7 @@ def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> d
 
 
 def stored_plan(folder: RunFolder, catalog: Catalog) -> Plan:
-    config = folder.read_own_config()
+    config = folder.read_own_config() | {"run_dir": str(folder.path), "logger": None}
     return check(
         objects.for_use(config, catalog) if folder.read_record()["command"] == objects.COMMAND else config, catalog
     )
@@ -123,8 +135,9 @@ def _write_robustness(assembly: Assembly, out: Path) -> None:
 
 def load_task(folder: RunFolder, catalog: Catalog, checkpoint: str = "best") -> Any:
     """The trained module, on the CPU and in evaluation mode. A task needs neither the data nor a network."""
-    plan = stored_plan(folder, catalog)
-    with streams.apart("weights"):
+    folder = RunFolder(folder.path.absolute())
+    with _as_its_job(folder, catalog), streams.apart("weights"):
+        plan = stored_plan(folder, catalog)
         module = build_task(plan, info_of(plan, stored_info(folder)))
         module = copy.deepcopy(module) if plan.model.given is not None else module
         module.configure_model()
@@ -133,7 +146,8 @@ def load_task(folder: RunFolder, catalog: Catalog, checkpoint: str = "best") -> 
 
 
 def load_data(folder: RunFolder, catalog: Catalog) -> Any:
-    return build_data(stored_plan(folder, catalog), stored_info(folder))
+    with _as_its_job(folder, catalog):
+        return build_data(stored_plan(folder, catalog), stored_info(folder))
 
 
 def load_answering(folder: RunFolder, catalog: Catalog, checkpoint: str, method: str) -> Task:

@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+import pkgutil
 import re
 import warnings
 from collections.abc import Iterator
@@ -34,7 +35,7 @@ _SILENCED = {
 def validation_interval(plan: Plan) -> int | None:
     """Optimizer steps between validations, unless Lightning's own ways of saying when are used."""
     interval, arguments = plan.trainer.val_check_interval, plan.trainer_arguments
-    is_lightnings = arguments.get("check_val_every_n_epoch") or arguments.get("fast_dev_run")
+    is_lightnings = plan.is_project or arguments.get("check_val_every_n_epoch") or arguments.get("fast_dev_run")
     return interval if isinstance(interval, int) and not is_lightnings else None
 
 
@@ -69,6 +70,7 @@ def build_trainer(
     """`start` is what any `ckpt_path` will give. With `alone`, it has one device, whatever the plan says."""
     lightning, settings = lightning_of(plan.model.cls), plan.trainer
     options = {key: built(value) for key, value in arguments.items()}
+    cls = pkgutil.resolve_name(options.pop("_target_")) if "_target_" in options else lightning.Trainer
     if alone and settings.world_size > 1:
         first = settings.devices[:1] if isinstance(settings.devices, list) else 1
         settings, options = (
@@ -103,9 +105,7 @@ def build_trainer(
     given_loggers, plugins = _listed(options.pop("logger", None)), _listed(options.pop("plugins", None))
     strategy = _strategy(lightning, options.pop("strategy", "auto"), settings)
     plugins += _plugins(plan, start, plugins)
-    trainer = lightning.Trainer(
-        **defaults | options, strategy=strategy, callbacks=callbacks, plugins=plugins, logger=False
-    )
+    trainer = cls(**defaults | options, strategy=strategy, callbacks=callbacks, plugins=plugins, logger=False)
     trainer.loggers = [*given_loggers, *loggers]  # set here, since fast_dev_run would drop them
     return trainer
 

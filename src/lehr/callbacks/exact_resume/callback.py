@@ -25,6 +25,7 @@ from lehr.errors import InputError
 from lehr.files.atomic import remove_partial_files
 from lehr.signals import StopRequest
 from lehr.storage.checkpoints import Checkpoint, Checkpoints, as_data, is_data
+from lehr.storage.study import CURRENT_TRIAL
 
 STATE_KEY = "exact_resume"
 
@@ -47,6 +48,8 @@ class ExactResume(Callback):
         every_n_steps: optimizer steps between checkpoints.
         minutes: the longest time between checkpoints. With neither, each epoch is saved.
         seed: of the random streams; by default torch's own, as `seed_everything` set it.
+        auto_resume: go on from `latest` though `fit` has no `ckpt_path`, for a script that only a config can change.
+            A trial that `hydra/sweeper=lehr` takes up again does so anyway.
     """
 
     def __init__(
@@ -55,12 +58,14 @@ class ExactResume(Callback):
         every_n_steps: int | None = None,
         minutes: float | None = None,
         seed: int | None = None,
+        auto_resume: bool = False,
     ) -> None:
         for name, value in (("every_n_steps", every_n_steps), ("minutes", minutes)):
             if value is not None and not value > 0:
                 raise InputError(f"{name}={value}: it must be above 0, or None.")
         self.checkpoints = Checkpoints(Path(dirpath).expanduser().absolute(), newest="latest")
         self.every_n_steps, self.minutes, self.seed = every_n_steps, minutes, seed
+        self.auto_resume = auto_resume or bool((trial := CURRENT_TRIAL.get()) and trial.is_resumed)
         self.request = StopRequest()
 
     @property
@@ -100,6 +105,8 @@ class ExactResume(Callback):
         self._module_state = ModuleState(pl_module)
         if stage != "fit":
             return
+        if self.auto_resume and not trainer.fast_dev_run and (latest := self.latest):
+            internals.resume_from(trainer, latest)
         # It must save before, and restore after, whatever the other callbacks do at the same point.
         trainer.callbacks = [self, *(other for other in trainer.callbacks if other is not self)]
         for loaders, batches in ((self._train, self._training_batches), (self._val, self._validation_batches)):
@@ -125,7 +132,7 @@ class ExactResume(Callback):
         if not self._has_loaded and trainer.global_step == 0 and not trainer.fast_dev_run and self.latest:
             raise InputError(
                 f"{self.checkpoints.folder} holds checkpoints, which a new run would replace.\n"
-                "To carry that run on, pass ckpt_path=resume.latest. Otherwise choose another folder."
+                "To carry that run on, pass ckpt_path=resume.latest or set auto_resume. Or choose another folder."
             )
 
     def on_sanity_check_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -1,0 +1,3 @@
+# `lehr train` runs a search that was written for hydra-optuna-sweeper, which therefore need not be installed.
+defaults:
+  - lehr

@@ -1,0 +1,121 @@
+"""`lehr train -m`: each job is a run, and all are checked before the first starts."""
+
+import logging
+import os
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import takewhile
+
+from lehr.config import Catalog
+from lehr.config.composition import SweepJob, as_preset
+from lehr.errors import InputError, LehrError, advice
+from lehr.files.atomic import write_output
+from lehr.processes import Worker, usable_cores
+from lehr.storage.folder import RunFolder, defining
+from lehr.storage.metrics import read_metrics
+from lehr.storage.study import Trial
+from lehr.sweeps.folder import SweepFolder
+from lehr.sweeps.jobs import Outcome
+from lehr.sweeps.launchers import LocalLauncher
+from lehr.sweeps.space import Space, job_config, without_sweep
+from lehr.sweeps.sweeper import Sweeper, digest
+from lehr.sweeps.training_jobs import PRELOAD, TrainingJob, check_jobs
+from lehr.sweeps.training_launchers import launcher_for, with_launcher_named
+
+log = logging.getLogger(__name__)
+
+
+class TrainingSweeper(Sweeper[TrainingJob]):
+    def __init__(self, arguments: Sequence[str], catalog: Catalog) -> None:
+        self.arguments, self.catalog, named = list(arguments), catalog, with_launcher_named(arguments, catalog)
+        space = self.space = Space.of(named, catalog)
+        folder, search = SweepFolder(space.first.sweep_folder), None
+        if folder.record_path.exists() and (now := folder.read_record().get("now")):
+            catalog.now = datetime.fromisoformat(now)  # so that `${now:…}` gives its jobs what it gave them before
+        if space.search:
+            from lehr.sweeps.search import Search
+
+            search = Search(space.search, space.dimensions, space.first.root, as_typed=not space.has_hydras_keys)
+        super().__init__(folder, launcher_for(space, named), search, [] if search else space.grid())
+
+    def sweep(self) -> dict[str, str]:
+        """It returns the fault of each job that failed, by its folder's name."""
+        samples = [self.job(number, own) for number, own in enumerate(self.space.samples_to_check())]
+        if len({job.name for job in samples}) < len(samples):
+            raise InputError("hydra.sweep.subdir gives several jobs one folder. Put ${hydra.job.num} into it.")
+        if fault := Worker(check_jobs, samples, PRELOAD).result():
+            raise InputError(fault)
+        if not self.folder.record_path.exists():
+            if (run := RunFolder(self.folder.path)).holds_run:
+                raise InputError(f"{run.path} holds a single run. Choose another folder for the sweep.")
+            run.refuse_if_foreign()
+        if unread := (samples[0].config.get("hydra") or {}).get("unread"):
+            log.warning("Lehr does not act on %s.", ", ".join(unread))
+        identity = {"sampler": self.search.settings.sampler_name if self.search else "grid"}
+        for job in samples:
+            identity[" ".join(job.own_arguments)] = digest(
+                defining(job.config) | dict.fromkeys(job.config.get("deleted", ()))
+            )
+        self.carry_out({"arguments": self.arguments, "identity": identity, "now": self.catalog.now.isoformat()})
+        for best in self.search.write_results() if self.search else ():
+            self._offer(self.job(best.number, self.search.arguments(best.params)))  # type: ignore[union-attr]
+        return self.record["errors"]
+
+    def way_on(self) -> str:
+        return self.folder.resume_command(self.catalog)
+
+    def job(self, number: int, own_arguments: list[str], trial: Trial | None = None) -> TrainingJob:
+        arguments = [*self.space.shared, *own_arguments]
+        config = job_config(arguments, self.catalog, SweepJob(self.folder.path, number))
+        if (
+            isinstance(self.launcher, LocalLauncher)
+            and self.launcher.n_jobs > 1
+            and config["trainer"].get("threads") is None
+        ):
+            devices = config["trainer"].get("devices")
+            processes = self.launcher.n_jobs * (devices if type(devices) is int and devices > 0 else 1)
+            config["trainer"]["threads"] = max(1, usable_cores() // processes)
+            arguments.append(f"trainer.threads={config['trainer']['threads']}")
+        if "shared_folder" in (config.get("logger") or {}):
+            config["logger"] |= {
+                "group": config["logger"]["group"] or self.folder.path.absolute().name,
+                "shared_folder": True,
+            }
+        pruning = self.space.pruning_callback or {"monitor": self.space.objective}
+        pruned_on = (pruning["monitor"], pruning.get("mode")) if pruning.get("monitor") else None
+        name = os.path.relpath(config["run_dir"], self.folder.path)
+        alone = without_sweep(self.space.alone(arguments), self.catalog)
+        return TrainingJob(number, name, own_arguments, trial, alone, config, self.catalog, pruned_on)
+
+    def outcome(self, job: TrainingJob, fault: str | None) -> Outcome | None:
+        run = job.run
+        if fault:
+            with suppress(LehrError):  # a job whose process died could not say so itself
+                if run.holds_run and not run.is_in_use() and run.read_record()["status"] in ("running", "interrupted"):
+                    run.write_record(run.read_record() | {"status": "failed", "error": fault})
+            return Outcome("failed", note=fault)
+        if not run.holds_run or (record := run.read_record())["status"] not in ("finished", "pruned"):
+            return None
+        metric = self.space.objective if self.search else job.config["monitor"]["metric"]
+        last = {name: value for line in read_metrics(run.metrics_path) for name, value in line.items()}
+        if (value := (last | record["metrics"]).get(metric)) is None:
+            if self.search and record["status"] == "finished" and metric not in last:
+                raise InputError(f"{run.path} logged no {metric}, which the search needs.{advice(str(metric), last)}")
+            return Outcome(record["status"], note="no monitored metric")
+        return Outcome(record["status"], [value] * (record["status"] == "finished"), f"{metric} {value:.4f}")
+
+    def _offer(self, best: TrainingJob) -> None:
+        arguments = best.arguments
+        if best.run.holds_run:  # with the seed that it drew, and the threads that it had
+            command, seed = best.run.read_record()["command"][2:], best.run.read_config()["seed"]
+            arguments = list(takewhile(lambda word: not word.startswith("--"), command))
+            arguments += [f"seed={seed}"] * (best.config.get("seed") is None)
+        flags = self.catalog.as_arguments()
+        if not self.space.first.is_project:
+            write_output(self.folder.preset_path, as_preset(arguments, self.catalog))
+            flags, arguments = ["--config-dir", str(self.folder.preset_path.parents[1]), *flags], ["experiment=best"]
+        log.info(
+            "The best trial is %s. To run it again: %s", best.name, shlex.join(["lehr", "train", *flags, *arguments])
+        )
