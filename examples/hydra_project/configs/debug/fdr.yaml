@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - default
+  - _self_
+
+trainer:
+  fast_dev_run: true

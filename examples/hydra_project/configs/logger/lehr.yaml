@@ -1,0 +1,3 @@
+folder:
+  _target_: lehr.loggers.FolderLogger
+  path: ${paths.output_dir}
