@@ -21,6 +21,8 @@ from lehr.errors import InputError
 from lehr.storage.folder import RunFolder, fresh_path
 from lehr.values import RUN, Config, flatten
 
+_ALWAYS_THERE = ("run_dir", "schedules")
+
 
 @dataclass(frozen=True)
 class SweepJob:
@@ -173,11 +175,12 @@ def _set_values(config: DictConfig, values: list[Override], catalog: Catalog, is
     with resolving(catalog):
         for override in values:
             section, _, name = override.key.rpartition(".")
-            holder: Any = OmegaConf.select(config, section) if section and override.prefix == "~" else None
+            is_deleted = override.prefix == "~" and override.key not in _ALWAYS_THERE and section != "monitor"
+            holder: Any = OmegaConf.select(config, section) if is_deleted else None
             deleted.pop(override.key, None)
             if isinstance(holder, ListConfig) and name.isdigit():
                 del holder[int(name)]
-            elif isinstance(holder, DictConfig) and name in list(holder) and section != "monitor":
+            elif isinstance(holder, DictConfig) and name in list(holder):
                 del holder[name]
                 deleted |= {} if is_plain else {override.key: None}
             else:

@@ -99,7 +99,7 @@ def _compose_choices(choices: list[Override], loader: Loader) -> Composed:
         arguments = []
         for override in overrides:
             is_new = is_late(override) and present is not None and override.key not in present.choices
-            if override.key.startswith("hydra."):
+            if override.is_hydras:
                 arguments.append(override.for_hydra)
             elif override.value is not None:
                 arguments.append(f"{'+' * is_new}{override.key}={spelled(override.value)}")

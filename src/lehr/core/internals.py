@@ -52,6 +52,11 @@ def skip_idle_hooks(callback: Callback) -> None:
             setattr(callback, hook, None)
 
 
+def set_logged_hyperparameters(owner: Any, values: dict[str, Any]) -> None:
+    """What Lightning hands to the loggers for a module or a datamodule. Its own `hparams` stay as they are."""
+    owner._hparams_initial = values
+
+
 def resume_from(trainer: Trainer, path: str) -> None:
     """From a callback's `setup`, as if `fit` had been given this `ckpt_path`. One that it was given wins."""
     connector = trainer._checkpoint_connector

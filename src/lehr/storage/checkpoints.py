@@ -120,12 +120,20 @@ class _Inert:
     def __setstate__(self, state: Any) -> None: ...
 
 
+def _as_dict(*default: Any) -> dict[Any, Any]:
+    """torch sets items only on plain dictionaries."""
+    return {}
+
+
 def load_lightning_checkpoint(path: Path) -> Checkpoint:
     """Any Trainer's checkpoint, as data. Its hyperparameters, which are often objects, are left out."""
     try:
         with torch.serialization.safe_globals(HARMLESS):
             unknown = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-            with torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), name) for name in unknown]):
+            stand_ins: list[Any] = [
+                (_as_dict if name == "collections.defaultdict" else _Inert, name) for name in unknown
+            ]
+            with torch.serialization.safe_globals(stand_ins):
                 content = torch.load(path, map_location="cpu", weights_only=True)
         content["state_dict"]
     except Exception as error:

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import filelock
 import optuna
@@ -24,6 +24,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from lehr import credentials
 from lehr.config.overrides import typed
+from lehr.config.resolving import unresolved
 from lehr.errors import Interrupted, Pruned, RunError
 from lehr.files.atomic import write_output
 from lehr.storage.study import CURRENT_TRIAL, Trial
@@ -135,7 +136,7 @@ class ApplicationSweeper(Sweeper[Job]):
         self.reruns = reruns.Reruns()
         is_basic = config.hydra.launcher._target_.endswith(".BasicLauncher")
         launcher: Launcher[Job] = BatchLauncher(1 if is_basic else settings.n_jobs or 2, self._launch)
-        if is_basic and reruns.is_possible([*config.hydra.overrides.task, *config.hydra.overrides.hydra]):
+        if is_basic and reruns.is_possible([*arguments, *unresolved(config.hydra.overrides.hydra)]):
             cache = OmegaConf.get_cache(config)
             launcher = LocalLauncher(settings.n_jobs or 1, lambda job: self.reruns.start(cache, self.calls, job))
         elif is_basic:
@@ -148,10 +149,9 @@ class ApplicationSweeper(Sweeper[Job]):
         assert self.search
         for own in extreme_jobs(self.dimensions):
             self.context.config_loader.load_sweep_config(self.config, [*self.calls.arguments, *own])
-        written = cast(Config, OmegaConf.to_container(self.config, enum_to_str=True))
         identity = {
             "sampler": self.search.settings.sampler_name,
-            "config": digest(repr(written | {"hydra": None})),
+            "config": digest(repr(unresolved(self.config) | {"hydra": None})),
             "space": digest(sorted(self.calls.arguments) + sorted(map(repr, self.dimensions.items()))),
         }
         try:

@@ -26,7 +26,10 @@ def is_possible(overrides: Sequence[str]) -> bool:
     """Whether the command that started this process is the sweep, and not a notebook or a test that holds one."""
     script, words = getattr(sys.modules["__main__"], "__file__", None), sys.argv[1:]
     is_script = script is not None and Path(script).resolve() == Path(sys.argv[0]).resolve()
-    is_as_typed = sys.orig_argv[len(sys.orig_argv) - len(words) :] == words and set(overrides) <= set(words)
+    is_as_typed = sys.orig_argv[len(sys.orig_argv) - len(words) :] == words and set(overrides) <= {
+        *words,
+        "hydra.mode=MULTIRUN",
+    }
     return os.name == "posix" and is_script and is_as_typed
 
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from lehr import credentials
 from lehr.callbacks import ExactResume
 from lehr.config import Catalog, Config
 from lehr.config.signatures import parameters_of
 from lehr.core import DataModule, Task, fingerprint, streams
 from lehr.core.data import SPLITS
-from lehr.core.internals import lightning_of
+from lehr.core.internals import lightning_of, set_logged_hyperparameters
 from lehr.errors import InputError
 from lehr.loggers import FolderLogger
 from lehr.loggers.base import RunLogger
@@ -26,6 +27,7 @@ from lehr.training.components import is_a
 from lehr.training.plan import Plan, check
 from lehr.training.restoring import load_weights
 from lehr.training.trainer import check_trainer
+from lehr.values import described
 
 
 @dataclass
@@ -139,6 +141,9 @@ def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = Non
                 raise InputError(
                     f"callbacks.{name} needs dense gradients, and these are sparse. Set model.sparse=false."
                 )
+    for owner in (task, data) if credentials.are_in_use() else ():
+        if saved := getattr(owner, "hparams_initial", None):
+            set_logged_hyperparameters(owner, credentials.hidden(described(saved)))
     return Assembly(plan, data, task, arguments)
 
 

@@ -35,4 +35,6 @@ class Spirals(LightningDataModule):
         return self._loader(self.parts[2])
 
     def _loader(self, part: Dataset, shuffle: bool = False) -> DataLoader:
-        return DataLoader(part, self.hparams["batch_size"], shuffle, num_workers=self.hparams["num_workers"])
+        return DataLoader(
+            part, batch_size=self.hparams["batch_size"], shuffle=shuffle, num_workers=self.hparams["num_workers"]
+        )
