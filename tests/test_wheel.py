@@ -1,9 +1,10 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from support import ROOT
+from support import ROOT, record
 
 SCRIPT = """
 import sys, lehr
@@ -28,5 +29,18 @@ def test_the_wheel_runs_everything_outside_the_checkout_and_writes_nothing_into_
     Path("empty").mkdir()
     environment = os.environ | {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": "1"}
     subprocess.run([sys.executable, "-c", SCRIPT, site, ROOT / "examples"], cwd="empty", env=environment, check=True)
+    shutil.copytree(ROOT / "examples/hydra_project", "project")
+    place = {"cwd": "project", "env": environment, "check": True}
+    search = [
+        "hparams_search=optuna",
+        "hydra.sweeper.n_trials=2",
+        "trainer.max_epochs=2",
+        "callbacks=lehr",
+        "logger=lehr",
+    ]
+    subprocess.run([site / "bin/lehr", "train", "--config-dir", "configs", *search, "hydra.sweep.dir=ours"], **place)
+    subprocess.run([sys.executable, "src/train.py", *search, "hydra/sweeper=lehr", "hydra.sweep.dir=theirs"], **place)
+    assert [record(f"project/{way}/1")["status"] for way in ("ours", "theirs")] == ["finished"] * 2
+    assert (site / "hydra_plugins/lehr_sweeper.py").exists() and not (site / "hydra_plugins/__init__.py").exists()
     assert set(site.rglob("*")) == installed and (site / "bin/lehr").exists()
     assert len(list(Path("empty").rglob("media"))) >= 5

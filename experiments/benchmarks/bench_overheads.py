@@ -1,6 +1,7 @@
 """What Lehr itself costs: starting up, a sweep's job, and a report."""
 
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -51,7 +52,25 @@ def seconds_of(*arguments: object) -> float:
     return time.perf_counter() - began
 
 
+def plugin_cost(starts: int = 15) -> str:
+    """Hydra times each plugin's import itself, which is far steadier than two whole starts are."""
+    script = (
+        "import hydra; from hydra.core.plugins import Plugins\n"
+        "hydra.main(None, None, '1.3')(lambda config: None)()\n"
+        "print(Plugins.instance().get_stats().modules_import_time['hydra_plugins.lehr_sweeper'])"
+    )
+    own, whole = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "app.py").write_text(script)
+        for _ in range(starts):
+            began = time.perf_counter()
+            own.append(float(subprocess.check_output([sys.executable, "app.py"], cwd=folder)))
+            whole.append(time.perf_counter() - began)
+    return f"{1000 * statistics.median(own):.0f} ms of {1000 * statistics.median(whole):.0f} ms"
+
+
 def main() -> None:
+    print(f"The sweeper's share of an empty Hydra application's run: {plugin_cost()}")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         for logger in ("none", "wandb"):

@@ -54,6 +54,23 @@ def test_what_lightning_gives_a_module_is_told_from_what_the_user_does(package):
     }
 
 
+def test_a_callback_can_supply_the_checkpoint(package):
+    fit(package, max_epochs=1).save_checkpoint("first.ckpt")
+    starts = []
+    hooks = {
+        "setup": lambda t: internals.resume_from(t, "first.ckpt"),
+        "on_train_start": lambda t: starts.append(t.global_step),
+    }
+    assert fit(package, hooks).ckpt_path == "first.ckpt" and starts == [3]
+
+
+def test_the_logged_hyperparameters_can_be_replaced(package):
+    module = MODULES[package][0]()
+    before = dict(module.hparams)
+    internals.set_logged_hyperparameters(module, {"token": "hidden"})
+    assert module.hparams_initial == {"token": "hidden"} and dict(module.hparams) == before
+
+
 def test_a_sampler_is_found_inside_the_distributed_wrapper():
     sampler = SequentialSampler(range(4))
     assert (

@@ -320,3 +320,9 @@ def test_under_its_own_script_a_killed_search_resumes_exactly_and_is_reported(le
     groups = lehr("report", "run", "alone", "--json").json()
     assert [group["n"] for group in groups] == [2] * statuses.count("finished") and "test/acc" in groups[0]["metrics"]
     assert "repeat its command" in lehr.refuses("resume", "run")
+
+
+def test_the_manual_shows_the_examples_own_files():
+    page = (ROOT / "docs/own-project.md").read_text()
+    for name in ("configs/callbacks/lehr.yaml", "configs/logger/lehr.yaml"):
+        assert f"# {name}\n{Path(name).read_text()}```" in page

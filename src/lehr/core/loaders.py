@@ -31,7 +31,15 @@ def epoch_length(order: TrainingOrder, accumulated: int) -> int:
     return order.batches_per_epoch + -order.batches_per_epoch % accumulated
 
 
-class TrainingLoader:
+class _Loader:
+    """It has a DataLoader's settings. It is not one, since Lightning would rebuild that with a sampler of its own."""
+
+    batch_size = batch_sampler = None
+    drop_last = pin_memory = persistent_workers = False
+    num_workers = 0
+
+
+class TrainingLoader(_Loader):
     """The epoch that its Trainer is in, from the batch that the Trainer is at. Without one, epoch after epoch."""
 
     def __init__(self, examples: "Examples", order: TrainingOrder, num_workers: int, trainer: Any) -> None:
@@ -71,7 +79,7 @@ class TrainingLoader:
         return next(self._workers)
 
 
-class EvaluationLoader:
+class EvaluationLoader(_Loader):
     """One rank's share of a split, in which no example is repeated."""
 
     def __init__(self, examples: "Examples", batch_size: int, rank: int, world_size: int) -> None:
