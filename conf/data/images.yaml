@@ -1,6 +1,6 @@
 # Your own images
 _target_: lehr.tasks.image.data.ImageFiles
-path: ??? # a folder, whose subfolders are classes; or an .npz
+path: ??? # a folder, whose subfolders are classes; or an .npz or .npy
 size: 32 # each image's central square is scaled to this side
 channels: null # 1 or 3; by default 1 if all images are grey
 sources: null # a folder of images of the same names, for model.condition=paired
@@ -8,6 +8,8 @@ vectors: null # a table whose rows are an image's name and its numbers, for mode
 val_fraction: 0.05
 test_fraction: 0.05
 split_seed: 0 # apart from the run's seed, so that all seeds share one split
+split_names: null # whether names such as train and test mark splits; by default they do
+value_range: null # black and white in images of more than 8 bits, such as [0,4095]
 noise: null # on training images: gaussian, poisson or fourier
 noise_level: 0.1 # its deviation, for pixels from 0 to 1
 batch_size: 64 # training images, for each process

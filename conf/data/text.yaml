@@ -1,12 +1,14 @@
-# Your own text. A document is a line, or a field of JSON Lines or of a table.
+# Your own text. A document is a line, or a field of JSON or of a table.
 _target_: lehr.tasks.text.data.TextFiles
-path: ??? # a file or a folder; files named valid and test are those splits
-field: text # of JSON Lines or of a table
+path: ??? # a file or a folder
+field: text # of JSON or of a table
 second_field: null # makes each row a pair of texts
 val_fraction: 0.05 # cut from the end, if there is no valid file
 test_fraction: 0.05 # cut from the end, if there is no test file
 delimiter: null # of a table; by default worked out
 encoding: null # such as cp1251; by default worked out
+split_names: null # whether names such as train and test mark splits; by default they do
+quoting: null # whether quotes enclose cells; by default wherever the format says so
 tokenizer: ${oc.select:model.pretrained,null} # a hub name, a folder or a file; null trains a WordPiece vocabulary
 vocab_size: 8000 # of a trained vocabulary
 lowercase: true # for a trained vocabulary

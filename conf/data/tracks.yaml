@@ -11,6 +11,8 @@ delimiter: null # null works these four out from the file; or tab, comma, semico
 header: null # true or false
 columns: null # frame, id, x and y, by name or by position from 0: [1,0,2,3]
 encoding: null # such as cp1251
+split_names: null # whether names such as train and test mark splits; by default they do
+quoting: null # whether quotes enclose cells; by default wherever the format says so
 observed: 8 # steps seen, the present among them
 predicted: 12 # steps forecast
 min_observed: null # also take windows in which only this many of the steps were seen

@@ -1,6 +1,6 @@
 # Your own graph
 _target_: lehr.tasks.graph.data.Triples
-path: ??? # one file, or a folder with files named train, valid and test
+path: ??? # one file, or a folder whose names mark the splits
 val_fraction: 0.05 # held out, if there is no valid file
 test_fraction: 0.05 # held out, if there is no test file
 split_seed: 0 # apart from the run's seed, so that all seeds share one split
@@ -8,6 +8,8 @@ delimiter: null # null works these four out from the file; or tab, comma, semico
 header: null # true or false
 columns: null # head, relation and tail, by name or by position from 0: [from,verb,to]
 encoding: null # such as cp1251
+split_names: null # whether names such as train and test mark splits; by default they do
+quoting: null # whether quotes enclose cells; by default wherever the format says so
 batch_size: 512 # training triples, for each process
 eval_batch_size: 4096
 num_workers: 0 # processes that prepare batches

@@ -18,6 +18,18 @@ class InputError(LehrError):
     exit_code = 2
 
 
+class TwoReadings(InputError):
+    """A file can be read in several ways. `readings` describes each, by the setting that chooses it.
+
+    Runs from before this was refused took the first without asking, so they are given it again.
+    """
+
+    def __init__(self, what: str, readings: dict[str, str]) -> None:
+        lines = [f"{setting}: {description}" for setting, description in readings.items()]
+        super().__init__("\n".join([f"{what} can be read in more than one way. Choose with one of these:", *lines[:6]]))
+        self.what, self.former = what, next(iter(readings))
+
+
 class RunError(LehrError):
     """A run cannot go on: its numbers diverged, or its folder cannot be written."""
 

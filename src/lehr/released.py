@@ -25,6 +25,9 @@ MOVED = {
 }
 MOVED_CLASSES = {old: new for old, new in MOVED.items() if not old.islower()}
 
+NEWER_KEYS = ("data.quoting", "data.split_names", "data.value_range")
+"""Stored runs and sweeps lack them, so one that is null does not tell two runs apart."""
+
 
 class MovedModule(ModuleType):
     """Stands in for an old module, and imports the new one only when a name is asked of it."""

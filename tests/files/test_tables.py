@@ -3,19 +3,23 @@
 import csv
 import gzip
 import io
+import lzma
 from pathlib import Path
 
 import openpyxl
+import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
+import yaml
+from backports import zstd
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from lehr.errors import InputError
+from lehr.errors import InputError, TwoReadings
 from lehr.files import text
-from lehr.files.tables import TableOptions
-from lehr.tasks.graph.reading import read_triples
+from lehr.files.rows import TableOptions
+from lehr.tasks.graph.reading import as_columns, read_triples
 
 ROWS = [
     ["Côte d'Ivoire", "borders", "Ghana"],
@@ -47,6 +51,15 @@ FORMS = {
     "plain tabs": "".join("\t".join(row) + "\n" for row in ROWS),
     "no last line end": saved().rstrip(),
     "gzip": gzip.compress(saved().encode("utf-16")),
+    "zstd": zstd.compress(saved().encode()),
+    "xz": lzma.compress(saved().encode()),
+    "pandas' header": pandas.DataFrame(ROWS).to_csv(index=False),
+    "pandas' header and index": pandas.DataFrame(ROWS).to_csv(sep="\t"),
+    "pandas' index and other names": pandas.DataFrame(ROWS, columns=["a", "b", "c"]).to_csv(),
+    "a column of provenance": saved([["source", "node1", "label", "node2"], *(["db", *row] for row in ROWS)]),
+    "a weaker name beside the relation": saved([["type", *HEADER], *(["x", *row] for row in ROWS)]),
+    "Hetionet": saved([["source", "metaedge", "target"], *ROWS], delimiter="\t"),
+    "PrimeKG": saved([["relation", "x_id", "x_name", "y_id", "y_name"], *([r, 1, h, 2, t] for h, r, t in ROWS)]),
     "sep line": "sep=;\n" + saved([HEADER, *ROWS], delimiter=";"),
     "comments": "# a, b, c\n#note\n" + saved() + "# the end\n",
     "empty rows": "\n,,\n" + saved(ROWS[:2]) + "\n  \n,,\n" + saved(ROWS[2:]),
@@ -88,6 +101,56 @@ def test_n_triples():
         read(content + "<a> <b>\n", "g.nt")
 
 
+def test_turtle_under_any_name_and_with_unnamed_nodes():
+    content = "@prefix v: <urn:v:>.\nv:a v:p v:b, v:c; a [ v:q 'x'@fr ]."
+    rows = read(content, "graph.txt")
+    assert rows[:2] == [["urn:v:a", "urn:v:p", f"urn:v:{name}"] for name in "bc"] and len(rows) == 4
+    assert ["_:unnamed0", "urn:v:q", '"x"@fr'] in rows and read(content.encode("utf-16"), "graph.ttl") == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "readings"),
+    [
+        ("a,b;c,d;e\n", {"delimiter=semicolon": ["a,b", "c,d", "e"], "delimiter=comma": ["a", "b;c", "d;e"]}),
+        ("0 1 2\n3 4 5\n", {"header=false": ["0", "1", "2"], "header=true": ["3", "4", "5"]}),
+        ("head,tail,rel,source,target\na,b,c,d,e\n", {"columns=[0,2,1]": [*"acb"], "columns=[3,2,4]": [*"dce"]}),
+        ("from,to,type,label\na,b,c,d\n", {"columns=[0,2,1]": [*"acb"], "columns=[0,3,1]": [*"adb"]}),
+        ('a\tb\t"c\nd\te\tf"\n', {"quoting=false": ["a", "b", '"c'], "quoting=true": ["a", "b", "c\nd\te\tf"]}),
+        ('a,b,"c\nd,e,f\ng,h,i"\n', {"quoting=false": ["a", "b", '"c'], "quoting=true": ["a", "b", "c\nd,e,f\ng,h,i"]}),
+    ],
+)
+def test_two_readings_are_both_shown_and_each_key_gives_its_own(content, readings):
+    with pytest.raises(TwoReadings) as refusal:
+        read(content)
+    assert len(str(refusal.value).splitlines()) == 3
+    for setting, first in readings.items():
+        key, _, value = setting.partition("=")
+        assert f"data.{setting}: " in str(refusal.value) and read(content, **{key: yaml.safe_load(value)})[0] == first
+
+
+def test_advice_has_the_files_own_columns_and_no_made_up_values():
+    with pytest.raises(InputError, match=r"'left', 'verb2'.*\n.*\[HEAD,RELATION,TAIL\]"):
+        read("id,left,verb2,right\n1,a,b,c\n")
+
+
+def test_an_encoding_may_show_late():
+    assert read(("a,b,c\n" * 60_000 + "é,b,c\n").encode("cp1252"))[-1][0] == "é"
+
+
+@pytest.mark.parametrize("odd", ["", "# a\tb\tc", "head\trelation\ttail", " a \t b\tc", '"a,"\tb\tc', "a\tb\tc\t"])
+def test_arrow_cuts_as_the_plain_reader_does(odd, monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK", 200)
+    lines = [f"NA{n}\tnull\t{n:03}" for n in range(500)]
+    plain = read("\n".join(["head\trelation\ttail", *lines[:400], odd, *lines[400:]]))
+    pieces = as_columns(read_triples(Path("table.csv"), TableOptions()))
+    rows = [list(row) for piece in pieces for row in zip(*(each.to_pylist() for each in piece), strict=True)]
+    assert sorted(rows) == sorted(plain) and len(pieces) > 5
+    for fault in ("a\tb", "a\t\tc"):
+        Path("table.csv").write_text("\n".join([*lines[:450], fault, *lines[450:]]))
+        with pytest.raises(InputError, match="line 451"):
+            as_columns(read_triples(Path("table.csv"), TableOptions()))
+
+
 def test_options_settle_what_is_ambiguous():
     content = saved([["a", "b", "c", "d"], *([t, "x", h, r] for h, r, t in ROWS)])
     assert read(content, columns=["c", "d", "a"]) == read(content, columns=[2, 3, 0], header=True) == ROWS
@@ -126,18 +189,43 @@ def test_limits():
         read(gzip.compress(b"a,b,c\n" * 2**20) * 40)
 
 
-labels = st.text("ab1 ,;|\"'é.\\", min_size=1, max_size=6).filter(lambda label: label == label.strip())
+labels = st.text("ab1 ,;|\"'é.\\\n\t", min_size=1, max_size=6).filter(lambda label: label == label.strip())
+tables = st.lists(st.lists(labels, min_size=3, max_size=3), min_size=1, max_size=6)
+often = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
+def read_as_quoted(content):
+    """A long cell whose every line is a whole row has two readings, and is asked about."""
+    try:
+        return read(content)
+    except TwoReadings as error:
+        assert "data.quoting=true" in str(error)
+        return read(content, quoting=True)
+
+
+@often
 @given(
-    st.lists(st.lists(labels, min_size=3, max_size=3), min_size=1, max_size=6),
-    st.sampled_from(",;\t"),
-    st.sampled_from(["\n", "\r\n"]),
-    st.sampled_from(["utf-8", "utf-16", "cp1252"]),
-    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    tables,
+    st.sampled_from([*csv.list_dialects()]),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
 )
-def test_whatever_the_csv_module_writes_is_read_back(rows, delimiter, end, encoding, quoting):
-    assert (
-        read(saved([HEADER, *rows], delimiter=delimiter, lineterminator=end, quoting=quoting).encode(encoding)) == rows
-    )
+def test_whatever_the_csv_module_writes_is_read_back(rows, dialect, delimiter, encoding, quoting):
+    csv.writer(output := io.StringIO(), dialect, delimiter=delimiter, quoting=quoting).writerows([HEADER, *rows])
+    assert read_as_quoted(output.getvalue().encode(encoding)) == rows
+
+
+@often
+@given(tables, st.sampled_from(",;\t|"), st.booleans())
+def test_whatever_pandas_writes_is_read_back(rows, delimiter, index):
+    assert read_as_quoted(pandas.DataFrame(rows, columns=HEADER).to_csv(sep=delimiter, index=index)) == rows
+
+
+@settings(often, max_examples=30)
+@given(tables, st.booleans())
+def test_whatever_openpyxl_and_parquet_hold_is_read_back(rows, index):
+    frame = pandas.DataFrame(rows, columns=HEADER)
+    frame.to_excel("table.xlsx", index=index, engine="openpyxl")
+    frame.to_parquet("table.parquet", index=index)
+    assert read(None, "table.xlsx") == read(None, "table.parquet") == rows

@@ -8,13 +8,14 @@ import traceback
 from collections.abc import Sequence
 
 from lehr import credentials
-from lehr.cli import average, dashboard, evaluate, export, predict, report, resume, train, wandb_sweep
+from lehr.cli import average, dashboard, evaluate, export, inspect, predict, report, resume, train, wandb_sweep
 from lehr.cli.parsing import command_parser
 from lehr.console import show_messages
 from lehr.errors import InputError, Interrupted, LehrError, advice
 
 COMMANDS = {
     "train": train,
+    "inspect": inspect,
     "resume": resume,
     "eval": evaluate,
     "predict": predict,

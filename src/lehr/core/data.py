@@ -13,6 +13,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
+from lehr import progress
 from lehr.core import streams
 from lehr.core.batches import TrainingOrder
 from lehr.core.loaders import EvaluationLoader, TrainingLoader
@@ -112,6 +113,14 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
             raise InputError(f"this data does not fit the run: it has {splits.info}, and the run has {info}.")
         return splits
 
+    def stored_splits(self, info: Info) -> Splits[Info] | None:
+        """A run's own examples, if `info` holds them, for when its files can no longer be read as they were."""
+        return None
+
+    def inspect(self) -> Media:
+        """Answer `lehr inspect`: tables of first examples and of checks, and at most one picture."""
+        return {}
+
     def robustness(self, measure: Callable[[Examples], float], metric: str) -> Media:
         """Answer `lehr eval RUN robustness=DIR`. `measure` gives the monitored metric on perturbed test examples."""
         raise InputError("robustness= needs data that has perturbations, as images do.")
@@ -122,7 +131,8 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
     @cached_property
     def splits(self) -> Splits[Info]:
         """The data, read when it is first needed. `splits.info` is what a task's constructor takes."""
-        return self.load()
+        with progress.showing("Reading the data"):
+            return self.load()
 
     def prepare_for(self, module: Any) -> None:
         """Let a task derive its own examples from the splits; see `Task.prepare`. The loaders call this."""

@@ -1,31 +1,42 @@
 """Which files a user's `data.path` stands for."""
 
 import logging
-from collections.abc import Collection
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from lehr.errors import InputError
 
 log = logging.getLogger(__name__)
 
-SPLIT_NAMES = {"train": ("train", "training"), "val": ("valid", "val", "validation", "dev"), "test": ("test",)}
-_NOT_DATA = ("readme", "license", "licence")
+_NOT_DATA = re.compile(r"(readme|licen[cs]e|dataset_infos?|dataset_dict)(\.\w+)?|state\.json|_success", re.IGNORECASE)
 
 
-def files_at(path: Path, suffixes: Collection[str], key: str = "data.path") -> list[Path]:
-    """The file itself; or, sorted, the files of these kinds (gzipped too) in the folder and below it."""
+def files_at(path: Path, suffixes: Collection[str] | None, key: str = "data.path") -> list[Path]:
+    """The file itself; or, sorted, the files of these kinds (packed too) in the folder and below it."""
     if not path.exists():
         raise InputError(f"{key}={path}: no such file or folder.")
     if not path.is_dir():
         return [path]
-    visible = visible_files(path)
-    is_data = {file: kind_of(file) in suffixes and file.stem.casefold() not in _NOT_DATA for file in visible}
-    if not any(is_data.values()):
-        raise InputError(f"{key}={path} has no files that end in {', '.join(filter(None, suffixes))}.")
-    if skipped := [file.name for file in visible if not is_data[file]]:
-        names = ", ".join(skipped[:3]) + ", …" * (len(skipped) > 3)
-        log.warning("Skipped %d other file%s in %s: %s", len(skipped), "s" * (len(skipped) > 1), path, names)
-    return [file for file in visible if is_data[file]]
+    files = [file for file in visible_files(path) if kind_of(file) in (suffixes or [kind_of(file)])]
+    if not (files := [file for file in files if not _NOT_DATA.fullmatch(file.name)]):
+        raise InputError(
+            f"{key}={path} has no files{' that end in ' * bool(suffixes)}{', '.join(filter(None, suffixes or ()))}."
+        )
+    return files
+
+
+def name_unused(path: Path, used: Iterable[Path]) -> int:
+    """Warn of every file that is left out, or of its whole folder, and count them."""
+    kept = {place for file in used for place in (file, *file.parents)}
+    unused = [file for file in visible_files(path) if file not in kept] if path.is_dir() else []
+    tops = dict.fromkeys(next(p for p in (*reversed(file.parents), file) if p not in kept) for file in unused)
+    kinds = Counter(top.suffix for top in tops if top.is_file())
+    names = [f"{top.relative_to(path).as_posix()}{'/' * top.is_dir()}" for top in tops if kinds[top.suffix] <= 20]
+    if names := names + [f"{count:,} files named *{kind}" for kind, count in kinds.items() if count > 20]:
+        log.warning("Left out of %s: %s", path, ", ".join(names))
+    return len(unused)
 
 
 def visible_files(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
@@ -36,25 +47,9 @@ def visible_files(folder: Path, above: frozenset[Path] = frozenset()) -> list[Pa
         entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "~$", "__MACOSX")))
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error.strerror}.") from error
-    files = []
-    for entry in entries:
-        files += visible_files(entry, above | {real}) if entry.is_dir() else [entry] * entry.is_file()
-    return files
-
-
-def split_files(folder: Path) -> dict[str, Path]:
-    """The files named for a split, such as train.txt or wiki.valid.raw, under "train", "val" and "test"."""
-    files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith((".", "~$")))
-    found = {}
-    for split, names in SPLIT_NAMES.items():
-        matches = [path for path in files if set(path.name.casefold().split(".")) & set(names)]
-        if len(matches) > 1:
-            raise InputError(f"{folder} has {' and '.join(path.name for path in matches)}. Keep one of them there.")
-        if matches:
-            found[split] = matches[0]
-    return found
+    return [file for e in entries for file in (visible_files(e, above | {real}) if e.is_dir() else [e] * e.is_file())]
 
 
 def kind_of(path: Path) -> str:
-    """A file's suffix in lower case, not counting .gz."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    """A file's suffix in lower case, less that of its compression. A shard's number is none."""
+    return re.sub(r"^\.\d[\w-]*$", "", Path(re.sub(r"\.(gz|zst|bz2|xz)$", "", path.name.lower())).suffix)

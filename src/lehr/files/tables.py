@@ -5,17 +5,19 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
-from operator import itemgetter
+from itertools import chain, islice, product
 from pathlib import Path
+from typing import TypeAlias
 
-from lehr.errors import InputError, advice
-from lehr.files.rows import Row, read_rows
+from lehr.errors import InputError, TwoReadings, advice
+from lehr.files.rows import Row, TableOptions, read_rows
 
 log = logging.getLogger(__name__)
 
-_ROWS_SAMPLED = 300
-_MOST_ROWS_BEFORE_A_HEADER = 20
+Cells: TypeAlias = list[list[str]]
+Positions: TypeAlias = Sequence[int]
+
+NUMBER = re.compile(r"[-+−]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 _UNIT = re.compile(r"\s*(?:/|\[|\(|_(?=[cm]?m$))\s*([a-zA-Z/]+)[\])]?$")
 
 
@@ -25,183 +27,161 @@ class Layout:
 
     Attributes:
         row_name: what one row is, for messages ("a triple").
-        columns: in their usual order, each with the names that headers give it, in lower case, likeliest first.
-        cells_may_be_empty: for free text. A row with an empty cell is skipped, and one may begin with "# ".
-        guess: the columns' positions in rows that have more cells and no header, if they can be told.
+        columns: in their usual order, each with the names that headers give it. The names in one text are equally
+            good, and beat those of a later text.
+        likely: of the ways to read a header, those that its names and the first rows leave open.
+        known: the positions to read in rows that have more cells and no header, if their format is a known one.
+        is_text: a row with an empty cell is skipped, and one may begin with "# ".
     """
 
     row_name: str
     columns: Mapping[str, Sequence[str]]
-    guess: Callable[[list[list[str]]], list[int] | None] = lambda rows: None
-    cells_may_be_empty: bool = False
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    """What a user may state outright; None is worked out from the file.
-
-    Attributes:
-        columns: for each of the layout's columns, its name in the header or its position from 0.
-    """
-
-    delimiter: str | None = None
-    header: bool | None = None
-    columns: Sequence[str | int] | None = None
-    encoding: str | None = None
+    likely: Callable[[list[Positions], list[str], Cells], list[Positions]] = lambda readings, names, rows: readings
+    known: Callable[[Cells], Positions | None] = lambda rows: None
+    is_text: bool = False
+    has_numbers: bool = False
 
 
 class TableReader:
-    """Iterating gives each data row with the layout's cells, in the layout's order. It can be done once.
+    """Iterating gives each data row with the layout's cells, in the layout's order. It can be done once."""
 
-    Attributes:
-        units: what the header says after each of the layout's columns, as in `x/cm`; or "".
-    """
-
-    def __init__(self, rows: Iterable[Row], source: str, layout: Layout, options: TableOptions) -> None:
+    def __init__(self, path: Path, layout: Layout, options: TableOptions) -> None:
         if options.columns is not None and len(options.columns) != len(layout.columns):
             raise InputError(f"data.columns must name {len(layout.columns)} columns: {', '.join(layout.columns)}.")
-        self.source, self.layout, self.options = source, layout, options
-        self._rest = (row for row in rows if any(row[1]))
-        self._sample = list(islice(self._rest, _ROWS_SAMPLED))
-        if not self._sample:
-            raise InputError(f"{source} is empty.")
-        self.header: list[str] = []
-        self.positions = self._find_header() or self._columns_without_names()
-        self.units = [_name_and_unit(self.header[position])[1] if self.header else "" for position in self.positions]
-
-    @classmethod
-    def open(cls, path: Path, layout: Layout, options: TableOptions) -> "TableReader":
-        return cls(
-            read_rows(path, len(layout.columns), options.delimiter, options.encoding), str(path), layout, options
-        )
+        self.path, self.layout, self.options, self.header = path, layout, options, list[str]()
+        self.rows = self._rows()
+        self._rest = (row for row in self.rows if any(row[1]))
+        if not (sample := list(islice(self._rest, 300))):
+            raise InputError(f"{path} is empty.")
+        self.sample = sample
+        self.is_named = (positions := self._find_header()) is not None
+        self.positions = positions or self._columns_without_names()
 
     def __iter__(self) -> Iterator[tuple[int, Sequence[str]]]:
-        width, needed, header = self.width, max(self.positions) + 1, self.header
-        pick = itemgetter(*self.positions) if len(self.positions) > 1 else lambda cells: (cells[needed - 1],)
-        for number, cells in chain(self._sample, self._rest):
-            if cells[0][:1] == "#" and self._is_comment(cells):
+        width, positions, needed = self.width, self.positions, max(self.positions) + 1
+        for number, cells in chain(self.sample, self._rest):
+            if (cells[0][:1] == "#" and self._is_comment(cells)) or cells == self.header:  # joined files repeat it
                 continue
             if len(cells) != width and (len(cells) < needed or any(cells[width:])):
-                raise self._wrong_width(number, len(cells))
-            row = pick(cells)
-            if all(row):
-                if cells != header:  # files that were joined repeat it
-                    yield number, row
-            elif not self.layout.cells_may_be_empty:
+                wanted = f"{self.layout.row_name} has {width} ({', '.join(self.layout.columns)})"
                 raise InputError(
-                    f"{self.source}, line {number}: the {list(self.layout.columns)[row.index('')]} is empty."
+                    f"{self.path}, line {number}: {len(cells)} column{'s' * (len(cells) != 1)}, but "
+                    f"{wanted if width == len(self.layout.columns) else f'the other rows have {width}'}.\n"
+                    "If a value holds the delimiter, quote it, or set data.delimiter. Start a line with # to skip it."
                 )
+            if all(row := [cells[position] for position in positions]):
+                yield number, row
+            elif not self.layout.is_text:
+                name = [*self.layout.columns, "cell"][min(row.index(""), len(self.layout.columns))]
+                raise InputError(f"{self.path}, line {number}: the {name} is empty.")
+
+    def columns_used(self, positions: Positions | None = None) -> str:
+        return ", ".join(self.header[at] if self.header else f"column {at}" for at in positions or self.positions)
+
+    def _rows(self) -> Iterable[Row]:
+        def is_telling(cells: list[str]) -> bool:
+            numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells) * self.layout.has_numbers
+            return numbers >= max(len(cells), len(self.layout.columns)) - 1 > 0 or bool(self._readings(cells))
+
+        return read_rows(self.path, len(self.layout.columns), self.options, is_telling)
 
     def _is_comment(self, cells: list[str]) -> bool:
         """A `#` row is data only if it fills the columns and does not read as prose, as `#1 Hits` may."""
         fills = len(cells) >= self.width and not any(cells[self.width :]) and all(cells[i] for i in self.positions)
-        return not fills or (not self.layout.cells_may_be_empty and re.match(r"#(\s|#|$)", cells[0]) is not None)
+        return not fills or (not self.layout.is_text and re.match(r"#(\s|#|$)", cells[0]) is not None)
 
-    def _find_header(self) -> list[int] | None:
-        if self.options.header is False:
-            return None
+    def _find_header(self) -> Positions | None:
         data_rows = 0
-        for place, (_, cells) in enumerate(self._sample):
-            is_comment = cells[0].startswith("#")
+        for place, (number, cells) in enumerate(self.sample if self.options.header is not False else ()):
+            is_comment, below = cells[0].startswith("#"), [row for _, row in self.sample[place + 1 :]]
             names = " ".join(cells).lstrip("# ").split() if is_comment and len(cells) == 1 else cells
-            names = [name.lstrip("# ") for name in (names[1:] if is_comment and names[:1] == ["#"] else names)]
-            if (positions := self._positions_in(names)) is not None:
-                if cells[0] == "#" and any(len(row) == len(cells) for _, row in self._sample[place + 1 : place + 2]):
-                    names, positions = cells, [position + 1 for position in positions]  # "#" heads a row number
-                self.header, self.width, self._sample = names, len(names), self._sample[place + 1 :]
-                return positions
+            if cells[0] != "#" or [len(row) for row in below[:1]] != [len(cells)]:  # where "#" heads a row number
+                names = [name.lstrip("# ") for name in (names[1:] if is_comment and names[:1] == ["#"] else names)]
+            if readings := self._readings(names):
+                self.header, self.width, self.sample = names, len(names), self.sample[place + 1 :]
+                return self._one_of(readings, [row for row in below if len(row) == len(names)], number)
             data_rows += not is_comment and sum(map(bool, cells)) >= len(self.layout.columns)
-            if data_rows > 2 or (place > _MOST_ROWS_BEFORE_A_HEADER and not is_comment):
+            if data_rows > 2 or (place > 20 and not is_comment):
                 break
         return None
 
-    def _positions_in(self, cells: list[str]) -> list[int] | None:
-        """Where the layout's columns are, if these cells are a header."""
-        names, stated = [_name_and_unit(cell)[0] for cell in cells], self.options.columns
+    def _readings(self, cells: list[str]) -> list[Positions]:
+        """Where the layout's columns may be, if these cells are a header."""
+        names, stated = [name_and_unit(cell)[0] for cell in cells], self.options.columns
 
-        def find(aliases: Sequence[str]) -> int | None:
-            return next((names.index(alias) for alias in aliases if alias in names), None)
+        def places(*tiers: str) -> list[int]:
+            found = ([at for alias in tier.split() for at, name in enumerate(names) if name == alias] for tier in tiers)
+            return next(filter(None, found), [])
 
-        found = [find(aliases) for aliases in self.layout.columns.values()]
-        if stated is not None and (None not in found or any(isinstance(column, str) for column in stated)):
-            found = [
-                column
-                if isinstance(column, int)
-                else cells.index(column)
-                if column in cells
-                else find(_name_and_unit(column)[:1])
-                for column in stated
-            ]
-        positions = [position for position in found if position is not None and 0 <= position < len(cells)]
-        return positions if len(set(positions)) == len(self.layout.columns) else None
+        found = [places(*tiers) for tiers in self.layout.columns.values()]
+        if stated is not None and (all(found) or any(isinstance(column, str) for column in stated)):
+            exact = [[at for at, cell in enumerate(cells) if column in (at, cell)] for column in stated]
+            found = [at or places(name_and_unit(str(column))[0]) for at, column in zip(exact, stated, strict=True)]
+        return [reading for reading in islice(product(*found), 100) if len(set(reading)) == len(found)]
 
-    def _columns_without_names(self) -> list[int]:
+    def _one_of(self, readings: list[Positions], rows: Cells, number: int) -> Positions:
+        if self.options.columns is None:
+            readings = self.layout.likely(readings, [name_and_unit(name)[0] for name in self.header], rows)
+        if len(readings) > 1:
+            key, what = "data.columns={}", f"{', '.join(self.layout.columns)} are "
+            choices = {key.format(list(each)).replace(" ", ""): what + self.columns_used(each) for each in readings}
+            raise TwoReadings(f"the header of {self.path}, in line {max(number, 1)},", choices)
+        return readings[0]
+
+    def _columns_without_names(self) -> Positions:
         columns, stated = self.layout.columns, self.options.columns
-        self._skip_titles()
-        rows = [row for row in self._sample if not row[1][0].startswith("#")] or self._sample
-        number, first = rows[0]
-        for column in stated or ():
-            if isinstance(column, str) and column not in first:
-                raise InputError(f"{self.source} has no column named {column}.{advice(column, first)}")
-        if self.options.header or number == 0:
-            self._sample = self._sample[self._sample.index(rows[0]) + 1 :]
-        elif self.options.header is None:
-            self._refuse_a_likely_header(number, first, [cells for _, cells in rows[1:]])
+        while len(self.sample) > 1 and len(columns) > 1 and self._starts_with_title():
+            log.warning("%s, line %d, is taken for a title, and skipped.", self.path, self.sample.pop(0)[0])
+        rows = [row for row in self.sample if not row[1][0].startswith("#")] or self.sample
+        (number, first), others = rows[0], [cells for _, cells in rows[1:]]
+        for column in (column for column in stated or () if isinstance(column, str) and column not in first):
+            raise InputError(f"{self.path} has no column named {column}.{advice(column, first)}")
         self.width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
-        if stated is not None:
-            if len({column for column in stated if isinstance(column, int) and 0 <= column < self.width}) < len(stated):
-                raise InputError(f"data.columns must be names, or distinct positions from 0 to {self.width - 1}.")
-            return [int(column) for column in stated]
-        if self.width <= len(columns) or not any(any(cells[len(columns) :]) for _, cells in rows):
-            self.width = len(columns)
-            return list(range(len(columns)))
-        if guessed := self.layout.guess([cells for _, cells in rows if len(cells) == self.width]):
-            return guessed
-        raise InputError(
-            f"{self.source}, line {max(number, 1)}: {self.width} columns, and no header that names "
-            f"{', '.join(columns)}.\nSay which they are, by name or by position: "
-            f"data.columns=[{','.join(map(str, range(len(columns))))}]."
-        )
-
-    def _skip_titles(self) -> None:
-        """Leading rows of one cell, or that an empty line parts from wider or narrower rows."""
-        while len(self._sample) > 1 and len(self.layout.columns) > 1:
-            (number, cells), (next_number, next_cells) = self._sample[:2]
-            stands_apart = next_number > number + 1 and len(cells) != len(next_cells)
-            if cells[0].startswith("#") or not (sum(map(bool, cells)) == 1 or stands_apart):
-                return
-            if all(sum(map(bool, later)) == 1 for _, later in self._sample):
-                return
-            log.warning("%s, line %d, is taken for a title, and skipped.", self.source, number)
-            del self._sample[0]
-
-    def _refuse_a_likely_header(self, number: int, first: list[str], others: list[list[str]]) -> None:
-        """A first row with some usual column names, and no value that occurs again, is unlikely to be data."""
-        usual = {alias for aliases in self.layout.columns.values() for alias in aliases if len(alias) > 1}
-        if set(first) & set(chain(*others)):
-            return
-        has_repeating_column = any(5 * len(set(column)) <= len(others) for column in zip(*others, strict=False))
-        is_named_as_usual = any(_name_and_unit(cell)[0] in usual for cell in first)
-        if has_repeating_column and not is_named_as_usual and all(cell[:1].isalpha() for cell in first):
-            log.warning("%s, line %d, is read as data. If it is a header, set data.header=true.", self.source, number)
-        if is_named_as_usual:
+        start = int(first[0] == "" and self.width > len(columns))  # pandas' index
+        if stated is None and not start:
+            stated = self.layout.known([row for _, row in rows if len(row) == self.width > len(columns)])
+        has_more = self.width > start + len(columns) and any(any(row[start + len(columns) :]) for _, row in rows)
+        if stated is None and has_more:
             raise InputError(
-                f"{self.source}, line {number}, looks like a header, but does not name "
-                f"{', '.join(self.layout.columns)}.\n"
-                f"Name its columns in that order, as in data.columns=[{','.join(first[: len(self.layout.columns)])}]. "
-                "If it is data, set data.header=false."
+                f"{self.path}, line {max(number, 1)}: {self.width} columns, and no header that names "
+                f"{', '.join(columns)}. Its first row is {first!s:.300}.\n"
+                f"Say which they are, by name or by position from 0: data.columns=[{','.join(columns).upper()}]."
             )
+        is_header = self.options.header or number == 0  # as in Parquet
+        if is_header or (self.options.header is None and (start or self._is_header(number, first, others))):
+            self.header = first + [""] * (self.width - len(first))
+            del self.sample[: self.sample.index(rows[0]) + 1]
+        if stated is None:
+            self.width = start + len(columns)
+            return range(start, self.width)
+        if len({column for column in stated if isinstance(column, int) and 0 <= column < self.width}) < len(stated):
+            raise InputError(f"data.columns must be names, or distinct positions from 0 to {self.width - 1}.")
+        return [int(column) for column in stated]
 
-    def _wrong_width(self, line: int, found: int) -> InputError:
-        wanted = f"{self.layout.row_name} has {self.width} ({', '.join(self.layout.columns)})"
-        return InputError(
-            f"{self.source}, line {line}: {found} column{'s' * (found != 1)}, but "
-            f"{wanted if self.width == len(self.layout.columns) else f'the other rows have {self.width}'}.\n"
-            "If a value holds the delimiter, quote it, or set data.delimiter. Start a line with # to skip it."
-        )
+    def _starts_with_title(self) -> bool:
+        """A row of one cell, or one that an empty line parts from wider or narrower rows."""
+        (number, cells), (next_number, next_cells) = self.sample[:2]
+        stands_apart = sum(map(bool, cells)) == 1 or (next_number > number + 1 and len(cells) != len(next_cells))
+        return stands_apart and cells[0][:1] != "#" and any(sum(map(bool, later)) > 1 for _, later in self.sample)
+
+    def _is_header(self, number: int, first: list[str], others: Cells) -> bool:
+        """pandas' own header is one. Any other row that may be names, none of which comes again, is asked about."""
+        usual = {alias for tiers in self.layout.columns.values() for alias in " ".join(tiers).split() if alias[1:]}
+        is_numbered = first == list(map(str, range(len(first))))
+        if is_numbered and not all(NUMBER.fullmatch(cell) for row in others[:9] for cell in row):
+            return True
+        repeats = any(5 * len(set(column)) <= len(others) for column in zip(*others, strict=False))
+        is_named = any(name_and_unit(cell)[0] in usual for cell in first)
+        may_be = is_named or (repeats and all(cell[:1].isalpha() for cell in filter(None, first)))
+        later = islice((row for line, row in self._rows() if line > number and row != first), 300 if is_named else None)
+        if is_numbered or (may_be and set(first).isdisjoint(chain.from_iterable(later))):
+            what = f"{self.path}, line {number}, {first!s:.200}, looks like a header, and"
+            names = f"it names {', '.join(self.layout.columns)}, in that order or in that of data.columns"
+            raise TwoReadings(what, {"data.header=false": "it is data", "data.header=true": names})
+        return False
 
 
-def _name_and_unit(cell: str) -> tuple[str, str]:
+def name_and_unit(cell: str) -> tuple[str, str]:
     unit = _UNIT.search(cell[-40:])
     name = cell[: len(cell) - len(unit[0])] if unit else cell
     return re.sub(r"[\s_:?.-]", "", name).casefold(), unit[1].casefold() if unit else ""

@@ -14,6 +14,7 @@ import yaml
 from lehr.credentials import hidden
 from lehr.errors import InputError
 from lehr.files.atomic import remove_partial_files, reporting_write_errors, write_atomically
+from lehr.released import NEWER_KEYS
 from lehr.values import Config, flatten, is_under
 
 FORMAT = 1
@@ -33,7 +34,8 @@ _RECORD_KEYS = {"status": str, "step": int, "id": str, "metrics": dict, "data": 
 
 def defining(config: Config) -> dict[str, Any]:
     """The keys that say which run a config is, flattened."""
-    return {key: value for key, value in flatten(config).items() if not is_under(key, FREE_KEYS)}
+    kept = {key: value for key, value in flatten(config).items() if not is_under(key, FREE_KEYS)}
+    return {key: value for key, value in kept.items() if value is not None or key not in NEWER_KEYS}
 
 
 def read_versioned(path: Path, required: dict[str, type]) -> dict[str, Any]:

@@ -17,6 +17,10 @@ from lehr.training.provenance import provenance
 from lehr.values import differences, spelled
 
 LIMIT_KEYS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_time")
+_WAYS_OF_READING = tuple(
+    f"data.{key}" for key in ("delimiter", "header", "columns", "quoting", "split_names", "value_range")
+)
+"""The fingerprint says whether they gave the same examples."""
 
 
 def admit(
@@ -36,6 +40,7 @@ def admit(
     # Checked anew, so that a key which is newer than the run gets its default.
     stored = check(config | {"callbacks": (config.get("callbacks") or {}) | dict.fromkeys(gone)}, catalog)
     config = stored.as_config()
+    free_keys = (*free_keys, *_WAYS_OF_READING * assembly.has_splits)
     if changed := differences(
         config | {"callbacks": config["callbacks"] | gone}, assembly.plan.as_config(), ignoring=free_keys
     ):
@@ -46,14 +51,23 @@ def admit(
         raise InputError("\n".join([f"{folder.path} holds a run with another config:", *lines[:8], remedy]))
     if assembly.has_splits and (now := assembly.fingerprint) != (then := record["data"].get("fingerprint")):
         raise InputError(
-            f"the data has changed since {folder.path} began: its fingerprint was {then}, and is {now}.\n"
-            "Point data.path at the original, or start a new run."
+            f"the data has changed since {folder.path} began{or_reads_differently(folder)}:\n"
+            f"its fingerprint was {then}, and is {now}.\n"
+            "A run cannot go on with other examples. Point data.path at the original, or start a new run."
         )
     if 0 <= steps < record["step"] and steps != stored.trainer.max_steps:
         raise InputError(f"trainer.max_steps={steps}, but the run is at {record['step']}.")
     if 0 < (epochs := assembly.plan.trainer.max_epochs or 0) < record.get("epoch", 0):
         raise InputError(f"trainer.max_epochs={epochs:g}, but the run has done {record['epoch']}.")
     return record["status"] != "finished" or limits(stored) != limits(assembly.plan)
+
+
+def or_reads_differently(folder: RunFolder) -> str:
+    return (
+        ""
+        if "reading" in folder.read_record()
+        else ", or this version of Lehr reads it differently (see `lehr inspect`)"
+    )
 
 
 def resume_command(folder: RunFolder, catalog: Catalog) -> str:
@@ -75,5 +89,5 @@ def _set_up(folder: RunFolder, assembly: Assembly, command: Sequence[str], run_i
         data |= {name: len(getattr(splits, name)) for name in SPLITS} | splits.counts
     if source := stages.named_run(assembly.plan):
         stages.copy_run(source, folder.first_stage)
-    record = new_record(data, run_id) | {"command": list(command)}
+    record = new_record(data, run_id) | {"command": list(command), "reading": 2}
     folder.write_record(record | provenance(assembly.plan.trainer))

@@ -1,5 +1,6 @@
 """From a config to its objects: the data loaded, the module built, the hardware settled."""
 
+import logging
 import math
 import random
 from dataclasses import dataclass, field
@@ -10,14 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from lehr import credentials
+from lehr import credentials, progress
 from lehr.callbacks import ExactResume
-from lehr.config import Catalog, Config
+from lehr.config import Catalog, Config, amend
 from lehr.config.signatures import parameters_of
-from lehr.core import DataModule, Task, fingerprint, streams
+from lehr.core import DataModule, Splits, Task, fingerprint, streams
 from lehr.core.data import SPLITS
 from lehr.core.internals import lightning_of, set_logged_hyperparameters
-from lehr.errors import InputError
+from lehr.errors import InputError, TwoReadings
 from lehr.loggers import FolderLogger
 from lehr.loggers.base import RunLogger
 from lehr.storage.checkpoints import load_tensors
@@ -28,6 +29,8 @@ from lehr.training.plan import Plan, check
 from lehr.training.restoring import load_weights
 from lehr.training.trainer import check_trainer
 from lehr.values import described
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -116,7 +119,20 @@ def _overrides(instance: object, base: type, name: str) -> bool:
     return instance is not None and (name in vars(instance) or getattr(type(instance), name) is not getattr(base, name))
 
 
-def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = None) -> Assembly:
+def assemble_stored(config: Config, catalog: Catalog, folder: RunFolder, may_use_copy: bool = False) -> Assembly:
+    """A run from before files of two readings were refused gets the reading that it had."""
+    is_early, info = "reading" not in folder.read_record(), stored_info(folder)
+    while True:
+        try:
+            return assemble(config, catalog, info, is_early and may_use_copy)
+        except TwoReadings as error:
+            if not is_early or (amended := amend(config, [error.former], catalog)) == config:
+                raise
+            log.warning("%s can be read in more than one way. This run had %s.", error.what, error.former)
+            config = amended
+
+
+def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = None, as_stored: bool = False) -> Assembly:
     """With `info`, the fields of a stored run's `Splits.info`, the data is read for that run's model."""
     config = machine.with_launched_ranks(config)
     plan = check(config, catalog)
@@ -128,7 +144,7 @@ def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = Non
     machine.set_up(plan.trainer)
     arguments = {key: catalog.objects.get(f"trainer.{key}", value) for key, value in plan.trainer_arguments.items()}
     check_trainer(plan, arguments)
-    data = build_data(plan, info)
+    data = build_data(plan, info, as_stored)
     if plan.model.given is None and not plan.is_task:
         lightning_of(plan.model.cls).seed_everything(plan.seed % 2**32, verbose=False)
     task = build_task(plan, data.splits.info if isinstance(data, DataModule) else None)
@@ -156,7 +172,7 @@ def _steps(plan: Plan, task: Task, data: Any) -> int:
     return math.ceil(batches / plan.trainer.accumulate_grad_batches)
 
 
-def build_data(plan: Plan, info: dict[str, Any] | None = None) -> Any:
+def build_data(plan: Plan, info: dict[str, Any] | None = None, as_stored: bool = False) -> Any:
     if plan.data is None:
         return None
     with streams.apart(plan.seed, "data"):  # its constructor may split at random
@@ -164,13 +180,24 @@ def build_data(plan: Plan, info: dict[str, Any] | None = None) -> Any:
     if isinstance(data, DataModule):
         data.seed = plan.seed
         if info is not None and plan.data.given is None:
-            data.splits = data.load_for(info_of(plan, info))
+            with progress.showing("Reading the data"):
+                data.splits = _read_for(data, info_of(plan, info), as_stored)
         for name in SPLITS if info is None else ():
             if len(getattr(data.splits, name)) == 0:
                 raise InputError(f"the data's {name} split is empty.")
     else:
         data.setup = partial(_seeded_setup, data, plan.seed)
     return data
+
+
+def _read_for(data: DataModule, info: Any, as_stored: bool) -> Splits:
+    try:
+        return data.load_for(info)
+    except InputError as error:
+        if not as_stored or isinstance(error, TwoReadings) or (splits := data.stored_splits(info)) is None:
+            raise
+        log.warning("Its files no longer give this run's data, so it is tested on its own copy: %s", error)
+        return splits
 
 
 def _seeded_setup(data: Any, seed: int, stage: str | None = None) -> None:

@@ -23,7 +23,7 @@ from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint, Checkpoints, load
 from lehr.storage.folder import FREE_KEYS, RunFolder, new_id, with_test_metrics
 from lehr.training import fitting, follower, machine, objects, ranks, stages
 from lehr.training.admission import LIMIT_KEYS, admit, extend_command, resume_command
-from lehr.training.assembly import Assembly, assemble, stored_info
+from lehr.training.assembly import Assembly, assemble, assemble_stored
 from lehr.training.checkpointing import PRUNED, Progress, Pruner, limits
 from lehr.training.components import is_a
 from lehr.training.hydra_job import as_hydra_job, starting_as_hydra_job
@@ -83,10 +83,10 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
                 "If the run is yours, repeat the command that started it, or add a --config-dir."
             )
     path = folder.path.absolute() if "hydra" in stored else folder.path
-    config, info = amend(stored, arguments, catalog) | {"run_dir": str(path)}, stored_info(folder)
+    config = amend(stored, arguments, catalog) | {"run_dir": str(path)}
     with as_hydra_job(config, catalog):
         try:
-            assembly = assemble(config, catalog, info)  # with the vocabulary that it began with
+            assembly = assemble_stored(config, catalog, RunFolder(path))  # with the vocabulary that it began with
         except InputError as error:
             if RunFolder(path).read_record()["command"] == objects.COMMAND and "_target_" in str(error):
                 raise InputError(f"{folder.path} was made from objects. Call lehr.fit with them again.") from error

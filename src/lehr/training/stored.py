@@ -22,7 +22,8 @@ from lehr.files.atomic import reporting_write_errors
 from lehr.storage.checkpoints import Checkpoints
 from lehr.storage.folder import RunFolder
 from lehr.training import fitting, follower, objects, ranks
-from lehr.training.assembly import Assembly, assemble, build_data, build_task, info_of, stored_info
+from lehr.training.admission import or_reads_differently
+from lehr.training.assembly import Assembly, assemble, assemble_stored, build_data, build_task, info_of, stored_info
 from lehr.training.hydra_job import as_hydra_job
 from lehr.training.plan import Plan, check
 from lehr.training.restoring import restore
@@ -84,7 +85,11 @@ def _evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> 
     stored["schedules"] = {name: value for name, value in stored["schedules"].items() if f"model.{name}" not in keys}
     checkpoint = Checkpoints(folder.checkpoints).for_use(options.checkpoint)
     info = stored_info(folder)
-    assembly = assemble(amend(stored, arguments, catalog), catalog, info)
+    is_own_data = not any(is_under(key, ["data"]) for key in keys)
+    config = amend(stored, arguments, catalog)
+    assembly = (
+        assemble_stored(config, catalog, folder, may_use_copy=True) if is_own_data else assemble(config, catalog, info)
+    )
     assembly.task = copy.deepcopy(assembly.task) if assembly.plan.model.given is not None else assembly.task
     if not assembly.can(options.split):
         raise InputError(f"{assembly.plan.name} lacks a step or a loader for split={options.split}.")
@@ -93,8 +98,8 @@ def _evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> 
         if len(getattr(assembly.data.splits, options.split)) == 0:
             raise InputError(f"the data's {options.split} split is empty.")
         is_other = assembly.fingerprint != folder.read_record()["data"].get("fingerprint")
-        if is_other and not any(is_under(key, ["data"]) for key in keys):
-            log.warning("The data has changed since this run was trained.")
+        if is_other and is_own_data:
+            log.warning("The data has changed since this run was trained%s.", or_reads_differently(folder))
     if options.robustness:
         if not assembly.shares_evaluation:
             raise InputError("robustness= needs a Task, and data that has perturbations, as images do.")

@@ -77,10 +77,29 @@ def test_faulty_files_are_refused(text, message):
         load("g.csv")
 
 
-def test_an_unknown_header_or_an_unusual_order_gets_a_warning(lehr, tiny):
+def test_an_unknown_header_or_an_unusual_order_is_asked_about(lehr, tiny):
     rows = [line.split() for line in Path("graph.tsv").read_text().splitlines()]
     write_rows("graph.tsv", [("drug", "gene", "effect"), *((head, tail, relation) for head, relation, tail in rows)])
-    messages = lehr("train", *tiny, "trainer.max_steps=0").err
-    assert "data.header=true" in messages and "data.columns=[0,2,1]" in messages
+    assert "data.header=true" in lehr.refuses("train", *tiny)
+    assert "data.columns=[0,2,1]" in lehr.refuses("train", *tiny, "data.header=true")
     settled = ["data.header=true", "data.columns=[0,2,1]", "trainer.max_steps=0", "run_dir=settled"]
     assert "24 entities, 3 relations" in (messages := lehr("train", *tiny, *settled).err) and "warning" not in messages
+
+
+def test_openke_has_the_tail_before_the_relation():
+    Path("entity2id.txt").write_text("3\nNew York\t0\nb\t2\nc\t1\n")
+    Path("relation2id.txt").write_text("1\nnear\t0\n")
+    for name, rows in (("train", "2\n0 1 0\n1 2 0\n"), ("valid", "1\n2 0 0\n"), ("test", "1\n0 2 0\n")):
+        Path(f"{name}2id.txt").write_text(rows)
+    assert labelled(load("."), "train") == {("New York", "near", "c"), ("c", "near", "b")}
+    for rows, message in (("1\n0 7 0\n", "line 2: the id '7' has no name"), ("2\n0 2 0\n", "announces 2 rows")):
+        Path("test2id.txt").write_text(rows)
+        with pytest.raises(InputError, match=message):
+            load(".")
+
+
+def test_a_label_with_a_line_break_is_exported_on_one_line(lehr, tiny):
+    Path("graph.tsv").write_text(Path("graph.tsv").read_text() + 'e1\tr1\t"a\nb"\n')
+    lehr("train", *tiny)
+    lehr("export", "run", "out=out")
+    assert Path("out/entities.txt").read_text().splitlines()[0] == "a\\nb"

@@ -1,3 +1,5 @@
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ from PIL import Image
 from lehr.errors import InputError
 from lehr.tasks.image import reading
 from lehr.tasks.image.data import FashionMnist, ImageFiles
+from lehr.tasks.image.outputs import read_images
 from support import needs_data
 
 GREY = np.kron(np.array([[0, 85], [170, 255]], np.uint8), np.ones((8, 8), np.uint8))
@@ -95,6 +98,7 @@ def test_pairs_and_vectors_follow_the_names():
         STACK.transpose(0, 3, 1, 2).copy(),
         STACK / 255,
         STACK / 127.5 - 1,
+        STACK / 255 + 0.001 * np.sign(STACK - 99.0),
         STACK * np.uint16(257),
         STACK.astype(int),
         np.asfortranarray(STACK),
@@ -138,3 +142,60 @@ def test_fashion_mnist():
     assert (len(splits.train) + len(splits.val), len(splits.test)) == (60_000, 10_000)
     batch = splits.test[torch.arange(10_000)]
     assert splits.info.classes[batch.labels[0]] == "Ankle boot" and batch.labels.bincount().tolist() == [1000] * 10
+
+
+def pixels(splits):
+    return np.fromfile(splits.train.folder / "images", np.uint8).reshape(-1, splits.info.channels, 16, 16)
+
+
+def save_deep(values, suffix):
+    """Only the first image has the brightest pixels."""
+    Path("d").mkdir()
+    for number in range(4):
+        Image.fromarray(values if number == 0 else (values / 4).astype(values.dtype)).save(f"d/{number}{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("values", "suffix"),
+    [
+        ((GREY / 255 * 4095).astype(np.uint16), ".png"),
+        (GREY.astype(np.int32) * 257, ".tif"),
+        (GREY.astype(np.float32), ".tif"),
+        ((GREY / 255 * 1.002 - 0.001).astype(np.float32), ".tif"),
+    ],
+)
+def test_deep_images_share_one_range(values, suffix):
+    save_deep(values, suffix)
+    assert np.abs(pixels(load("d"))[:2, 0] - np.stack([GREY, GREY / 4])).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("zero", "top", "offered"), [(0, 3000, "0,4095"), (-1000, 2000, "-1000,2000"), (0, 10**6, "0,1000000")]
+)
+def test_an_unusual_range_is_asked_about_and_kept_for_prediction(zero, top, offered):
+    save_deep((GREY / 255 * (top - zero) + zero).round().astype(np.int32), ".tif")
+    with pytest.raises(InputError, match=rf"data.value_range=\[{offered}\]"):
+        load("d")
+    splits = load("d", value_range=(zero, top))
+    assert (pixels(splits)[0, 0] == GREY).all()
+    assert (255 * read_images([Path("d/1.tif")], splits.info, None)).round().eq(torch.tensor(pixels(splits)[1])).all()
+
+
+def test_twelve_bit_colour_keeps_its_low_bytes():
+    def chunk(kind, content):
+        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+    rows = b"".join(b"\0" + row.tobytes() for row in (COLOUR / 255 * 4095).round().astype(">u2"))
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 16, 16, 16, 2, 0, 0, 0))
+    Path("i.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b""))
+    assert (reading.read_image(Path("i.png"), 3, 16).transpose(1, 2, 0) == COLOUR).all()
+
+
+def test_each_page_is_an_image_and_a_file_is_held_out_whole():
+    Path("d").mkdir()
+    for number in range(5):
+        first, *others = (Image.new("L", (16, 16), 10 * number + page) for page in range(3))
+        first.save(f"d/{number}.tif", save_all=True, append_images=others)
+    splits = load("d")
+    assert pixels(splits)[:, 0, 0, 0].tolist() == [10 * number + page for number in range(5) for page in range(3)]
+    assert len(splits.test) == 3 and len(set((splits.test.rows // 3).tolist())) == 1

@@ -1,10 +1,12 @@
 import csv
 import gzip
 import json
+import random
 from pathlib import Path
 
 import pytest
 import torch
+from backports import zstd
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from lehr.errors import InputError
@@ -97,6 +99,11 @@ def save_folder():
     [
         ("f", save_folder),
         ("f.jsonl", lambda: Path("f.jsonl").write_text("\n".join(json.dumps({"text": t}) for t in [None, *LINES]))),
+        ("f.json", lambda: Path("f.json").write_text(json.dumps([{"text": t} for t in LINES], indent=1), "utf-16")),
+        ("f.json", lambda: Path("f.json").write_text(json.dumps(LINES))),
+        ("f.txt", lambda: Path("f.txt").write_text(json.dumps([{"n": 1.5, "text": t} for t in LINES]))),
+        ("part_00", lambda: Path("part_00").write_text("\n".join(json.dumps({"n": 1, "text": t}) for t in LINES))),
+        ("f.txt.zst", lambda: Path("f.txt.zst").write_bytes(zstd.compress("\n".join(LINES).encode()))),
         ("f.csv", lambda: save_table("f.csv", [["id", "Text"], [0, ""], *([1, t.replace(" ", "\n")] for t in LINES)])),
         ("f.csv", lambda: save_table("f.csv", [["text"], *([t] for t in LINES)])),
         ("f.tsv", lambda: save_table("f.tsv", [["text", "n"], *([t, 1] for t in LINES)], delimiter="\t")),
@@ -105,6 +112,11 @@ def save_folder():
 def test_each_form_gives_the_clean_files_tokens(name, save):
     save()
     assert load(name).fingerprint == load(write_text("clean.txt")).fingerprint
+
+
+def test_stray_quotes_in_a_tsv_join_no_rows():
+    Path("t.tsv").write_text('text\tn\n"a\t1\n' + "b c\t2\n" * 20 + 'd"\t3\n')
+    assert load("t.tsv").counts["documents"] == 22
 
 
 def test_tokens_are_cached_until_the_file_changes_and_do_not_depend_on_buffer_sizes(monkeypatch):
@@ -128,6 +140,7 @@ def test_tokens_are_cached_until_the_file_changes_and_do_not_depend_on_buffer_si
         ("t.txt", bytes(range(256)), "binary"),
         ("t.jsonl", b'{"body": "a"}', "line 1: no field named text.*\n.*body"),
         ("t.jsonl", b'{"text": "a"}\n[1]', "line 2: not a JSON object"),
+        ("t.json", b'[{"text": "a"}, {"text": }]', "after entry 1: not JSON"),
         ("t.csv", b"id,body\n1,a\n", "no column for data.field, which is text"),
     ],
 )
@@ -135,3 +148,18 @@ def test_faulty_text_is_refused(name, content, message):
     Path(name).write_bytes(content)
     with pytest.raises(InputError, match=message):
         load(name)
+
+
+@pytest.mark.parametrize("letters", ["ACGT", "กขคงจฉชซ"])
+def test_a_script_without_spaces_is_not_unknown(letters):
+    dice = random.Random(0)
+    Path("t.txt").write_text("".join("".join(dice.choices(letters, k=150)) + "\n" for _ in range(200)))
+    splits = load("t.txt", vocab_size=100)
+    assert not any("[UNK]" in row for name in ("train", "val", "test") for row in tokens_of(splits, name)[0])
+
+
+def test_one_line_without_spaces_is_split_by_letters():
+    Path("t.txt").write_text("山水花鸟。" * 200)
+    splits = load("t.txt")
+    assert [part.total for part in (splits.train, splits.val, splits.test)] == [900, 50, 50]
+    assert splits.counts["documents"] == 1

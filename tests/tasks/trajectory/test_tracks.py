@@ -9,7 +9,7 @@ import torch
 
 from lehr.errors import InputError
 from lehr.files.locations import data_home
-from lehr.files.tables import TableOptions
+from lehr.files.rows import TableOptions
 from lehr.tasks.trajectory.data import EthUcy, TrackFiles
 from lehr.tasks.trajectory.motion import constant_velocity
 from lehr.tasks.trajectory.reading import read_recording
@@ -79,6 +79,14 @@ FORMS = {
     "seconds": lambda: write_rows("f.csv", [("time", "id", "x", "y"), *((f"{f / 30:.3f}", *r) for f, *r in ROWS)], ","),
     "height last": lambda: write_rows("f.txt", [(*row, 1.5 + row[1] / 100) for row in ROWS]),
     "height between": lambda: write_rows("f.txt", [(f, i, x, 0, y) for f, i, x, y in ROWS]),
+    "y is the height": lambda: write_rows(
+        "f.txt", [("frame", "id", "x", "y", "z"), *((f, i, x, 0.9 + f % 2 / 50, y) for f, i, x, y in ROWS)]
+    ),
+    "a row of units": lambda: write_rows(
+        "f.csv",
+        [("t", "id", "x", "y"), ("s", "", "[cm]", "[cm]"), *((f, i, x * 100, y * 100) for f, i, x, y in ROWS)],
+        ",",
+    ),
     "header in any order": lambda: write_rows(
         "f.csv", [("Y", "note", "Track ID", "X", "Frame"), *((y, "", i, x, f) for f, i, x, y in ROWS)], ","
     ),
@@ -154,3 +162,32 @@ def test_real_files_are_read(name, options, people, first):
 def test_faulty_files_are_refused(rows, message):
     with pytest.raises(InputError, match=message):
         load(write_rows("t.txt", rows))
+
+
+def test_a_ground_that_may_be_either_is_asked_about():
+    path = write_rows("t.txt", [("frame", "id", "x", "y", "z"), *((*row, 2 * row[3]) for row in ROWS)])
+    with pytest.raises(InputError, match=r"\[0,1,2,3\]: .* x, y\n.*\[0,1,2,4\]: .* x, z"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "delimiter", "row"),
+    [
+        (
+            "annotations.txt",
+            " ",
+            lambda f, i, x, y, shown: (i, x - 4, y - 6, x + 4, y + 6, f, 1 - shown, 0, 1, '"Biker"'),
+        ),
+        ("gt/gt.txt", ",", lambda f, i, x, y, shown: (f, i, x - 4, y - 12, 8, 12, shown, 1, 0.8)),
+        ("mot15.txt", ",", lambda f, i, x, y, shown: (f, i, x - 4, y - 12, 8, 12, shown, -1, -1, -1)),
+    ],
+)
+def test_boxes_of_stanford_drone_and_mot(name, delimiter, row):
+    pixels = [(f, i, round(1000 * x), round(1000 * y)) for f, i, x, y in ROWS]
+    for folder in ("d/gt", "d/det"):
+        Path(folder).mkdir(parents=True)
+    Path("d/det/det.txt").write_text("1,-1,5,5,8,12,0.9,-1,-1,-1\n")
+    write_rows(f"d/{name}", [row(0, 99, 5, 5, 0), *(row(*each, 1) for each in pixels)], delimiter)
+    assert load("d", unit="mm").fingerprint == load(write_rows("clean.txt", ROWS)).fingerprint
+    with pytest.raises(InputError, match=r"is in pixels. Set data.unit"):
+        load("d")

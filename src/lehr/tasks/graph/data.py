@@ -1,8 +1,9 @@
 """Datamodules for knowledge graphs: a user's files, the embedded graph, and the published benchmarks."""
 
-import logging
+import csv
 import tarfile
 from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,18 +11,16 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor
 
-from lehr.core import DataModule, HeldOutFraction, Splits, fingerprint
+from lehr import progress
+from lehr.core import DataModule, HeldOutFraction, Media, Splits, Table, fingerprint
 from lehr.core.data import SPLITS
-from lehr.errors import InputError
+from lehr.errors import InputError, TwoReadings
 from lehr.files.downloads import github_file
-from lehr.files.folders import split_files
-from lehr.files.rows import split_lines
-from lehr.files.tables import TableOptions, TableReader
+from lehr.files.rows import TableOptions
+from lehr.files.tables import TableReader
 from lehr.tasks.graph import splitting
 from lehr.tasks.graph.graph import Graph
-from lehr.tasks.graph.reading import TRIPLES, Rows, numbered, positions, read_triples, renumbered
-
-log = logging.getLogger(__name__)
+from lehr.tasks.graph.reading import Rows, graph_files, numbered, positions, read_triples, renumbered
 
 
 class GraphData(DataModule[Graph]):
@@ -31,9 +30,15 @@ class GraphData(DataModule[Graph]):
     source: str
     val_fraction = test_fraction = 0.05
     split_seed = 0
+    columns_read = ""
+    has_named_columns = True
 
     @abstractmethod
     def rows(self) -> dict[str, Rows]: ...
+
+    def parts(self) -> dict[str, Iterable[Rows]]:
+        """The same for splits that are in several files."""
+        return {split: [rows] for split, rows in self.rows().items()}
 
     def load(self) -> Splits[Graph]:
         return self._split(*self._read())
@@ -65,11 +70,38 @@ class GraphData(DataModule[Graph]):
         )
         return Splits(graph, graph.train, graph.val, graph.test, fingerprint(*vars(graph).values()), description)
 
+    def stored_splits(self, info: Graph) -> Splits[Graph]:
+        return Splits(info, info.train, info.val, info.test, fingerprint(*vars(info).values()))
+
+    def inspect(self) -> Media:
+        graph = self.splits.info
+        triples, count = {split: getattr(graph, split) for split in SPLITS}, len(graph.entities)
+        first = [(split, *_named(graph, triple)) for split, part in triples.items() for triple in part[:3]]
+        overlaps = [
+            (
+                split,
+                len(part),
+                splitting.count_shared(part, graph.train, count),
+                splitting.count_unseen(part, graph.train, count),
+            )
+            for split, part in list(triples.items())[1:]
+        ]
+        counts, common = graph.train[:, 1].bincount().sort(descending=True, stable=True)
+        return {
+            "First examples": Table(("split", "head", "relation", "tail"), first),
+            "Overlap with training": Table(("split", "triples", "also trained on", "with an unseen entity"), overlaps),
+            "Commonest relations": Table(
+                ("relation", "training triples"),
+                [(graph.relations[r], int(n)) for r, n in zip(common[:5], counts, strict=False)],
+            ),
+        }
+
     def _read(self) -> tuple[list[str], list[str], dict[str, Tensor], int]:
-        entities, relations, read = numbered(self.rows())
+        entities, relations, read = numbered(self.parts())
         for split, found in read.items():
             if len(found) == 0:
                 raise InputError(f"{self.source} has no {'' if len(read) == 1 else split + ' '}triples.")
+        progress.stage("Splitting the triples")
         triples = {split: splitting.distinct(found, len(entities)) for split, found in read.items()}
         return entities, relations, triples, sum(len(read[split]) - len(triples[split]) for split in read)
 
@@ -91,13 +123,13 @@ class GraphData(DataModule[Graph]):
         if len(entities) < 2:
             raise InputError(f"{self.source} has one entity, so there is nothing to rank it against.")
         graph = Graph(entities, relations, *(triples[split] for split in SPLITS))
-        for column, order in ((0, "1,0,2"), (2, "0,2,1")):
-            if 3 * len(graph.train[:, column].bincount().nonzero()) < len(relations):
-                log.warning(
-                    "Column %d has far fewer values than the relations. If it holds them, set data.columns=[%s].",
-                    column + 1,
-                    order,
-                )
+        for column, order in ((0, "1,0,2"), (2, "0,2,1")) if not self.has_named_columns else ():
+            if 3 * (values := len(graph.train[:, column].bincount().nonzero())) < len(relations):
+                readings = {
+                    "0,1,2": f"{len(relations):,} relations",
+                    order: f"{values:,} relations, in column {column}",
+                }
+                raise TwoReadings(self.source, {f"data.columns=[{key}]": text for key, text in readings.items()})
         counts = {
             "entities": len(entities),
             "relations": len(relations),
@@ -118,11 +150,16 @@ class GraphData(DataModule[Graph]):
         }
         return (
             f"Read {self.source}: {len(graph.entities):,} entities, {len(graph.relations):,} relations.\n"
+            f"{self.columns_read}One triple is {_named(graph, graph.train[0])!s:.200}.\n"
             f"{'Split at random into' if was_split else 'It has'} {len(graph.train):,} training, "
             f"{len(graph.val):,} validation and {len(graph.test):,} test triples"
             + "".join(f"; {counts[name]:,} {remark}" for name, remark in remarks.items() if counts[name])
             + "."
         )
+
+
+def _named(graph: Graph, triple: Tensor) -> tuple[str, str, str]:
+    return graph.entities[triple[0]], graph.relations[triple[1]], graph.entities[triple[2]]
 
 
 class Triples(GraphData):
@@ -138,20 +175,31 @@ class Triples(GraphData):
         header: bool | None = None,
         columns: list[int | str] | None = None,
         encoding: str | None = None,
+        quoting: bool | None = None,
+        split_names: bool | None = None,
         **loading: Any,
     ) -> None:
         super().__init__(**loading)
         self.path, self.source = path, str(path)
         self.val_fraction, self.test_fraction, self.split_seed = val_fraction, test_fraction, split_seed
-        self.options = TableOptions(delimiter, header, columns, encoding)
+        self.options = TableOptions(delimiter, header, columns, encoding, quoting)
+        self.split_names = split_names
 
     def rows(self) -> dict[str, Rows]:
-        if not self.path.exists():
-            raise InputError(f"data.path={self.path}: no such file or folder.")
-        files = split_files(self.path) if self.path.is_dir() else {"train": self.path}
-        if not files:
-            raise InputError(f"data.path={self.path} has no files named train, valid or test. Name one file instead.")
-        return {split: read_triples(path, self.options) for split, path in files.items()}
+        return {split: (row for rows in parts for row in rows) for split, parts in self._files().items()}
+
+    def parts(self) -> dict[str, Iterable[Rows]]:
+        """A subclass's own `rows` still count."""
+        return dict(self._files()) if type(self).rows is Triples.rows else super().parts()
+
+    def _files(self) -> dict[str, Iterator[Rows]]:
+        return {split: map(self._opened, paths) for split, paths in graph_files(self.path, self.split_names).items()}
+
+    def _opened(self, path: Path) -> Rows:
+        if isinstance(rows := read_triples(path, self.options), TableReader) and not self.columns_read:
+            self.columns_read = f"Head, relation and tail are {rows.columns_used()}. "
+            self.has_named_columns = bool(self.options.columns or rows.is_named)
+        return rows
 
 
 class Geography(GraphData):
@@ -165,6 +213,7 @@ class Geography(GraphData):
 
 _CONVE = ("TimDettmers/ConvE", "f3c0eb286025410fa5b4c04696c918264163d0ca")
 _CODEX = ("tsafavi/codex", "3132e426c2a6b643b70bad679905a3a6270be440")
+_TABS: dict[str, Any] = {"delimiter": "\t", "quoting": csv.QUOTE_NONE}
 _FILE_NAMES = dict(zip(SPLITS, ("train.txt", "valid.txt", "test.txt"), strict=True))
 
 ARCHIVES = {
@@ -199,5 +248,4 @@ class Benchmark(GraphData):
             with tarfile.open(ARCHIVES[self.source].fetch()) as archive:
                 members = {member.name: file.read() for member in archive if (file := archive.extractfile(member))}
             contents = {split: members[name] for split, name in _FILE_NAMES.items()}
-        rows = {split: split_lines(content.decode().splitlines(), 3, "\t") for split, content in contents.items()}
-        return {split: TableReader(rows[split], self.source, TRIPLES, TableOptions(header=False)) for split in rows}
+        return {split: enumerate(csv.reader(text.decode().splitlines(), **_TABS)) for split, text in contents.items()}

@@ -168,7 +168,8 @@ class LinkPredictor(Task):
             ("entities", self.graph.entities, self.entities.weight.detach().numpy()),
             ("relations", self.graph.relations, relations[: self.relation_count]),
         ):
-            (folder / f"{name}.txt").write_text("".join(f"{label}\n" for label in labels), "utf-8", newline="\n")
+            lines = (label.replace("\n", "\\n").replace("\r", "\\r") for label in labels)
+            (folder / f"{name}.txt").write_text("".join(f"{line}\n" for line in lines), "utf-8", newline="\n")
             np.save(folder / f"{name}.npy", vectors)
         if self.reciprocal:
             np.save(folder / "inverse_relations.npy", relations[self.relation_count :])

@@ -1,55 +1,149 @@
 """Files of triples, as ids."""
 
-from array import array
-from collections import defaultdict
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import count
+from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+import pyarrow
+import pyarrow.compute
+import pyarrow.csv
 import torch
 from torch import Tensor
 
+from lehr import progress
 from lehr.errors import InputError
-from lehr.files.folders import kind_of
-from lehr.files.tables import Layout, TableOptions, TableReader
-from lehr.files.text import read_lines
-from lehr.tasks.graph.ntriples import parse_ntriples
+from lehr.files.folders import files_at, kind_of, name_unused
+from lehr.files.rows import Delimited, TableOptions
+from lehr.files.splits import by_split, splits_in
+from lehr.files.tables import Cells, Layout, Positions, TableReader
+from lehr.tasks.graph import openke, rdf
 
 Rows: TypeAlias = Iterable[tuple[int, Sequence[str]]]
+
+_ENDS = {
+    **{"head": "tail", "subject": "object", "source": "target", "from": "to", "h": "t", "s": "o", "src": "dst"},
+    **{"subj": "obj", "headentity": "tailentity", "entity1": "entity2", "node1": "node2", "xname": "yname"},
+}
+_NOT_TRIPLES = (".json", ".md", ".npy", ".npz", ".pkl", ".pickle", ".pt", ".png", ".yaml", ".zip")
+
+
+def _with_paired_ends(readings: list[Positions], names: list[str], rows: Cells) -> list[Positions]:
+    """Beside `entity1` and `entity2`, a `source` says where a fact came from. But it and `target` are weak proof."""
+    paired = [each for each in readings if _ENDS[names[each[0]]] == names[each[2]]]
+    if [names[each[0]] for each in paired[:1]] == ["source"]:
+        return [each for each in readings if each in paired or min(len(names[each[0]]), len(names[each[2]])) > 1]
+    return paired or readings
+
 
 TRIPLES = Layout(
     "a triple",
     {
-        "head": ("head", "subject", "source", "from", "h", "s", "src", "subj", "headentity", "entity1", "node1"),
-        "relation": ("relation", "predicate", "r", "p", "rel", "pred", "property", "edge", "type", "label", "verb"),
-        "tail": ("tail", "object", "target", "to", "t", "o", "dst", "obj", "tailentity", "entity2", "node2"),
+        "head": (" ".join(_ENDS),),
+        "relation": ("relation predicate metaedge", "r p rel pred", "property edge type label verb"),
+        "tail": (" ".join(_ENDS.values()),),
     },
+    _with_paired_ends,
 )
 
 
+def graph_files(path: Path, by_name: bool | None) -> dict[str, list[Path]]:
+    """Each split is one file, or the shards of one. Graphs come with many others, such as train_inverse.txt."""
+    files = [file for file in files_at(path, None) if kind_of(file) not in _NOT_TRIPLES or file == path]
+    found = by_split(path, files, by_name)
+    for split, candidates in found.items():
+        series: dict[str, list[Path]] = {}
+        for file in candidates:
+            series.setdefault(re.sub(r"\d+", "0", file.relative_to(path).as_posix()), []).append(file)
+        ranks = {name: (name.count("/"), not any(splits_in(part, True) for part in name.split("."))) for name in series}
+        if len(best := [name for name in series if ranks[name] == min(ranks.values())]) > 1:
+            names = " and ".join(str(series[name][0].relative_to(path)) for name in best[:3])
+            raise InputError(f"{path} has {names} as {split} triples. Keep one of them there, or name one file.")
+        found[split] = series[best[0]]
+    if not found:
+        raise InputError(f"data.path={path} has no files of triples.")
+    used = [file for paths in found.values() for file in paths]
+    name_unused(path, [*used, *(names for file in used if "2id" in file.name for names in openke.name_files(file))])
+    return found
+
+
 def read_triples(path: Path, options: TableOptions) -> Rows:
-    if kind_of(path) == ".nt":
-        return parse_ntriples(read_lines(path, options.encoding), str(path))
-    return TableReader.open(path, TRIPLES, options)
+    if suffix := rdf.format_of(path, options.encoding):
+        return rdf.read_statements(path, suffix, options.encoding)
+    if options.columns is None and openke.is_openke(path, options.encoding):
+        return openke.read_ids(path, options.encoding)
+    return TableReader(path, TRIPLES, options)
 
 
-def numbered(rows: Mapping[str, Rows]) -> tuple[list[str], list[str], dict[str, Tensor]]:
+def as_columns(rows: Rows) -> list[list[pyarrow.Array]]:
+    """Pieces of (heads, relations, tails), in any order."""
+    pieces: list[list[pyarrow.Array]] = []
+    if isinstance(rows, TableReader) and isinstance(text := rows.rows, Delimited):
+        text.shortcut = lambda block: _take_plain_block(block, rows, text.sign, pieces)
+    cells = (cells for _, cells in rows)
+    while batch := list(islice(cells, 2**12)):
+        pieces.append([pyarrow.array(column, pyarrow.string()) for column in zip(*batch, strict=True)])
+    return pieces
+
+
+def _take_plain_block(block: str, table: TableReader, sign: str, pieces: list[list[pyarrow.Array]]) -> bool:
+    """Arrow cuts lines ten times as fast as `csv`. It gets those on which the reader would have no remark."""
+    odd = [
+        '"',
+        "\n#",
+        *("\t" * (sign == " ")),
+        *(f"{table.header[0]}{sign}{table.header[1]}" for _ in table.header[:1]),
+    ]
+    if block[0] == "#" or not sign.isascii() or any(mark in block for mark in odd):
+        return False
+    names = list(map(str, range(table.width)))
+    used = [names[position] for position in table.positions]
+    try:
+        cut = pyarrow.csv.read_csv(
+            pyarrow.py_buffer(content := block.encode()),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
+            pyarrow.csv.ParseOptions(delimiter=sign),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(used, pyarrow.string()), include_columns=used),
+        )
+    except pyarrow.ArrowInvalid:  # the reader names the line
+        return False
+    columns = [pyarrow.compute.ascii_trim(each, " ") if " " in block else each for each in cut.columns]
+    if any(not pyarrow.compute.min(pyarrow.compute.binary_length(each)).as_py() for each in columns):
+        return False
+    pieces.append([each.combine_chunks() for each in columns])
+    return True
+
+
+def numbered(files: Mapping[str, Iterable[Rows]]) -> tuple[list[str], list[str], dict[str, Tensor]]:
     """Sorted entities and relations, and each split's triples as positions in them."""
-    entities: dict[str, int] = defaultdict(count().__next__)
-    relations: dict[str, int] = defaultdict(count().__next__)
-    read = {}
-    for split, table in rows.items():
-        ids = array("q")
-        for _, (head, relation, tail) in table:
-            ids.extend((entities[head], relations[relation], entities[tail]))
-        read[split] = torch.from_numpy(np.array(ids, dtype=np.int64)).view(-1, 3)
-    entity_labels, relation_labels = sorted(entities), sorted(relations)
-    if broken := next((label for label in entity_labels + relation_labels if "\n" in label or "\r" in label), None):
-        raise InputError(f"the label {broken[:60]!r} holds a line break. Remove it, or look for a stray quote.")
-    new_entities, new_relations = positions(entities, entity_labels), positions(relations, relation_labels)
-    return entity_labels, relation_labels, {k: renumbered(v, new_entities, new_relations) for k, v in read.items()}
+    read = {split: [piece for rows in parts for piece in as_columns(rows)] for split, parts in files.items()}
+    sizes = {split: sum(len(piece[0]) for piece in pieces) for split, pieces in read.items()}
+    heads, relations, tails = ([piece[at] for pieces in read.values() for piece in pieces] for at in range(3))
+    del read
+    progress.stage("Numbering the entities")
+    triples, ends = np.empty((sum(sizes.values()), 3), np.int64), heads + tails
+    del heads, tails
+    relation_labels, triples[:, 1] = _sorted_ids(relations)
+    entity_labels, ids = _sorted_ids(ends)
+    triples[:, 0], triples[:, 2] = ids.reshape(2, len(triples))
+    pyarrow.default_memory_pool().release_unused()
+    return (
+        entity_labels,
+        relation_labels,
+        dict(zip(sizes, torch.from_numpy(triples).split(list(sizes.values())), strict=True)),
+    )
+
+
+def _sorted_ids(pieces: list[pyarrow.Array]) -> tuple[list[str], np.ndarray]:
+    """It empties `pieces`, to free their memory. Arrow's order of UTF-8 bytes is Python's order of texts."""
+    encoded = pyarrow.chunked_array(pieces, pyarrow.string()).dictionary_encode().combine_chunks()
+    pieces.clear()
+    order = pyarrow.compute.sort_indices(encoded.dictionary)
+    places = np.empty(len(order), np.int32)
+    places[order.to_numpy()] = np.arange(len(order))
+    return encoded.dictionary.take(order).to_pylist(), places[encoded.indices.to_numpy()]
 
 
 def positions(labels: Iterable[str], vocabulary: list[str]) -> Tensor:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import logging
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -15,20 +16,23 @@ from PIL import Image
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from lehr.core import DataModule, Examples, HeldOutFraction, Media, Splits, fingerprint, streams
+from lehr.core import DataModule, Examples, HeldOutFraction, Media, Splits, Table, fingerprint, streams
 from lehr.core.data import SPLITS
-from lehr.errors import InputError
+from lehr.errors import InputError, TwoReadings
 from lehr.files.cache import cached_folder, identity
 from lehr.files.downloads import github_file
+from lehr.tasks.image.arrays import collect_arrays
 from lehr.tasks.image.glyphs import CHARACTERS, draw_glyphs
 from lehr.tasks.image.noise import Noise, NoiseKind
 from lehr.tasks.image.reading import squared
 from lehr.tasks.image.store import Collection, Images, ImageSet
-from lehr.tasks.image.user_files import ImageFolder, collect_arrays
+from lehr.tasks.image.user_files import ImageFolder
+
+log = logging.getLogger(__name__)
 
 Side = Annotated[int, Field(ge=4, le=1024)]
 
-_CACHE_FORMAT = 1
+_CACHE_FORMAT = 2
 
 
 class ImageData(DataModule[Images]):
@@ -53,6 +57,10 @@ class ImageData(DataModule[Images]):
     @abstractmethod
     def collect(self, channels: int | None, size: int) -> Collection: ...
 
+    def folders_among(self, classes: list[str], groups: list[int] | None) -> list[str] | None:
+        """For a run that took its classes from another level of the same folders, each image's class there."""
+        return None
+
     def load(self) -> Splits[Images]:
         return self._splits(self.channels, self.size, None)
 
@@ -65,38 +73,77 @@ class ImageData(DataModule[Images]):
 
         return robustness(cast(ImageSet, self.splits.test), measure, metric)
 
+    def inspect(self) -> Media:
+        from lehr.tasks.image.outputs import grid
+
+        parts = {split: cast(ImageSet, getattr(self.splits, split)) for split in SPLITS}
+        stored = np.memmap(parts["train"].folder / "images", np.uint8, "r").reshape(len(parts["train"].labels), -1)
+        seen = {split: [hash(stored[row].tobytes()) for row in part.rows.tolist()] for split, part in parts.items()}
+        overlaps = [(split, len(seen[split]), int(np.isin(seen[split], seen["train"]).sum())) for split in SPLITS[1:]]
+        classes = [
+            (name, *(int((part.labels[part.rows] == place).sum()) for part in parts.values()))
+            for place, name in enumerate(self.splits.info.classes[:30])
+        ]
+        spread = [part[torch.linspace(0, len(part) - 1, min(10, len(part))).long()].clean for part in parts.values()]
+        sheet = torch.cat(
+            [torch.nn.functional.pad(row, (0, 0, 0, 0, 0, 0, 0, 10 - len(row)), value=1) for row in spread]
+        )
+        return {
+            "Classes": Table(("class", *SPLITS), classes),
+            "Overlap with training": Table(("split", "images", "also trained on"), overlaps),
+            "images": grid(sheet, 10, SPLITS),
+        }
+
     def _splits(self, channels: int | None, size: int, run: Images | None) -> Splits[Images]:
         key = fingerprint(_CACHE_FORMAT, self.identity(), channels, size)
         folder = cached_folder("images", key, lambda target: self.collect(channels, size).write(target))
         summary = json.loads((folder / "summary.json").read_bytes())
         count, vector_size = np.load(folder / "vectors.npy", "r").shape
         classes, labels = _class_ids(summary["labels"], run.classes if run else [], count)
+        if run and len(labels) and labels.max() < 0 and (former := self.folders_among(classes, summary["groups"])):
+            classes, labels = _class_ids(former, classes, count)
         has_sources = (folder / "sources").stat().st_size > 0
-        info = Images(summary["shape"][0], size, classes, vector_size, has_sources, summary["content"])
+        info = Images(
+            summary["shape"][0], size, classes, vector_size, has_sources, summary["content"], summary["value_range"]
+        )
+        if summary["unused"]:
+            log.warning("Left out of %s: %s", self.source, ", ".join(summary["unused"]))
         named_splits = summary["splits"] or ["train"] * count
         if run is not None and run.content != info.content and "test" not in named_splits:
             rows = [torch.arange(0), torch.arange(0), torch.arange(count)]
         else:
-            rows = self._rows(named_splits, is_training=run is None)
+            rows = self._rows(named_splits, summary["groups"], is_training=run is None)
         train, val, test = (ImageSet(folder, info, part, labels) for part in rows)
         train.noise = self.noise
         counts = {"images": count, "classes": len(classes)} | summary["counts"]
         found = ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in counts.items() if number)
+        remarks = f"The classes are {', '.join(classes[:8])}{', …' * (len(classes) > 8)}.\n" * bool(classes)
+        remarks += "Values run from {:g}, for black, to {:g}.\n".format(*info.value_range) if info.value_range else ""
         description = (
             f"Read {self.source}: {found}; in {'grey' if info.channels == 1 else 'colour'}, {size} × {size}.\n"
+            f"{remarks}"
             f"It is used as {len(train):,} training, {len(val):,} validation and {len(test):,} test images."
         )
         return Splits(info, train, val, test, fingerprint(info.content, *rows), description, counts)
 
-    def _rows(self, named: list[str], is_training: bool) -> list[Tensor]:
+    def _rows(self, named: list[str], groups: list[int] | None, is_training: bool) -> list[Tensor]:
         rows = {split: torch.tensor([i for i, name in enumerate(named) if name == split]).long() for split in SPLITS}
-        pool = rows["train"][torch.randperm(len(rows["train"]), generator=streams.generator(self.split_seed, "split"))]
+        owners = torch.tensor(groups)[rows["train"]] if groups else rows["train"]
+        owners = (
+            owners if len(owners.unique()) >= len(SPLITS) else rows["train"]
+        )  # else one file's pages are all there is
+        units = owners.unique()
+        pool = units[torch.randperm(len(units), generator=streams.generator(self.split_seed, "split"))]
         for split, fraction in (("val", self.val_fraction), ("test", self.test_fraction)):
             if split not in named:
-                rows[split], pool = pool.tensor_split([max(1, round(fraction * len(rows["train"])))])
+                taken, pool = pool.tensor_split([max(1, round(fraction * len(units)))])
+                rows[split] = taken if owners is rows["train"] else rows["train"][torch.isin(owners, taken)]
         if len(pool) == 0 and is_training:
-            raise InputError(f"{self.source} has {len(rows['train'])} training images, too few to hold any out.")
-        return [pool.sort().values, rows["val"], rows["test"]]
+            remedy = "" if len(rows["train"]) else " If no name marks a split, set data.split_names=false."
+            raise InputError(
+                f"{self.source} has {len(rows['train'])} training images, too few to hold any out.{remedy}"
+            )
+        return [rows["train"][torch.isin(owners, pool)], rows["val"], rows["test"]]
 
 
 def _class_ids(labels: list[str] | None, known: list[str], count: int) -> tuple[list[str], Tensor]:
@@ -118,30 +165,57 @@ class ImageFiles(ImageData):
         val_fraction: HeldOutFraction = 0.05,
         test_fraction: HeldOutFraction = 0.05,
         split_seed: NonNegativeInt = 0,
+        split_names: bool | None = None,
+        value_range: tuple[float, float] | None = None,
         **images: Any,
     ) -> None:
         super().__init__(**images)
+        if value_range and value_range[0] >= value_range[1]:
+            raise InputError("data.value_range must give the value of black, and then a higher one for white.")
+        self.split_names, self.value_range = split_names, value_range
         self.path, self.channels, self.sources, self.vectors, self.source = path, channels, sources, vectors, str(path)
         self.val_fraction, self.test_fraction, self.split_seed = val_fraction, test_fraction, split_seed
 
     @cached_property
     def folder(self) -> ImageFolder:
-        return ImageFolder(self.path, self.sources, self.vectors)
+        return ImageFolder(self.path, self.sources, self.vectors, self.split_names)
 
     def identity(self) -> Any:
         if not self.path.is_file():
             if self.vectors and not self.vectors.is_file():
                 raise InputError(f"data.vectors={self.vectors}: no such file.")
             files = [*self.folder.files, *self.folder.source_files, *filter(None, [self.vectors])]
-            return [str(self.path), *([str(file), *identity(file)] for file in files)]
-        if self.path.suffix.lower() != ".npz":
-            raise InputError(f"data.path={self.path} must be a folder of images, or an .npz file.")
+            return [
+                str(self.path),
+                self.split_names,
+                self.value_range,
+                self.folder.skipped,
+                *([str(file), *identity(file)] for file in files),
+            ]
+        if self.path.suffix.lower() not in (".npz", ".npy"):
+            raise InputError(f"data.path={self.path} must be a folder of images, or an .npz or .npy file.")
         if self.sources or self.vectors:
             raise InputError("with an .npz file, sources and vectors are arrays of those names in it.")
-        return identity(self.path)
+        return [self.split_names, self.value_range, *identity(self.path)]
 
     def collect(self, channels: int | None, size: int) -> Collection:
-        return collect_arrays(self.path, channels, size) if self.path.is_file() else self.folder.collect(channels, size)
+        if self.path.is_file():
+            return collect_arrays(self.path, channels, size, self.value_range, self.split_names)
+        return self.folder.collect(channels, size, self.value_range)
+
+    def folders_among(self, classes: list[str], groups: list[int] | None) -> list[str] | None:
+        tops = [file.relative_to(self.path).parts[0] for file in self.folder.files] if self.path.is_dir() else []
+        return [tops[place] for place in groups or range(len(tops))] if {*tops} <= {*classes} and tops else None
+
+    def load_for(self, info: Images) -> Splits[Images]:
+        """Other images may be too few or too dark to tell their range, which is then the run's."""
+        try:
+            return super().load_for(info)
+        except TwoReadings as error:
+            if not (info.value_range and "value_range" in error.former):
+                raise
+            self.value_range = (info.value_range[0], info.value_range[1])
+            return super().load_for(info)
 
 
 class Glyphs(ImageData):

@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from lehr.core.figures import as_typed, new_figure
-from lehr.errors import InputError
+from lehr.errors import InputError, TwoReadings
 from lehr.files.atomic import write_output
 from lehr.tasks.image.reading import read_image
 from lehr.tasks.image.store import Images
@@ -25,7 +25,14 @@ _GAP = 2
 def read_images(paths: Sequence[Path], info: Images, not_to_be: Path | None) -> Tensor:
     if not_to_be and not_to_be.resolve() in [path.resolve() for path in paths]:
         raise InputError(f"{not_to_be} is an input. Write to another file.")
-    return torch.from_numpy(np.stack([read_image(path, info.channels, info.size) for path in paths])) / 255
+    value_range = (info.value_range[0], info.value_range[1]) if info.value_range else None
+    try:
+        return (
+            torch.from_numpy(np.stack([read_image(path, info.channels, info.size, value_range) for path in paths]))
+            / 255
+        )
+    except TwoReadings as error:
+        raise InputError(f"{error.what} has no usual range, and this run knows none. Save it with 8 bits.") from None
 
 
 def tiled(images: Tensor, columns: int) -> np.ndarray:

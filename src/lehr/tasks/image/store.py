@@ -25,6 +25,8 @@ class Images:
     vector_size: int
     has_sources: bool
     content: str
+    value_range: list[float] | None = None
+    """Of its images of more than 8 bits, so that `predict` reads others alike."""
 
 
 @dataclass
@@ -33,6 +35,8 @@ class Collection:
 
     Attributes:
         splits: "train", "val" or "test" for each image, if the data comes split.
+        groups: a number for each image, if some belong together, as a file's pages do. A group is held out whole.
+        unused: the names of arrays that were left out.
     """
 
     images: Iterable[np.ndarray]
@@ -41,6 +45,9 @@ class Collection:
     sources: Iterable[np.ndarray] | None = None
     splits: list[str] | None = None
     counts: dict[str, int] = field(default_factory=dict)
+    groups: list[int] | None = None
+    value_range: tuple[float, float] | None = None
+    unused: list[str] = field(default_factory=list)
 
     def write(self, folder: Path) -> None:
         digest, sizes, shape = hashlib.sha256(), {}, ()
@@ -61,8 +68,20 @@ class Collection:
         vectors = np.zeros((sizes["images"] or 0, 0)) if self.vectors is None else self.vectors
         np.save(folder / "vectors.npy", vectors.astype(np.float32))
         digest.update(vectors.astype(np.float32).tobytes() + json.dumps([self.labels, shape]).encode())
-        summary = {"shape": shape, "labels": self.labels, "splits": self.splits, "counts": self.counts}
+        summary: dict[str, object] = {
+            "shape": shape,
+            "labels": self.labels,
+            "splits": self.splits,
+            "counts": self.counts,
+        }
+        summary |= {"groups": self.groups, "value_range": self.value_range, "unused": self.unused}
         (folder / "summary.json").write_text(json.dumps(summary | {"content": digest.hexdigest()[:16]}))
+
+
+def finite_vectors(vectors: np.ndarray, source: Path) -> np.ndarray:
+    if vectors.dtype.kind not in "buif" or not np.isfinite(vectors).all():
+        raise InputError(f"{source}: the vectors must all be finite numbers.")
+    return vectors
 
 
 class Batch(NamedTuple):

@@ -1,55 +1,100 @@
-"""A user's images: a folder whose subfolders are classes, or an .npz."""
+"""A user's folder of images, whose subfolders are splits and classes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from lehr.errors import InputError
-from lehr.files.folders import SPLIT_NAMES, files_at, visible_files
-from lehr.files.rows import read_rows
-from lehr.tasks.image.arrays import ArrayFile
-from lehr.tasks.image.reading import SUFFIXES, is_grey, read_image
-from lehr.tasks.image.store import Collection
-
-_SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in names}
+from lehr import progress
+from lehr.errors import InputError, TwoReadings
+from lehr.files.folders import files_at, name_unused
+from lehr.files.rows import TableOptions, read_rows
+from lehr.files.splits import by_split, splits_in
+from lehr.files.tables import NUMBER
+from lehr.tasks.image.ranges import Range, range_of
+from lehr.tasks.image.reading import SUFFIXES, Kind, deep_values, kind_of_image, read_image
+from lehr.tasks.image.store import Collection, finite_vectors
 
 
 @dataclass
 class ImageFolder:
-    """Subfolders named train, valid and test are splits; those below them, or any others, are classes."""
+    """Folders that are named for splits are splits. The outermost of the others that differ are the classes."""
 
     path: Path
     sources: Path | None
     vectors: Path | None
+    by_name: bool | None = None
 
     def __post_init__(self) -> None:
-        self.files = files_at(self.path, SUFFIXES)
+        files = files_at(self.path, SUFFIXES)
+        folders = {file.parent.relative_to(self.path).parts for file in files}
+        # A class may be a train or a test tube, so such a word counts only among the names of several splits.
+        marks = [
+            {s for name in names for s in splits_in(name)}
+            for names in ({n for f in folders for n in f}, [f.stem for f in files])
+        ]
+        self.exactly = not any("train" in found and len(found) > 1 for found in marks) and not self.by_name
+        self.by_name = self._names_count(folders) if self.by_name is None else self.by_name
+        found = by_split(self.path, files, self.by_name, self.exactly)
+        self.split_of = {file: split for split, paths in found.items() for file in paths}
+        self.files = [file for file in files if file in self.split_of]
+        self.skipped = name_unused(self.path, self.files)
         self.source_files = files_at(self.sources, SUFFIXES, "data.sources") if self.sources else []
 
-    def collect(self, channels: int | None, size: int) -> Collection:
-        channels = channels or (1 if all(map(is_grey, self.files + self.source_files)) else 3)
-        folders = [file.relative_to(self.path).parts[:-1] for file in self.files]
-        splits = [_SPLIT_OF.get(parts[0].casefold(), "") if parts else "" for parts in folders]
-        labels = [(*parts[all(splits) :], "")[0] for parts in folders]
-        if any(labels) and not all(labels):
-            raise InputError(
-                f"{self.files[labels.index('')]} is in no class's folder, though other images are. Move it."
-            )
+    def _names_count(self, folders: set[tuple[str, ...]]) -> bool:
+        """Among folders that hold images directly, a split's name may as well be a class's."""
+        plain = sorted({parts[-1] for parts in folders if parts and not any(splits_in(n, self.exactly) for n in parts)})
+        marked = {
+            parts[-1]: found for parts in sorted(folders) if parts and (found := splits_in(parts[-1], self.exactly))
+        }
+        has_deeper = any(splits_in(name, self.exactly) for parts in folders for name in parts[:-1])
+        if has_deeper or not (plain and marked):
+            return True
+        if len(plain) > 1 and all(found == ["train"] for found in marked.values()):
+            return False
+        splits = f"{', '.join(marked)} for splits, and {', '.join(plain)!s:.100} for none"
+        readings = {"data.split_names=false": "each folder is a class", "data.split_names=true": splits}
+        raise TwoReadings(f"the folders of {self.path}", readings)
 
-        def read(files: list[Path]) -> Iterator[np.ndarray]:
-            return (read_image(file, channels, size) for file in files)
+    def collect(self, channels: int | None, size: int, stated: Range | None) -> Collection:
+        sources = self._partners(self.sources) if self.sources else []
+        kinds = {file: kind_of_image(file) for file in self.files + sources}
+        channels = channels or (1 if all(kind.is_grey for kind in kinds.values()) else 3)
+        owners = [place for place, file in enumerate(self.files) for _ in kinds[file].pages]
+        labels, ranges = self._labels(), _ranges(self.files, kinds, stated, self.path)
 
+        def read(files: list[Path], ranges: dict[str, Range]) -> Iterator[np.ndarray]:
+            for place, file in enumerate(files):
+                progress.at(self.path, place, len(files))
+                yield from (
+                    read_image(file, channels, size, ranges.get(kinds[file].depth), page) for page in kinds[file].pages
+                )
+
+        if stated and not any(kind.depth for kind in kinds.values()):
+            raise InputError(f"data.value_range would do nothing: the images in {self.path} have 8 bits.")
         return Collection(
-            read(self.files),
-            labels if all(labels) else None,
-            self._vectors(self.vectors) if self.vectors else None,
-            read(self._partners(self.sources)) if self.sources else None,
-            splits if all(splits) else None,
-            {"skipped_files": len(visible_files(self.path)) - len(self.files)},
+            read(self.files, ranges),
+            labels and [labels[place] for place in owners],
+            self._vectors(self.vectors)[owners] if self.vectors else None,
+            read(sources, _ranges(sources, kinds, stated, self.sources)) if self.sources else None,
+            [self.split_of[self.files[place]] for place in owners],
+            {"skipped_files": self.skipped},
+            owners if len(owners) > len(self.files) else None,
+            next(iter(ranges.values())) if len(ranges) == 1 else None,
         )
+
+    def _labels(self) -> list[str] | None:
+        folders = _unwrapped([list(file.relative_to(self.path).parts[:-1]) for file in self.files])
+        for parts in folders if self.by_name else ():
+            for name in [name for name in parts if splits_in(name, self.exactly)][:1]:
+                parts.remove(name)
+        folders = _unwrapped(folders)
+        if any(folders) and not all(folders):
+            raise InputError(
+                f"{self.files[folders.index([])]} is in no class's folder, though other images are. Move it."
+            )
+        return [parts[0] for parts in folders] if all(folders) else None
 
     def _partners(self, sources: Path) -> list[Path]:
         by_name = {file.relative_to(sources).with_suffix(""): file for file in self.source_files}
@@ -59,9 +104,12 @@ class ImageFolder:
         return [by_name[name] for name in names]
 
     def _vectors(self, table: Path) -> np.ndarray:
-        names = [file.relative_to(self.path).as_posix() for file in self.files]
-        rows, vectors = {cells[0]: (line, cells[1:]) for line, cells in read_rows(table, 2) if cells}, []
-        for name in names:
+        def is_telling(cells: list[str]) -> bool:
+            return all(map(NUMBER.fullmatch, cells[1:]))
+
+        rows = {cells[0]: (line, cells[1:]) for line, cells in read_rows(table, 2, TableOptions(), is_telling) if cells}
+        vectors: list[list[float]] = []
+        for name in (file.relative_to(self.path).as_posix() for file in self.files):
             if name not in rows:
                 raise InputError(f"data.vectors={table} has no row that starts with {name}.")
             line, cells = rows[name]
@@ -71,46 +119,20 @@ class ImageFolder:
                 raise InputError(f"{table}, line {line}: {error}.") from None
             if len(cells) != len(vectors[0]):
                 raise InputError(f"{table}, line {line}: {len(cells)} numbers, but others have {len(vectors[0])}.")
-        return _finite(np.array(vectors), table)
+        return finite_vectors(np.array(vectors), table)
 
 
-def collect_arrays(path: Path, channels: int | None, size: int) -> Collection:
-    """`images` with optional `labels`, `vectors` and `sources`; or `x_train`, `y_train`, `x_test` and so on."""
-    file = ArrayFile(path)
-    parts = {
-        split: (images, file.find(f"y_{name}", f"{name}_labels"))
-        for name, split in _SPLIT_OF.items()
-        if (images := file.find(f"x_{name}", f"{name}_images"))
-    }
-    if not parts:
-        images = file.find("images", "x", "data", "imgs", "arr_0") or (
-            next(iter(file.names)) if len(file.names) == 1 else None
-        )
-        if images is None:
-            raise InputError(f"{path} has no array named images; it has {', '.join(file.names) or 'none'}.")
-        parts = {"": (images, file.find("labels", "y", "targets", "arr_1"))}
-    channels = channels or (1 if all(file.is_grey(images) for images, _ in parts.values()) else 3)
-    labels = [_labels(file, name) for _, name in parts.values() if name]
-    vectors = file.whole("vectors") if file.find("vectors") else None
-    return Collection(
-        chain.from_iterable(file.images(images, channels, size) for images, _ in parts.values()),
-        list(chain(*labels)) if labels else None,
-        None if vectors is None else _finite(vectors.reshape(len(vectors), -1), path),
-        file.images("sources", channels, size) if file.find("sources") else None,
-        None if "" in parts else [split for split, (images, _) in parts.items() for _ in range(file.count(images))],
-    )
+def _unwrapped(folders: list[list[str]]) -> list[list[str]]:
+    """Without the folders that hold all the others, such as unzipping makes."""
+    while folders and all(len(parts) > 1 and parts[0] == folders[0][0] for parts in folders):
+        folders = [parts[1:] for parts in folders]
+    return folders
 
 
-def _labels(file: ArrayFile, name: str) -> list[str]:
-    labels = file.whole(name)
-    if labels.size != len(np.atleast_1d(labels)):
-        raise InputError(f"{file.path}: {name} is {labels.shape}, but each image needs one label.")
-    if labels.dtype.kind == "f" and (labels == labels.round()).all():
-        labels = labels.astype(np.int64)
-    return labels.astype(str).flatten().tolist()
+def _ranges(files: Sequence[Path], kinds: dict[Path, Kind], stated: Range | None, source: object) -> dict[str, Range]:
+    """One for all the images with whole numbers, and one for those with real ones."""
 
+    def values(depth: str) -> Iterator[np.ndarray]:
+        return (deep_values(file, page) for file in files if kinds[file].depth == depth for page in kinds[file].pages)
 
-def _finite(vectors: np.ndarray, source: Path) -> np.ndarray:
-    if vectors.dtype.kind not in "buif" or not np.isfinite(vectors).all():
-        raise InputError(f"{source}: the vectors must all be finite numbers.")
-    return vectors
+    return {depth: stated or range_of(values(depth), source) for depth in {kinds[file].depth for file in files} - {""}}

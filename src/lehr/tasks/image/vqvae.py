@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lehr.core import Media, Prediction, Splits, Table, Task, Totals, fingerprint
 from lehr.errors import InputError
-from lehr.files.folders import files_at
+from lehr.files.folders import files_at, name_unused
 from lehr.tasks.image import autoencoder, outputs
 from lehr.tasks.image.quantizers import Codebook, FiniteScalars, MovingAverageCodebook, Quantized, Quantizer
 from lehr.tasks.image.reading import SUFFIXES
@@ -111,7 +111,7 @@ class VQVAE(Task):
 
     def predict(self, input: Path, out: Path | None = None) -> Prediction:
         """The codes of an image, or of a folder's. `out` shows each beside its reconstruction."""
-        paths = files_at(input, SUFFIXES, "input")
+        name_unused(input, paths := files_at(input, SUFFIXES, "input"))
         images = outputs.read_images(paths, self.images, not_to_be=out)
         codes = torch.cat([self.encode(part) for part in images.split(256)])
         decoded = torch.cat([self.decode(part) for part in codes.split(256)])

@@ -1,6 +1,7 @@
 """Stored tokens as batches of blocks: `[CLS]`, tokens, `[SEP]`, then padding."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,6 +78,10 @@ class Blocks:
         is_separator = ids == self.special.sep
         segments = ((is_separator.cumsum(1) > is_separator) & is_real & self.has_pairs).long()
         return Batch(ids, begins_word, (1 + begins_document.cumsum(1)) * is_real, segments, numbers)
+
+    def document_hashes(self) -> np.ndarray:
+        tokens, ends = np.memmap(self.path, np.int32, "r"), np.fromfile(self.path.with_suffix(".ends"), np.int64)
+        return np.array([hash(tokens[start:end].tobytes()) for start, end in pairwise([0, *ends.tolist()])])
 
     def _row(self, tokens: np.ndarray, number: int) -> np.ndarray:
         if self.bounds is None:

@@ -18,12 +18,14 @@ import torch
 from pydantic import Field, PositiveInt
 from tokenizers import Tokenizer
 
-from lehr.core import DataModule, HeldOutFraction, Splits, fingerprint
+from lehr import progress
+from lehr.core import DataModule, HeldOutFraction, Media, Splits, Table, fingerprint
 from lehr.core.data import SPLITS
 from lehr.errors import InputError
 from lehr.files.cache import cached_folder, identity
 from lehr.files.downloads import github_file
-from lehr.files.folders import files_at, split_files
+from lehr.files.folders import files_at, name_unused
+from lehr.files.splits import by_split
 from lehr.tasks.text import hub
 from lehr.tasks.text.blocks import Blocks, Corpus
 from lehr.tasks.text.documents import SUFFIXES, Document, DocumentReader, cut, size_of
@@ -32,7 +34,7 @@ from lehr.tasks.text.vocabulary import SpecialIds, load_tokenizer, train_tokeniz
 
 log = logging.getLogger(__name__)
 
-_CACHE_FORMAT = 1
+_CACHE_FORMAT = 2
 _CHARACTERS_FOR_A_VOCABULARY = 8_000_000
 
 
@@ -72,7 +74,9 @@ class TextData(DataModule[Corpus]):
 
     def load(self) -> Splits[Corpus]:
         if "train" not in self.identities():
-            raise InputError(f"{self.source} has no file named train, such as train.txt.")
+            raise InputError(
+                f"every file in {self.source} is named as held out. If none is, set data.split_names=false."
+            )
         changed = {"vocab_size": self.vocab_size != self.usual_vocab_size, "lowercase": not self.lowercase}
         for key in filter(changed.get, changed) if self.tokenizer_name else ():
             log.warning(
@@ -92,6 +96,28 @@ class TextData(DataModule[Corpus]):
         splits = self._splits(info.tokenizer, all_for_testing=True) if whole else splits
         return replace(splits, info=replace(splits.info, token_counts=info.token_counts))
 
+    def inspect(self) -> Media:
+        tokenizer, first, seen = Tokenizer.from_str(self.splits.info.tokenizer), [], {}
+        for split in SPLITS:
+            blocks = getattr(self.splits, split)
+            ids = blocks[torch.arange(1)].ids[0, 1:-1][:24].tolist()
+            first.append((split, " ".join(str(tokenizer.id_to_token(id_)) for id_ in ids)))
+            seen[split] = blocks.document_hashes()
+        sizes = [
+            (
+                split,
+                each["documents"],
+                each["tokens"],
+                each["unknown"] / max(1, each["tokens"]),
+                int(np.isin(seen[split], seen["train"]).sum()) if split != "train" else "",
+            )
+            for split, each in self.sizes.items()
+        ]
+        return {
+            "First tokens": Table(("split", "tokens"), first),
+            "Splits": Table(("split", "documents", "tokens", "share unknown", "also trained on"), sizes),
+        }
+
     def _splits(self, tokenizer: str | None, all_for_testing: bool = False) -> Splits[Corpus]:
         vocabulary = tokenizer or [self.vocab_size, self.lowercase]
         splitting = [self.val_fraction, self.test_fraction, all_for_testing]
@@ -107,48 +133,71 @@ class TextData(DataModule[Corpus]):
             for split in SPLITS
         )
         counts = {name: summary[name] for name in ("documents", "tokens")} | {"vocabulary": len(corpus.token_counts)}
+        sizes = summary["splits"]
+        if (unknown := sum(each["unknown"] for each in sizes.values()) / max(1, counts["tokens"])) > 0.05:
+            log.warning("%.0f%% of the tokens are unknown to the tokenizer. Does it suit this text?", 100 * unknown)
+        self.sizes = sizes
         is_as_given = all_for_testing or len(self.identities()) == len(SPLITS)
         description = (
             f"Read {self.source}: {counts['documents']:,} documents, {counts['tokens']:,} tokens from a vocabulary of "
-            f"{counts['vocabulary']:,}.\n{'It has' if is_as_given else 'Split in order into'} {len(train):,} training, "
+            f"{counts['vocabulary']:,}.\nThe first is {summary['first']}.\n"
+            f"{'It has' if is_as_given else 'Split in order into'} {len(train):,} training, "
             f"{len(val):,} validation and {len(test):,} test blocks of up to {self.seq_len} tokens."
         )
         return Splits(corpus, train, val, test, content, description, counts)
 
     def _tokenise(self, folder: Path, stored_tokenizer: str | None, all_for_testing: bool) -> None:
         present = list(self.identities())
-        words = characters = 0
+        words = characters = documents = 0
+        progress.stage("Measuring the text")
         for document in self.documents("train") if "train" in present else ():
-            words, characters = words + size_of(document), characters + sum(map(len, document))
+            words, characters, documents = (
+                words + size_of(document),
+                characters + sum(map(len, document)),
+                documents + 1,
+            )
         if words == 0 and "train" in present:
             raise InputError(f"{self.source} is empty: it has no text.")
+        in_letters = words < 100 and characters > 20 * words and not self.has_pairs  # too few to split by
+        size = characters if in_letters else words
         if stored_tokenizer:
             tokenizer = Tokenizer.from_str(stored_tokenizer)
         else:
+            progress.stage("Learning a vocabulary")
             stride = math.ceil(characters / _CHARACTERS_FOR_A_VOCABULARY)  # an even sample keeps memory flat
-            texts = (text for split, document in self._assigned(words) if split == "train" for text in document)
+            texts = (
+                text for split, document in self._assigned(size, in_letters) if split == "train" for text in document
+            )
             chunks = (text[start : start + 10_000] for text in texts for start in range(0, len(text), 10_000))
             sample = (chunk for place, chunk in enumerate(chunks) if place % stride == 0)
             tokenizer = train_tokenizer(sample, self.vocab_size, self.lowercase)
         (folder / "tokenizer.json").write_text(tokenizer.to_str(), "utf-8")
         tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text
+        progress.stage("Tokenising")
+        first, special = "", SpecialIds.of(tokenizer)
         with ExitStack() as files:
-            separator = SpecialIds.of(tokenizer).sep
-            writers = {split: TokenWriter(folder / split, tokenizer, separator, files) for split in SPLITS}
+            writers = {split: TokenWriter(folder / split, tokenizer, special.sep, files) for split in SPLITS}
             everything = (("test", document) for split in present for document in self.documents(split))
-            for split, document in everything if all_for_testing else self._assigned(words):
+            for split, document in everything if all_for_testing else self._assigned(size, in_letters):
+                first = first or " and ".join(repr(text[:80] + "…" * (len(text) > 80)) for text in document)
                 writers[split].add(document)
             for writer in writers.values():
                 writer.flush()
         np.save(folder / "counts.npy", writers["train"].counts)
+        named = (writers[split].documents for split in present if split != "train")  # a cut would count one twice
         summary = {
             "digests": [writer.digest.hexdigest() for writer in writers.values()],
-            "documents": sum(writer.documents for writer in writers.values()),
+            "documents": writers["test"].documents if all_for_testing else documents + sum(named),
             "tokens": sum(writer.length for writer in writers.values()),
+            "first": first,
+            "splits": {
+                split: {"documents": each.documents, "tokens": each.length, "unknown": int(each.counts[special.unk])}
+                for split, each in writers.items()
+            },
         }
         (folder / "summary.json").write_text(json.dumps(summary))
 
-    def _assigned(self, training_words: int) -> Iterator[tuple[str, Document]]:
+    def _assigned(self, training_words: int, in_letters: bool) -> Iterator[tuple[str, Document]]:
         """Every document with its split."""
         present, fractions = list(self.identities()), {"val": self.val_fraction, "test": self.test_fraction}
         held = {
@@ -159,14 +208,14 @@ class TextData(DataModule[Corpus]):
             if sizes["train"] < 1:
                 raise InputError(f"{self.source} has too little text to split into training, validation and test.")
             ends, names = np.cumsum(list(sizes.values())).tolist(), list(sizes)
-            for part, document in cut(self.documents("train"), ends, tolerance=min(sizes.values()) // 2):
+            for part, document in cut(self.documents("train"), ends, min(sizes.values()) // 2, in_letters):
                 yield names[part], document
         for split in (split for split in present if split != "train"):
             yield from ((split, document) for document in self.documents(split))
 
 
 class TextFiles(TextData):
-    """A file; a folder with files named train, valid and test; or any other folder, read in the order of its names."""
+    """A file, or a folder that is read in the order of its names."""
 
     def __init__(
         self,
@@ -177,20 +226,21 @@ class TextFiles(TextData):
         test_fraction: HeldOutFraction = 0.05,
         delimiter: str | None = None,
         encoding: str | None = None,
+        quoting: bool | None = None,
+        split_names: bool | None = None,
         **tokenising: Any,
     ) -> None:
         super().__init__(**tokenising)
         self.path, self.source, self.has_pairs = path, str(path), second_field is not None
         self.val_fraction, self.test_fraction = val_fraction, test_fraction
-        self.reader = DocumentReader((field, second_field) if second_field else (field,), delimiter, encoding)
+        self.reader = DocumentReader((field, second_field) if second_field else (field,), delimiter, encoding, quoting)
+        self.split_names = split_names
 
     @cached_property
     def files(self) -> dict[str, list[Path]]:
-        everything = files_at(self.path, SUFFIXES)
-        named = split_files(self.path) if self.path.is_dir() else {}
-        held_out = {split: [path] for split, path in named.items() if split != "train"}
-        rest = [path for path in everything if [path] not in held_out.values()]
-        return ({"train": rest} if rest else {}) | held_out
+        found = by_split(self.path, files_at(self.path, SUFFIXES), self.split_names)
+        name_unused(self.path, (file for paths in found.values() for file in paths))
+        return found
 
     def identities(self) -> dict[str, Any]:
         return {split: [asdict(self.reader), *map(identity, paths)] for split, paths in self.files.items()}

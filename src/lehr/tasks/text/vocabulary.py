@@ -1,11 +1,12 @@
 """Tokenizers: a published one, or WordPiece trained on the user's text."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from torch import Tensor
 
 from lehr.errors import InputError
@@ -18,6 +19,8 @@ _SPELLINGS = {
     "sep": ("[SEP]", "</s>"),
     "mask": ("[MASK]", "<mask>"),
 }
+_LONG_WORD = re.compile(r"(?<![^\s!-/:-@\[-`{-~])[^\s!-/:-@\[-`{-~\u3000-\u303f\u4e00-\u9fff]{101}")
+"""Punctuation and Chinese characters part words."""
 _SPECIAL_TOKENS = [spellings[0] for spellings in _SPELLINGS.values()]
 
 
@@ -80,13 +83,26 @@ def train_tokenizer(texts: Iterable[str], size: int, lowercase: bool) -> Tokeniz
     """
     sample = list(texts)
     learner = _word_piece({token: id_ for id_, token in enumerate(_SPECIAL_TOKENS)}, lowercase, strip_accents=False)
+    has_long_words = any(_LONG_WORD.search(text) for text in sample)
+    if has_long_words:
+        _cut_long_words(learner)
     letters = sorted({letter for text in sample for letter in set(learner.normalizer.normalize_str(text))} - {" "})
     inner = [f"##{letter}" for letter in letters if len(learner.pre_tokenizer.pre_tokenize_str(f"a{letter}")) == 1]
     fixed = [*_SPECIAL_TOKENS, *letters, *inner]
     learner.train_from_iterator(
         sample, trainers.WordPieceTrainer(vocab_size=size, special_tokens=fixed, show_progress=False)
     )
-    return _word_piece(learner.get_vocab(with_added_tokens=False), lowercase, strip_accents=False)
+    tokenizer = _word_piece(learner.get_vocab(with_added_tokens=False), lowercase, strip_accents=False)
+    if has_long_words:
+        _cut_long_words(tokenizer)
+    return tokenizer
+
+
+def _cut_long_words(tokenizer: Tokenizer) -> None:
+    """WordPiece gives one [UNK] for a word of over 100 letters, or with a letter that it lacks. Thai has no spaces."""
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [tokenizer.pre_tokenizer, pre_tokenizers.Split(Regex(".{1,24}"), "isolated")]
+    )
 
 
 def _word_piece(vocabulary: dict[str, int], lowercase: bool, strip_accents: bool | None) -> Tokenizer:

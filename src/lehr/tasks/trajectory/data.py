@@ -2,18 +2,22 @@
 
 import logging
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from lehr.core import DataModule, HeldOutFraction, Splits, fingerprint
+from lehr.core import DataModule, HeldOutFraction, Media, Splits, Table, fingerprint
+from lehr.core.data import SPLITS
 from lehr.errors import InputError
 from lehr.files.downloads import github_file
-from lehr.files.folders import files_at
-from lehr.files.tables import TableOptions
+from lehr.files.folders import files_at, name_unused
+from lehr.files.rows import TableOptions
+from lehr.files.splits import by_split
 from lehr.tasks.trajectory.crowd import simulate_crowd
 from lehr.tasks.trajectory.reading import Unit, read_recording
 from lehr.tasks.trajectory.recording import Recording
@@ -30,6 +34,7 @@ class TrackData(DataModule[Tracks]):
     info_type = Tracks
     source: str
     val_fraction = test_fraction = 0.15
+    way_of_splitting = "Split in time into"
 
     def __init__(
         self,
@@ -50,31 +55,64 @@ class TrackData(DataModule[Tracks]):
         """With `times` in steps."""
 
     def parts(self, recordings: list[Recording]) -> Parts:
-        """Each recording is cut twice in time, into stretches that no window crosses."""
-        parts: Parts = {"train": [], "val": [], "test": []}
+        return self.held_out(recordings, {"val": self.val_fraction, "test": self.test_fraction})
+
+    def held_out(self, recordings: list[Recording], fractions: dict[str, float]) -> Parts:
+        """Each recording is cut in time, into stretches that no window crosses. Many short ones are split whole."""
+        parts: Parts = {name: [] for name in ("train", *fractions)}
+        val, test = fractions.get("val", 0), fractions.get("test", 0)
+        shares = [1 - val - test, 1 - test][: len(fractions)]
         for recording in recordings:
-            shares = [1 - self.val_fraction - self.test_fraction, 1 - self.test_fraction]
             cuts = np.quantile(recording.times, shares, method="higher")
             for place, stretches in enumerate(parts.values()):
                 stretches.append(recording.where(np.searchsorted(cuts, recording.times, side="right") == place))
-        return parts
+        length = self.min_observed + self.shape.predicted
+        usable = [place for place, recording in enumerate(recordings) if recording.longest_track() >= length]
+        can_be_cut = [all(part[place].longest_track() >= length for part in parts.values()) for place in usable]
+        if len(usable) < len(parts) or 2 * sum(can_be_cut) >= len(usable):
+            return parts
+        self.way_of_splitting, order = (
+            "Split by whole recordings into",
+            np.random.default_rng(0).permutation(usable).tolist(),
+        )
+        for name, fraction in fractions.items():
+            parts[name] = [recordings[order.pop()] for _ in range(max(1, int(fraction * len(usable) + 0.4)))]
+        return parts | {"train": [recordings[place] for place in sorted(order)]}
+
+    def inspect(self) -> Media:
+        from lehr.tasks.trajectory.pictures import tracks_picture
+
+        parts = self.parts(self.recordings())
+        first = [
+            (name, each.name, each.ids[each.agents[row]], int(each.times[row]), *each.positions[row].tolist())
+            for name, recordings in parts.items()
+            for each in recordings[:1]
+            for row in range(min(3, len(each.times)))
+        ]
+        seen = {name: {point for each in part for point in _moments(each)} for name, part in parts.items()}
+        overlaps = [(name, len(parts[name]), len(seen[name]), len(seen[name] & seen["train"])) for name in parts]
+        return {
+            "First examples": Table(("split", "recording", "id", "step", "x / m", "y / m"), first),
+            "Overlap with training": Table(("split", "recordings", "moves", "also trained on"), overlaps[1:]),
+            "tracks": tracks_picture(parts),
+        }
 
     def load(self) -> Splits[Tracks]:
         recordings = self.recordings()
         return self._splits(recordings, self.parts(recordings), needed=("train", "val", "test"))
 
     def load_for(self, info: Tracks) -> Splits[Tracks]:
-        """Other files than the run's own are tested whole."""
+        """Other files than the run's own are tested whole, unless some are named for the test."""
         if (self.shape.observed, self.shape.predicted) != (info.observed, info.predicted):
             raise InputError(f"this run needs data.observed={info.observed} and data.predicted={info.predicted}.")
         recordings = self.recordings()
-        if _content(recordings) == info.content or not isinstance(self, TrackFiles):
+        if not isinstance(self, TrackFiles) or _content(recordings) == info.content or "test" in self.files:
             return self._splits(recordings, self.parts(recordings), needed=("test",))
-        nothing = [recordings[0].where(np.empty(0, np.int64))]
-        return self._splits(recordings, {"train": nothing, "val": nothing, "test": recordings}, needed=("test",))
+        return self._splits(recordings, {"test": recordings}, needed=("test",))
 
     def _splits(self, recordings: list[Recording], parts: Parts, needed: tuple[str, ...]) -> Splits[Tracks]:
-        windows = {name: Windows(part, self.shape, self.min_observed) for name, part in parts.items()}
+        nothing = [recordings[0].where(np.empty(0, np.int64))]
+        windows = {name: Windows(parts.get(name) or nothing, self.shape, self.min_observed) for name in SPLITS}
         length, longest = self.min_observed + self.shape.predicted, max(r.longest_track() for r in recordings)
         for name in (name for name in needed if len(windows[name]) == 0):
             if longest < length:
@@ -83,14 +121,17 @@ class TrackData(DataModule[Tracks]):
                     f"has {longest} in a row.\nLower data.observed or data.predicted, or check data.frame_step."
                 )
             raise InputError(
-                f"{self.source} is too short to split in time: its {name} part holds no window of {length} steps "
-                f"(the longest track has {longest}).\nChange data.val_fraction and data.test_fraction, or add data."
+                f"{self.source} is too short to split: its {name} part holds no window of {length} steps "
+                f"(the longest track has {longest}).\nChange data.val_fraction and data.test_fraction, or lower "
+                "data.observed and data.predicted. Three recordings or more can be split whole."
             )
         counts = {"agents": sum(len(r.ids) for r in recordings), "positions": sum(len(r.times) for r in recordings)}
-        sizes = [len(part) for part in windows.values()]
+        sizes, first = [len(part) for part in windows.values()], recordings[0]
         description = (
             f"Read {self.source}: {counts['agents']:,} people, {counts['positions']:,} positions.\n"
-            f"{'Split in time into' if sizes[0] else 'It has'} {sizes[0]:,} training, {sizes[1]:,} validation and "
+            f"{f'Frame, id, x and y are {first.columns}. ' * bool(first.columns)}The first position is "
+            f"({first.positions[0, 0]:.6g}, {first.positions[0, 1]:.6g}) m.\n"
+            f"{self.way_of_splitting if sizes[0] else 'It has'} {sizes[0]:,} training, {sizes[1]:,} validation and "
             f"{sizes[2]:,} test windows of {self.shape.observed} + {self.shape.predicted} steps."
         )
         info = replace(self.shape, content=_content(recordings))
@@ -103,6 +144,12 @@ class TrackData(DataModule[Tracks]):
             description,
             counts,
         )
+
+
+def _moments(recording: Recording) -> Iterable[tuple[float, ...]]:
+    """Each step that someone took, by where it began and ended. Standing still says nothing of an overlap."""
+    moves = np.hstack([recording.positions[:-1], recording.positions[1:]])[recording.continues()]
+    return map(tuple, moves[(moves[:, :2] != moves[:, 2:]).any(1)].tolist())
 
 
 def _content(recordings: list[Recording]) -> str:
@@ -136,6 +183,8 @@ class TrackFiles(TrackData):
         header: bool | None = None,
         columns: list[int | str] | None = None,
         encoding: str | None = None,
+        quoting: bool | None = None,
+        split_names: bool | None = None,
         **windows: Any,
     ) -> None:
         super().__init__(**windows)
@@ -144,12 +193,51 @@ class TrackFiles(TrackData):
         if step_seconds != 0.4 and not fps:
             raise InputError("data.step_seconds needs data.fps. For a column of seconds, that is 1.")
         self.path, self.val_fraction, self.test_fraction = path, val_fraction, test_fraction
-        self.options = TableOptions(delimiter, header, columns, encoding)
+        self.options = TableOptions(delimiter, header, columns, encoding, quoting)
+        self.split_names = split_names
         frame_step = fps * step_seconds if fps else frame_step
         self.shape = replace(self.shape, frame_step=frame_step, unit=unit, table_options=asdict(self.options))
 
+    @cached_property
+    def files(self) -> dict[str, list[Path]]:
+        """Without MOT's det/det.txt, whose boxes belong to no track."""
+        files = [
+            file
+            for file in files_at(self.path, _SUFFIXES)
+            if file.parts[-2:] != ("det", "det.txt") or file == self.path
+        ]
+        found = by_split(self.path, files, self.split_names)
+        if not found:
+            raise InputError(f"data.path={self.path} has no files of tracks.")
+        name_unused(self.path, (file for paths in found.values() for file in paths))
+        return found
+
+    def parts(self, recordings: list[Recording]) -> Parts:
+        paths = sorted((file, split) for split, files in self.files.items() for file in files)
+        parts = {
+            split: [each for each, (_, own) in zip(recordings, paths, strict=True) if own == split]
+            for split in self.files
+        }
+        fractions = {"val": self.val_fraction, "test": self.test_fraction}
+        if (missing := {name: share for name, share in fractions.items() if name not in parts}) and "train" in parts:
+            parts |= self.held_out(parts["train"], missing)
+        else:
+            self.way_of_splitting = "It has"
+        return {split: parts.get(split, []) for split in SPLITS}
+
+    def load(self) -> Splits[Tracks]:
+        if "train" not in self.files:
+            raise InputError(f"every file in {self.path} is named as held out. If none is, set data.split_names=false.")
+        return super().load()
+
     def recordings(self) -> list[Recording]:
-        raw = [read_recording(path, self.options, self.shape.unit) for path in files_at(self.path, _SUFFIXES)]
+        paths = sorted(file for files in self.files.values() for file in files)
+        raw = [read_recording(path, self.options, self.shape.unit) for path in paths]
+        if self.path.is_dir():
+            raw = [
+                replace(each, name=path.relative_to(self.path).as_posix())
+                for each, path in zip(raw, paths, strict=True)
+            ]
         steps = sorted({f"{self.shape.frame_step or recording.frame_spacing()[0]:g}" for recording in raw})
         scales = sorted({f"{recording.metres_per_unit:g}" for recording in raw})
         self.source = f"{self.path} (a step is {' or '.join(steps)} frames, a unit {' or '.join(scales)} m)"

@@ -13,7 +13,7 @@ from lehr.core import Prediction, Table
 from lehr.core.figures import save_figure
 from lehr.errors import InputError
 from lehr.files.atomic import write_output
-from lehr.files.tables import TableOptions
+from lehr.files.rows import TableOptions
 from lehr.tasks.trajectory.data import warn_of_odd_pace
 from lehr.tasks.trajectory.network import ForecastNetwork
 from lehr.tasks.trajectory.reading import read_recording

@@ -1,11 +1,13 @@
 """Pictures of histories and forecasts."""
 
+from itertools import zip_longest
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from lehr.core.figures import new_figure
+from lehr.core.figures import as_typed, new_figure
 from lehr.tasks.trajectory.network import Forecast
 from lehr.tasks.trajectory.recording import Recording
 from lehr.tasks.trajectory.windows import Batch
@@ -27,6 +29,28 @@ def forecast_grid(batch: Batch, forecast: Forecast, synthetic: bool) -> Figure:
         axes.set_aspect("equal", "datalim")
     figure.suptitle(f"Test windows{' of a synthetic crowd' * synthetic}, in metres")
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    return figure
+
+
+def tracks_picture(parts: dict[str, list[Recording]]) -> Figure:
+    """The first recordings' tracks, coloured by split."""
+    names = list(dict.fromkeys(each.name for row in zip_longest(*parts.values()) for each in row if each))[:6]
+    figure, grid = new_figure(
+        4.5 * min(3, len(names)), 4.5 * -(-len(names) // 3), -(-len(names) // 3), min(3, len(names))
+    )
+    for axes, name in zip(grid, names, strict=False):
+        for (split, recordings), colour in zip(parts.items(), ("0.6", "tab:blue", "tab:orange"), strict=True):
+            shown = (each for each in recordings if each.name == name and len(each.times))
+            tracks = [
+                track for each in shown for track in np.split(each.positions, 1 + np.flatnonzero(~each.continues()))
+            ]
+            axes.add_collection(LineCollection(tracks[:300], color=colour, linewidth=0.8, label=split))
+        axes.set(title=as_typed(name), xlabel="metres")
+        axes.set_aspect("equal", "datalim")
+        axes.autoscale()
+    for axes in grid[len(names) :]:
+        axes.set_axis_off()
+    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 

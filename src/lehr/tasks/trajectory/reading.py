@@ -6,6 +6,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -13,9 +14,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from pydantic import PositiveFloat
 
-from lehr.errors import InputError
+from lehr.errors import InputError, TwoReadings
 from lehr.files.folders import kind_of
-from lehr.files.tables import Layout, TableOptions, TableReader
+from lehr.files.rows import TableOptions
+from lehr.files.tables import Cells, Layout, Positions, TableReader, name_and_unit
 from lehr.files.text import read_lines
 from lehr.tasks.trajectory.recording import Recording
 
@@ -25,37 +27,62 @@ Unit: TypeAlias = PositiveFloat | Literal["m", "cm", "mm", "km", "ft", "in"]
 METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048, "in": 0.0254}
 
 
-def _ground_columns(rows: list[list[str]]) -> list[int] | None:
-    """In `frame id x y z` and `frame id x z y …`, the height is the column that stays the same for each person."""
+# Beyond frame and id: the box's left, top, right and bottom, and whether it is out of view.
+_STANFORD_DRONE = (5, 0, 1, 2, 3, 4, 6)
+# The box's left, top, width and height, and whether it counts.
+_MOT = (0, 1, 2, 3, 4, 5, 6)
+
+
+def _known_columns(rows: Cells) -> Positions | None:
+    """Two formats of boxes. And in `frame id x y z` or `frame id x z y …`, the height is level for each person."""
+    if not rows:
+        return None
+    if len(rows[0]) == 10 and all({*row[6:9]} <= {"0", "1"} and row[9][:1].isalpha() for row in rows):
+        return _STANFORD_DRONE
+    if len(rows[0]) in (9, 10) and all(map(_is_of_mot, rows)):
+        return _MOT
     people = len({row[1] for row in rows})
     is_level = [len({(row[1], row[column]) for row in rows}) == people < len(rows) for column in (3, 4)]
     return {(True, False): [0, 1, 2, 4], (False, True): [0, 1, 2, 3]}.get((is_level[0], is_level[1]))
 
 
+def _is_of_mot(row: list[str]) -> bool:
+    try:
+        frame, person, _, _, width, height, counts, *rest = map(float, row)
+    except ValueError:
+        return False
+    is_box = frame.is_integer() and person.is_integer() and min(width, height) > 0
+    return is_box and (counts in (0, 1) or set(rest[-2:]) == {-1})
+
+
+def _on_the_ground(readings: list[Positions], names: list[str], rows: Cells) -> list[Positions]:
+    """Game engines and motion capture put the height in y."""
+    frame, person, x, y = readings[0]
+    if (z_name := names[y].replace("y", "z")) not in names or len(readings) > 1 or len(rows) < 3:
+        return readings
+    try:
+        spreads = [np.std([float(row[at].replace(",", ".")) for row in rows[1:]]) for at in (y, names.index(z_name))]
+    except ValueError:  # reading the rows names the line, if it matters
+        return readings
+    with_z = (frame, person, x, names.index(z_name))
+    return [with_z] if spreads[1] > 10 * spreads[0] else [*readings, with_z] if spreads[1] > spreads[0] else readings
+
+
 TRACKS = Layout(
     "a position",
     {
-        "frame": (
-            "frame",
-            "frameid",
-            "framenumber",
-            "frameno",
-            "fr",
-            "f",
-            "timestep",
-            "step",
-            "time",
-            "timestamp",
-            "t",
-        ),
+        "frame": ("frame frameid framenumber frameno", "fr f", "timestep step", "time", "timestamp", "t"),
         "id": (
-            *("id", "trackid", "agentid", "pedestrianid", "pedid", "personid", "persid", "objectid"),
-            *("track", "agent", "pedestrian", "ped", "person", "pid", "p"),
+            "id trackid agentid pedestrianid pedid personid persid objectid",
+            "track agent pedestrian ped person",
+            "pid p",
         ),
-        "x": ("x", "posx", "xpos", "positionx", "xest", "xcenter", "easting"),
-        "y": ("y", "posy", "ypos", "positiony", "yest", "ycenter", "northing"),
+        "x": ("x", "posx xpos positionx xest xcenter", "easting"),
+        "y": ("y", "posy ypos positiony yest ycenter", "northing"),
     },
-    _ground_columns,
+    _on_the_ground,
+    _known_columns,
+    has_numbers=True,
 )
 
 
@@ -63,14 +90,51 @@ def read_recording(path: Path, options: TableOptions, unit: str | float | None =
     """Positions in metres. `unit` is a name or metres per unit; by default the header's, or metres."""
     if kind_of(path) in (".ndjson", ".jsonl"):
         return _recording(_trajnet_rows(path, options.encoding), path, _metres(unit or "m", path))
-    table = TableReader.open(path, TRACKS, options)
-    recording = _recording(table, path, _metres(unit or table.units[2] or "m", path))
-    if not table.header and options.columns is None and _has_ids_first(recording):
-        raise InputError(
-            f"{path} seems to have ids in its first column and frames in its second.\n"
-            "If so, set data.columns=[1,0,2,3]; if not, data.columns=[0,1,2,3]."
+    table = TableReader(path, TRACKS, options)
+    if (positions := tuple(table.positions)) in (_STANFORD_DRONE, _MOT):
+        recording = _recording(_box_rows(table), path, _metres(unit or "pixels", path))
+        return replace(
+            recording,
+            columns="the feet of MOT's boxes" if positions == _MOT else "the centres of Stanford Drone's boxes",
         )
-    return recording
+    if len(units := _units(table)) > 1 and not unit:
+        raise InputError(f"{path} has x and y in different units, {' and '.join(sorted(units))}. Give both one.")
+    recording = _recording(table, path, _metres(unit or next(iter(units), "m"), path))
+    if not table.is_named and options.columns is None and _has_ids_first(recording):
+        x, y = table.positions[2:]
+        readings = {
+            f"0,1,{x},{y}": "frames come first, and people jump",
+            f"1,0,{x},{y}": "ids come first, and they walk",
+        }
+        raise TwoReadings(str(path), {f"data.columns=[{key}]": text for key, text in readings.items()})
+    return replace(recording, columns=table.columns_used())
+
+
+def _units(table: TableReader) -> set[str]:
+    """Of x and y: from the header, as in `x/cm`, or from a row of units below it, which is taken off the table."""
+    if not table.header:
+        return set()
+    below = table.sample[0][1] if table.sample else []
+    units = [re.fullmatch(r"\W*([a-zA-Z]+)\W*", cell) for at in table.positions[2:] for cell in below[at : at + 1]]
+    if len(units) == 2 and all(unit and unit[1].casefold() not in ("nan", "na", "inf") for unit in units):
+        del table.sample[0]
+        return {unit[1].casefold() for unit in units if unit}
+    return {name_and_unit(table.header[at])[1] for at in table.positions[2:]} - {""}
+
+
+def _box_rows(table: TableReader) -> Iterator[tuple[int, Sequence[str]]]:
+    """A drone sees people from above. MOT's cameras see them standing on their box's lower edge."""
+    is_mot = tuple(table.positions) == _MOT
+    for line, (frame, label, *box, flag) in table:
+        try:
+            left, top, across, down, counts = map(float, (*box, flag))
+        except ValueError:
+            raise InputError(f"{table.path}, line {line}: the box is not made of plain numbers.") from None
+        if is_mot and label == "-1":
+            raise InputError(f"{table.path} holds detections, which have no ids. Lehr needs tracks, as in gt.txt.")
+        x, y = (left + across / 2, top + down) if is_mot else ((left + across) / 2, (top + down) / 2)
+        if bool(counts) == is_mot:
+            yield line, (frame, label, repr(x), repr(y))
 
 
 def _metres(unit: str | float, path: Path) -> float:

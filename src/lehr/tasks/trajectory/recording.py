@@ -13,6 +13,7 @@ class Recording:
         agents: (rows,) places in `ids`.
         times: (rows,) frames as they were read; after `resampled`, integer steps.
         positions: (rows, 2) in float64, which keeps millimetres at map coordinates.
+        columns: which of its file's were read.
     """
 
     name: str
@@ -21,6 +22,7 @@ class Recording:
     times: np.ndarray
     positions: np.ndarray
     metres_per_unit: float = 1.0
+    columns: str = ""
 
     def where(self, keep: np.ndarray) -> "Recording":
         return replace(self, agents=self.agents[keep], times=self.times[keep], positions=self.positions[keep])
