@@ -8,14 +8,13 @@ import os
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
 import measuring  # noqa: F401  (it keeps W&B offline)
+from measuring import RELEASE, unpacked_release
 
 HERE = Path(__file__).absolute().parent
-RELEASE = "ff634fa"
 PAIRS = 60
 FAMILIES = {
     "transe": (28, []),
@@ -60,9 +59,7 @@ def main() -> None:
     source = HERE.parents[1] / "src"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        subprocess.run(["git", "archive", "-o", folder / "release.tar", RELEASE], cwd=source.parent, check=True)
-        with tarfile.open(folder / "release.tar") as archive:
-            archive.extractall(folder / "release", filter="data")
+        unpacked_release(folder)
         (folder / "conf/callbacks").mkdir(parents=True)
         (folder / "conf/callbacks/turns.yaml").write_text("turns:\n  _target_: taking_turns.TakingTurns\n")
         for model, (stretch, more) in FAMILIES.items():

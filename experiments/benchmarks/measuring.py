@@ -3,19 +3,33 @@
 import multiprocessing
 import os
 import statistics
+import subprocess
+import tarfile
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 
 T = TypeVar("T")
 
+RELEASE = "ff634fa"
+SOURCE = Path(__file__).absolute().parents[2] / "src"
+
 
 def apart(function: Callable[..., T], *arguments: Any) -> T:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def unpacked_release(folder: Path) -> Path:
+    """The first release's `src`, from the repository's history."""
+    subprocess.run(["git", "archive", "-o", folder / "release.tar", RELEASE], cwd=SOURCE.parent, check=True)
+    with tarfile.open(folder / "release.tar") as archive:
+        archive.extractall(folder / "release", filter="data")
+    return folder / "release" / "src"
 
 
 def peak_mb() -> float:

@@ -9,24 +9,36 @@ from lehr.core import streams
 
 def codes_of(triples: Tensor, entity_count: int) -> np.ndarray:
     heads, relations, tails = triples.numpy().T
-    return (relations * entity_count + heads) * entity_count + tails
+    codes = relations.astype(np.int64)
+    for ids in (heads, tails):  # in place, since there may be many millions
+        codes *= entity_count
+        codes += ids
+    return codes
 
 
 def distinct(triples: Tensor, entity_count: int) -> Tensor:
     """Each triple once, in sorted order, so that the order of a file's rows changes nothing."""
-    codes = torch.from_numpy(np.sort(codes_of(triples, entity_count))).unique_consecutive()
-    return torch.stack([codes // entity_count % entity_count, codes // entity_count**2, codes % entity_count], dim=1)
+    codes = codes_of(triples, entity_count)
+    codes.sort()
+    codes = codes[np.diff(codes, prepend=-1) > 0]
+    result = np.empty((len(codes), 3), np.int64)
+    np.divmod(codes, entity_count, codes, result[:, 2])
+    np.divmod(codes, entity_count, result[:, 1], result[:, 0])
+    return torch.from_numpy(result)
 
 
 def count_shared(triples: Tensor, others: Tensor, entity_count: int) -> int:
-    return int(np.isin(codes_of(triples, entity_count), codes_of(others, entity_count)).sum())
+    """`np.isin` would hash all of `others`, which takes several times as long as sorting them."""
+    codes, known = codes_of(triples, entity_count), codes_of(others, entity_count)
+    known.sort()
+    return int((known.searchsorted(codes, "right") > known.searchsorted(codes, "left")).sum())
 
 
 def count_unseen(triples: Tensor, train: Tensor, entity_count: int) -> int:
     """How many triples name an entity that no training triple does."""
-    seen = torch.zeros(entity_count, dtype=torch.bool)
-    seen[train[:, ::2].flatten()] = True
-    return int((~seen[triples[:, ::2]]).any(1).sum())
+    seen = np.zeros(entity_count, bool)
+    seen[train[:, 0].numpy()] = seen[train[:, 2].numpy()] = True
+    return int((~seen[triples[:, ::2].numpy()]).any(1).sum())
 
 
 def hold_out(triples: Tensor, sizes: list[int], seed: int) -> list[Tensor]:
@@ -35,14 +47,16 @@ def hold_out(triples: Tensor, sizes: list[int], seed: int) -> list[Tensor]:
     In a shuffled order, the first triple with each entity or relation stays. If too few others are left, the held-out
     sets shrink in proportion.
     """
-    shuffled = triples[torch.randperm(len(triples), generator=streams.generator(seed, "split"))]
-    stays = torch.zeros(len(triples), dtype=torch.bool)
-    for ids in (shuffled[:, ::2], shuffled[:, 1:2]):
-        rows = torch.arange(len(ids)).repeat_interleave(ids.shape[1])
-        first = torch.full((int(ids.max()) + 1,), len(ids)).scatter_reduce_(0, ids.flatten(), rows, "amin")
-        stays[first[first < len(ids)]] = True
-    free = shuffled[~stays]
+    order = torch.randperm(len(triples), generator=streams.generator(seed, "split")).numpy()
+    places, stays = np.empty(len(order), np.int32), np.zeros(len(order), bool)
+    places[order] = np.arange(len(order))
+    for columns in (triples.numpy().T[::2], triples.numpy().T[1:2]):
+        first = np.full(columns.max() + 1, len(order), np.int32)
+        for ids in columns:
+            np.minimum.at(first, ids, places)
+        stays[first[first < len(order)]] = True
+    free = order[~stays]
     if sum(sizes) > len(free):
         sizes = [max(min(1, len(free) // len(sizes)), size * len(free) // (sum(sizes) + 1)) for size in sizes]
-    *held_out, rest = free.split([*sizes, len(free) - sum(sizes)])
-    return [torch.cat([shuffled[stays], rest]), *held_out]
+    *held_out, rest = np.split(free, np.cumsum(sizes))
+    return [torch.from_numpy(triples.numpy().take(rows, 0)) for rows in (np.append(order[stays], rest), *held_out)]
