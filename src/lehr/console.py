@@ -41,7 +41,7 @@ def show_messages() -> None:
 
 class _Adopting(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        for handler in _LOGGER.handlers if record.name.partition(".")[0] != _LOGGER.name else ():
+        for handler in _LOGGER.handlers if record.name.partition(".")[0] not in (_LOGGER.name, "filelock") else ():
             handler.handle(record)
 
 

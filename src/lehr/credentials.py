@@ -13,6 +13,7 @@ _NAME = re.compile(
     r"(key|token|secret|passw(or)?d|credentials?)$|(^|[_.-])(secret|password|pass|token|auth|pat|dsn|webhook)([_.-]|$)",
     re.IGNORECASE,
 )
+_WORD = re.compile(r"[a-z]{0,14}([A-Z][a-z]{2,12}){0,3}\d{0,8}[a-zA-Z]?|[A-Z]{1,10}\d{0,4}")
 _SHORTEST_SOUGHT = 6  # a shorter text turns up by chance inside others
 
 _in_use: dict[str, str] = {}
@@ -25,9 +26,14 @@ def is_named_as_one(name: str, value: str) -> bool:
 
 
 def may_be_one(value: str) -> bool:
-    """Any longer text that is neither a path nor made of numbers."""
+    """Any longer text that is neither a path nor made of short words and numbers, as a data set's name is."""
     is_path = value.startswith(("~", "./", "../")) or Path(value).is_absolute() or os.path.exists(value)  # noqa: PTH110
-    return len(value) >= 12 and not is_path and not re.fullmatch(r"[-+\d.,e\[\] ]+", value)
+    return len(value) >= 12 and not is_path and not all(map(_WORD.fullmatch, re.split(r"[-+_.,:/ \[\]]+", value)))
+
+
+def asked_for(written: object) -> set[str]:
+    """The variables that a config's interpolations name, and that are set."""
+    return {name for name in re.findall(r"env:\s*(\w+)", str(written)) if os.environ.get(name)}
 
 
 def named_variables() -> list[str]:

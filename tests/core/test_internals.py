@@ -64,6 +64,14 @@ def test_a_callback_can_supply_the_checkpoint(package):
     assert fit(package, hooks).ckpt_path == "first.ckpt" and starts == [3]
 
 
+def test_a_trainer_takes_a_checkpoints_place(package):
+    trained, fresh, steps = fit(package), package.Trainer(logger=False), []
+    internals.take_place(fresh, internals.dump_checkpoint(trained)["loops"])
+    fresh.loggers = [SimpleNamespace(log_metrics=lambda values, step: steps.append(step))]
+    internals.log_now(fresh, {})
+    assert (fresh.current_epoch, steps) == (2, [6])
+
+
 def test_the_logged_hyperparameters_can_be_replaced(package):
     module = MODULES[package][0]()
     before = dict(module.hparams)

@@ -12,6 +12,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
 from lehr.config import Catalog, compose
+from lehr.sweeps.space import Space
 from lehr.testing import assert_same_run
 from lehr.training.plan import check
 from support import LEHR, ROOT, record, wait_for
@@ -59,6 +60,7 @@ def test_a_setting_that_lehr_does_not_act_on_is_named(lehr, tiny):
         ("-m seed=0,1 hydra/launcher=joblib launcher=slurm", "Choose one"),
         ("-m seed=0,1 hydra/sweeper=lehr hydra.sweeper.direction=minimize", "max of val/mrr"),
         ("-m seed=0,1 hydra/sweeper=lehr sweep.seed=1", "would do nothing"),
+        ("-m +hydra.sweeper.params.seed=0,1", "Put it into a file"),
         ("hydra.searchpath=[x]", "--config-dir"),
         ("--resolve", "--cfg"),
         ("--cfg jobs", "job"),
@@ -136,6 +138,11 @@ def test_joblib_runs_the_jobs_and_passes_a_signal_on(lehr, tiny):
     lehr("resume", "grid")
     lehr("train", *slow, "seed=1")
     assert_same_run(Path("run"), Path("grid/seed_1"))
+
+
+def test_the_basic_sweepers_params_make_a_grid():
+    write("conf/experiment/seeds.yaml", "# @package _global_\nhydra:\n  sweeper:\n    params:\n      seed: 0,1")
+    assert Space.of(["experiment=seeds"], Catalog(["conf"])).grid() == [["seed=0"], ["seed=1"]]
 
 
 def test_the_plugins_keys_search_lehrs_models_too(lehr, tiny):

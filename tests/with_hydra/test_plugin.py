@@ -35,7 +35,9 @@ def main(config):
     if number == config.dies:
         os.kill(os.getpid(), 9)
     if number == config.raises:
-        raise ValueError("no good")
+        raise ValueError(config.fault)
+    if number == config.exits:
+        sys.exit(3)
     value = (config.x - hydra.utils.get_class("__main__.Shift").by if config.in_main else config.x - 2) ** 2 + config.y
     return {"one": value, "two": (value, config.x), "text": "done", "none": float("nan")}[config.returns]
 
@@ -47,14 +49,18 @@ RANGE = "x=interval(-5,5)"
 
 
 @pytest.fixture(autouse=True)
-def application():
+def application(monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgres://me:pw@localhost/db")
     Path("app.py").write_text(APPLICATION)
     Path("conf").mkdir()
     configure()
 
 
 def configure(**sweeper):
-    config = {"x": 0, "y": 0, "returns": "one", "in_main": False} | dict.fromkeys(("waits", "dies", "raises"), -1)
+    config = {"x": 0, "y": 0, "returns": "one", "in_main": False} | dict.fromkeys(
+        ("waits", "dies", "raises", "exits"), -1
+    )
+    config["fault"] = "no good: ${oc.env:DATABASE_URL}"
     Path("conf/config.yaml").write_text(yaml.safe_dump(config | ({"hydra": {"sweeper": sweeper}} if sweeper else {})))
 
 
@@ -99,10 +105,10 @@ def test_it_finds_the_least_of_a_parabola():
 
 @pytest.mark.parametrize("launcher", ["basic", "joblib", "submitit_local"])
 def test_a_dead_job_and_a_failed_one_cost_only_themselves(launcher):
-    arguments = [RANGE, "dies=1", "raises=2", "hydra.sweeper.n_trials=4", "hydra.sweeper.n_jobs=2"]
+    arguments = [RANGE, "dies=1", "raises=2", "exits=4", "hydra.sweeper.n_trials=5", "hydra.sweeper.n_jobs=2"]
     out = run(*SEARCH, *arguments, f"hydra/launcher={launcher}", *["hydra.launcher.n_jobs=2"] * (launcher == "joblib"))
-    assert states() == "CFFC" and "2 of the trials failed" in out
-    assert json.loads(Path("sweep/sweep.json").read_text())["errors"]["2"] == "ValueError: no good"
+    assert states() == "CFFCF" and "me:pw" not in out and "3 of the trials failed" in out
+    assert json.loads(Path("sweep/sweep.json").read_text())["errors"]["2"] == "ValueError: no good: <env DATABASE_URL>"
 
 
 @pytest.mark.parametrize(("number", "launcher"), [(9, "basic"), (15, "basic"), (2, "basic"), (15, "joblib")])

@@ -163,6 +163,36 @@ def test_train_test_and_ckpt_path(lehr):
         )
 
 
+def test_testing_a_checkpoint_needs_only_the_test_data(lehr):
+    lehr("train", *SHORT, "run_dir=first")
+    assert Path("first/csv/version_0/metrics.csv").read_text().splitlines()[-1].split(",")[1] != "0"  # its step
+    write(
+        "src/data/held.py",
+        "from src.data.spirals import Spirals\nclass Held(Spirals):\n  def setup(self, stage):\n"
+        "    assert stage == 'test'\n    super().setup(stage)\n",
+    )
+    lehr(
+        "train",
+        *SHORT,
+        "data._target_=src.data.held.Held",
+        "train=false",
+        "ckpt_path=first/checkpoints/best.ckpt",
+        "run_dir=run",
+    )
+    assert record()["metrics"] == {name: record("first")["metrics"][name] for name in ("test/loss", "test/acc")}
+
+
+def test_an_ordinary_value_from_the_environment_is_stored_and_a_credential_spoils_no_other(lehr, monkeypatch):
+    monkeypatch.setenv("DATASET", "imagenet_subset_a")
+    monkeypatch.setenv("DB_PASSWORD", "classifier")
+    lehr("train", *SHORT, "run_dir=run", "logger.csv.name=${oc.env:DATASET}", "+access=${oc.env:DB_PASSWORD}")
+    assert (
+        config()["logger"]["csv"]["name"] == "imagenet_subset_a"
+        and config()["project"]["access"] == "<env DB_PASSWORD>"
+    )
+    assert config()["model"]["_target_"] == "src.models.classifier.Classifier"
+
+
 def test_a_checkpoint_of_its_own_script_is_taken_as_data(lehr):
     assert own_script(*SHORT[2:], "hydra.run.dir=theirs", "callbacks.model_checkpoint.monitor=epoch").returncode == 0
     theirs = torch.load(path := "theirs/checkpoints/last.ckpt", weights_only=False)

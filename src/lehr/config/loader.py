@@ -62,7 +62,11 @@ class Loader:
     def _load(self, overrides: list[str], name: str, mode: RunMode) -> Composed:
         with explaining_errors(self.catalog), self.catalog.environment(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*Defaults list is missing `_self_`")
-            config = self.hydra.load_configuration(name or None, overrides, mode, from_shell=False)
+            try:
+                config = self.hydra.load_configuration(name or None, overrides, mode, from_shell=False)
+            except (AssertionError, AttributeError) as error:  # how it refuses a key below one that is null
+                keys = " ".join(override for override in overrides if "hydra." in override)
+                raise InputError(f"Hydra cannot set {keys} on the command line. Put it into a file.") from error
         OmegaConf.set_struct(config, False)
         hydra = cast(Config, OmegaConf.to_container(config.pop("hydra"), enum_to_str=True))
         return Composed(config, {key: value for key, value in hydra.items() if "help" not in key}, overrides)

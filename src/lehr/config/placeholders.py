@@ -3,6 +3,7 @@
 So a run's folder can be moved, and holds no key or token.
 """
 
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from lehr import credentials
 from lehr.config.catalog import Catalog
 from lehr.errors import InputError
 from lehr.values import RUN, Config, with_place_named
+
+log = logging.getLogger(__name__)
 
 PROJECT = "<project>"
 
@@ -26,8 +29,8 @@ class Placeholders:
         """`written` is the whole config. With `is_wary`, any variable that may be a credential counts as one."""
         self.catalog, self.is_wary = catalog, is_wary
         self.places = [(run_dir, RUN), (catalog.root and str(catalog.root), PROJECT)]
-        self.asked_for = {name for name in re.findall(r"env:\s*(\w+)", written) if os.environ.get(name)}
-        self.variables = sorted(self.asked_for.union(credentials.named_variables()), key=lambda n: -len(os.environ[n]))
+        variables = credentials.asked_for(written).union(credentials.named_variables())
+        self.variables = sorted(variables, key=lambda name: -len(os.environ[name]))
 
     def put_into(self, value: Any, key: str, written: Any) -> Any:
         if isinstance(value, dict):
@@ -50,8 +53,11 @@ class Placeholders:
         secret = os.environ[name]
         if secret not in value or not (len(secret) >= 6 or secret == value or name in written):
             return False
-        is_named = any(credentials.is_named_as_one(each, secret) for each in (name, key))
-        return is_named or (self.is_wary and credentials.may_be_one(secret))
+        if any(credentials.is_named_as_one(each, secret) for each in (name, key)):
+            return True
+        if (is_likely := self.is_wary and credentials.may_be_one(secret)) and name not in self.catalog.variables:
+            log.warning("%s may be a credential, so it is not stored. Runs that differ only by it look alike.", name)
+        return is_likely
 
 
 def filled(value: Any, catalog: Catalog, run_dir: Path | str | None, key: str = "") -> Any:

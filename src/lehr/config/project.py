@@ -149,7 +149,7 @@ def _with_stages(config: Config, resolver: Resolver) -> Config:
         if isinstance(value, str | int) and value not in (True, False):
             raise InputError(f"{key}={value}: it must be true or false.")
     if flags["train"] in (False,):
-        config["trainer"] |= {"max_steps": 0}
+        config = config | {"train": False, "trainer": config["trainer"] | {"max_steps": 0}}
     # A checkpoint in the run's own folder says only that the run should go on, which it does anyway.
     is_own = isinstance(start, str) and (start.startswith(RUN) or start == "last")
     is_own |= bool(start) and Path(start).absolute().is_relative_to(resolver.written["hydra"]["runtime"]["output_dir"])

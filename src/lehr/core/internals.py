@@ -52,6 +52,13 @@ def skip_idle_hooks(callback: Callback) -> None:
             setattr(callback, hook, None)
 
 
+def take_place(trainer: Trainer, loops: dict[str, Any]) -> None:
+    """A test's figures are logged at its checkpoint's step and epoch, as when Lightning loads that itself."""
+    fit_loop = loops["fit_loop"]
+    trainer.fit_loop.epoch_loop._batches_that_stepped = fit_loop["epoch_loop.state_dict"]["_batches_that_stepped"]
+    trainer.fit_loop.epoch_progress.load_state_dict(fit_loop["epoch_progress"])
+
+
 def set_logged_hyperparameters(owner: Any, values: dict[str, Any]) -> None:
     """What Lightning hands to the loggers for a module or a datamodule. Its own `hparams` stay as they are."""
     owner._hparams_initial = values

@@ -172,7 +172,8 @@ class RunFolder:
         return read_versioned(self.record_path, _RECORD_KEYS)
 
     def write_record(self, record: dict[str, Any]) -> None:
-        write_atomically(self.record_path, json.dumps({"format": FORMAT} | hidden(record), indent=2) + "\n")
+        record = record | {key: hidden(record[key]) for key in ("error", "command") if key in record}
+        write_atomically(self.record_path, json.dumps({"format": FORMAT} | record, indent=2) + "\n")
 
     def read_config(self) -> Config:
         """Plain values alone: a stored config is data, and must not read the environment."""
@@ -196,4 +197,4 @@ class RunFolder:
         return self.read_config()
 
     def write_config(self, config: Config) -> None:
-        write_atomically(self.config_path, yaml.safe_dump(hidden(config), sort_keys=False, allow_unicode=True))
+        write_atomically(self.config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import os
 import shlex
 import sys
 import traceback
@@ -43,11 +44,17 @@ log = logging.getLogger(__name__)
 
 def sweep(section: Config, arguments: list[str], context: HydraContext, task: TaskFunction, config: DictConfig) -> None:
     """`section` is `hydra.sweeper`, and `arguments` are the command's overrides."""
-    for name in credentials.named_variables():
-        credentials.take(name)
+    _note_credentials(config)
     if connection := reruns.connection_to_sweeper():
         reruns.serve(connection, lambda cache, calls, job: _rerun(cache, calls, job, context, task, config))
     ApplicationSweeper(SearchSettings.of(section), arguments, context, task, config).sweep()
+
+
+def _note_credentials(config: DictConfig) -> None:
+    """In each process, since a trial's error may quote one."""
+    likely = (name for name in credentials.asked_for(unresolved(config)) if credentials.may_be_one(os.environ[name]))
+    for name in (*credentials.named_variables(), *likely):
+        credentials.take(name)
 
 
 def _rerun(
@@ -92,11 +99,16 @@ class _Calls:
         with self.lock(number):  # a process of a sweep that was killed may still be saving
             if self.path(number).exists():
                 return None
+            _note_credentials(config)
             token = CURRENT_TRIAL.set(trials[number])
             try:
                 outcome = self._outcome_of(returned := task(config))
             except (Pruned, optuna.TrialPruned) as reason:
                 outcome = Outcome("pruned", note=str(reason))
+            except SystemExit as error:
+                if type(error) is not SystemExit:  # Lightning's and ExactResume's answer to a signal
+                    raise
+                outcome = Outcome("failed", note=f"the function called sys.exit({error.code!r})")
             except Exception as error:
                 log.error("%s", credentials.hidden(traceback.format_exc().rstrip()))
                 self._write(number, Outcome("failed", note=f"{type(error).__name__}: {error}"))
@@ -173,9 +185,11 @@ class ApplicationSweeper(Sweeper[Job]):
         return shlex.join([Path(sys.executable).name, *typed_here, f"hydra.sweep.dir={typed(str(self.folder.path))}"])
 
     def job(self, number: int, own_arguments: list[str], trial: Trial | None = None) -> Job:
-        if trial and not trial.is_resumed:  # another study may have used the folder
-            self.calls.path(number).unlink(missing_ok=True)
-        return Job(number, str(number), own_arguments, trial)
+        job = Job(number, str(number), own_arguments, trial)
+        # Another study may have used the folder, and the stop itself may have failed a trial.
+        if (outcome := self.outcome(job, None)) and not (trial and trial.is_resumed and outcome.status != "failed"):
+            self.calls.path(number).unlink()
+        return job
 
     def outcome(self, job: Job, fault: str | None) -> Outcome | None:
         path = self.calls.path(job.number)

@@ -46,7 +46,8 @@ class SweepFolder:
         return arguments
 
     def write_record(self, record: dict[str, Any]) -> None:
-        write_atomically(self.record_path, json.dumps({"format": FORMAT} | hidden(record), indent=2) + "\n")
+        record = record | {key: hidden(record[key]) for key in ("errors", "arguments")}
+        write_atomically(self.record_path, json.dumps({"format": FORMAT} | record, indent=2) + "\n")
 
     def resume_command(self, catalog: Catalog) -> str:
         return shlex.join(["lehr", "resume", str(self.path), *catalog.as_arguments()])

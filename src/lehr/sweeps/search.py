@@ -70,6 +70,14 @@ class Search:
         return time.monotonic() - self.began
 
     def trials(self) -> Iterator[tuple[Trial, list[str]]]:
+        try:
+            yield from self._trials()
+        except ImportError as error:
+            raise InputError(f"this sampler needs {error.name}: pip install {error.name}") from error
+        except ValueError as error:
+            raise InputError(f"the study {self.study.study_name} was made with other ranges: {error}") from error
+
+    def _trials(self) -> Iterator[tuple[Trial, list[str]]]:
         half_done = [trial.number for trial in self.study.trials if self._is_left_to_us(trial)]
         while half_done or self._has_budget():
             is_resumed = bool(half_done)

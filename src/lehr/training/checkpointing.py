@@ -151,10 +151,13 @@ class RunCheckpoints(ExactResume):
 
     def on_train_end(self, trainer: Any, pl_module: LightningModule) -> None:
         self.lines.end_line()
-        if self.has_validated or not trainer.enable_validation or not self.hooks.run.monitor:
+        if self.has_validated or (
+            self.assembly.plan.train and not (trainer.enable_validation and self.hooks.run.monitor)
+        ):
             self._judge(trainer, between_epochs=True)
         if self.progress.best_step is None:
-            log.warning("%s was never measured, so the last checkpoint counts as the best.", self.hooks.run.monitor)
+            if self.assembly.plan.train:
+                log.warning("%s was never measured, so the last checkpoint counts as the best.", self.hooks.run.monitor)
             self.progress.best_step, self.is_best = trainer.global_step, True
         if trainer.should_stop:
             self.progress.stop_reason = self.hooks.run.stop_reason or _why_stopped(trainer)

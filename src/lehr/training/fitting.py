@@ -18,7 +18,7 @@ from lehr.training import ranks
 from lehr.training.assembly import Assembly
 from lehr.training.checkpointing import PRUNED, Progress, Pruner, RunCheckpoints, limits
 from lehr.training.components import is_a
-from lehr.training.restoring import Restoring, Starting, restore
+from lehr.training.restoring import Restoring, Starting, load_weights, restore
 from lehr.training.trainer import START, build_trainer, clips_itself, lightning_messages
 from lehr.values import flatten
 
@@ -61,7 +61,11 @@ def fit(
         try:
             if plan.trainer.max_steps == 0:
                 schedules.end_at(0)
-                if assembly.can("val"):
+                if not plan.train and assembly.can("test"):  # the machine may have only the test data
+                    trainer.limit_test_batches = 0
+                    trainer.test(module, datamodule=assembly.data, verbose=False)  # which only sets the module up
+                    load_weights(module, assembly.first_weights or module.state_dict())
+                elif assembly.can("val"):
                     trainer.validate(module, datamodule=assembly.data, verbose=False)
                 else:
                     trainer.fit(module, datamodule=assembly.data)  # which only sets the module up

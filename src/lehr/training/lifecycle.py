@@ -217,7 +217,8 @@ def _announce(recorder: Recorder, assembly: Assembly, start: Checkpoint | None) 
         length = (
             f" for {length} steps" if length else f" for {epochs:g} epoch{'s' * (epochs != 1)}" if epochs > 0 else ""
         )
-        log.info("%s", f"Training {plan.name}{size}{length}, in {recorder.folder.path}")
+        work = f"Training {plan.name}{size}{length}" if plan.train else f"Testing {plan.name}{size}"
+        log.info("%s", f"{work}, in {recorder.folder.path}")
         return
     place = f"at step {start['global_step']:,}{length and f' of {length}'}"
     log.info("%s", f"Resuming {plan.name} {place}, in {recorder.folder.path}")

@@ -60,6 +60,7 @@ class _TopLevel:
     callbacks: dict | None = None
     first_stage: dict | None = None
     ckpt_path: Path | None = None
+    train: bool = True
     test: bool = True
 
 
@@ -94,6 +95,7 @@ class Plan:
     first_stage: "Plan | None"
     ckpt_path: Path | None = None
     """A checkpoint from outside the run, from which it goes on."""
+    train: bool = True
     test: bool = True
     written: Config = field(default_factory=dict)
     """The config that was checked, with its placeholders."""
@@ -126,9 +128,8 @@ class Plan:
             stage = self.first_stage.as_config()
             stage["trainer"] = {key: stage["trainer"][key] for key in _STAGE_TRAINER_KEYS}
             config["first_stage"] = {each.name: stage[each.name] for each in fields(_FirstStage)}
-        config |= ({"ckpt_path": str(self.ckpt_path)} if self.ckpt_path else {}) | (
-            {} if self.test else {"test": False}
-        )
+        config |= {"ckpt_path": str(self.ckpt_path)} if self.ckpt_path else {}
+        config |= {stage: False for stage, is_wanted in (("train", self.train), ("test", self.test)) if not is_wanted}
         put_back(config, self.written)
         if "project" in self.written:
             config["project"] = self.written["project"]
@@ -164,6 +165,8 @@ def check(config: Config, catalog: Catalog) -> Plan:
 def _check(config: Config, catalog: Catalog) -> Plan:
     top = _settings(_TopLevel, config | {"seed": 0} if config.get("seed") is None else config, "")
     _check_pairing(top, catalog)
+    if not top.train and top.trainer.get("max_steps") != 0:
+        raise InputError("train=false is a project's key. Here, trainer.max_steps=0 evaluates without training.")
     model = _part(top.model, "model", catalog, Task, "LightningModule")
     trainer, trainer_arguments = _trainer(top.trainer, issubclass(model.cls, Task), catalog)
     callbacks = {
@@ -192,6 +195,7 @@ def _check(config: Config, catalog: Catalog) -> Plan:
         loggers=_loggers((top.trainer.get("logger") is not False and top.logger) or _NO_LOGGER, catalog),
         first_stage=_first_stage(config, model.cls, catalog),
         ckpt_path=top.ckpt_path,
+        train=top.train,
         test=top.test,
     )
     plan.build_optimizer()
@@ -297,7 +301,7 @@ def _first_stage(config: Config, model: type, catalog: Catalog) -> Plan | None:
     )
     shared = {key: value for key, value in config["trainer"].items() if key != "max_time"}
     replaced = {"trainer": shared | {"max_epochs": None} | own, "logger": _NO_LOGGER, "first_stage": None}
-    replaced |= {"ckpt_path": None, "test": True}
+    replaced |= {"ckpt_path": None, "train": True, "test": True}
     try:
         class_of(stage.model, "model", files := catalog.without("model"), wanted)
         return check(config | vars(stage) | replaced, files)

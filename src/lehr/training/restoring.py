@@ -11,6 +11,7 @@ from lehr.callbacks import ScheduledValues
 from lehr.callbacks.exact_resume import STATE_KEY
 from lehr.callbacks.exact_resume.module_state import ModuleState
 from lehr.callbacks.scheduling import callback_numbers
+from lehr.core.internals import take_place
 from lehr.errors import InputError
 from lehr.storage.checkpoints import Checkpoint
 from lehr.training.plan import Plan
@@ -67,6 +68,8 @@ class Restoring(Callback):
         self.plan, self.checkpoint, self.handler = plan, checkpoint, signal.getsignal(signal.SIGTERM)
 
     def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
+        if not self.plan.is_task:
+            take_place(trainer, self.checkpoint["loops"])
         if (name := type(trainer.datamodule).__qualname__) in self.checkpoint:
             trainer.datamodule.load_state_dict(self.checkpoint[name])
 

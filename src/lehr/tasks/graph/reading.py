@@ -27,7 +27,6 @@ _ENDS = {
     **{"head": "tail", "subject": "object", "source": "target", "from": "to", "h": "t", "s": "o", "src": "dst"},
     **{"subj": "obj", "headentity": "tailentity", "entity1": "entity2", "node1": "node2", "xname": "yname"},
 }
-_HEAP = pyarrow.system_memory_pool()  # Arrow's own allocator keeps what it has freed
 _NOT_TRIPLES = (".json", ".md", ".npy", ".npz", ".pkl", ".pickle", ".pt", ".png", ".yaml", ".zip")
 
 
@@ -85,9 +84,7 @@ def as_columns(rows: Rows) -> list[list[pyarrow.Array]]:
         text.shortcut = lambda block: _take_plain_block(block, rows, text.sign, pieces)
     cells = (cells for _, cells in rows)
     while batch := list(islice(cells, 2**12)):
-        pieces.append(
-            [pyarrow.array(column, pyarrow.string(), memory_pool=_HEAP) for column in zip(*batch, strict=True)]
-        )
+        pieces.append([pyarrow.array(column, pyarrow.string()) for column in zip(*batch, strict=True)])
     whole, pieces = pieces, []  # the shortcut, which the reader holds, must not keep them alive
     return whole
 
@@ -110,13 +107,10 @@ def _take_plain_block(block: str, table: TableReader, sign: str, pieces: list[li
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
             pyarrow.csv.ParseOptions(delimiter=sign),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(used, pyarrow.string()), include_columns=used),
-            _HEAP,
         )
     except pyarrow.ArrowInvalid:  # the reader names the line
         return False
-    columns = [
-        pyarrow.compute.ascii_trim(each, " ", memory_pool=_HEAP) if " " in block else each for each in cut.columns
-    ]
+    columns = [pyarrow.compute.ascii_trim(each, " ") if " " in block else each for each in cut.columns]
     if any(not pyarrow.compute.min(pyarrow.compute.binary_length(each)).as_py() for each in columns):
         return False
     pieces.append([each.chunk(0) for each in columns])
@@ -135,7 +129,7 @@ def numbered(files: Mapping[str, Iterable[Rows]]) -> tuple[list[str], list[str],
     relation_labels, triples[:, 1] = _sorted_ids(relations)
     entity_labels, ids = _sorted_ids(ends)
     triples[:, 0], triples[:, 2] = ids.reshape(2, len(triples))
-    _HEAP.release_unused()
+    pyarrow.default_memory_pool().release_unused()
     return (
         entity_labels,
         relation_labels,
@@ -145,16 +139,16 @@ def numbered(files: Mapping[str, Iterable[Rows]]) -> tuple[list[str], list[str],
 
 def _sorted_ids(pieces: list[pyarrow.Array]) -> tuple[list[str], np.ndarray]:
     """It empties `pieces`, to free their memory. Arrow's order of UTF-8 bytes is Python's order of texts."""
-    encoded = pyarrow.compute.dictionary_encode(pyarrow.chunked_array(pieces, pyarrow.string()), memory_pool=_HEAP)
+    encoded = pyarrow.compute.dictionary_encode(pyarrow.chunked_array(pieces, pyarrow.string()))
     pieces.clear()
-    _HEAP.release_unused()
+    pyarrow.default_memory_pool().release_unused()
     if len(encoded) == 0:
         return [], np.empty(0, np.int32)
-    order = pyarrow.compute.sort_indices(labels := encoded.chunk(0).dictionary, memory_pool=_HEAP)
+    order = pyarrow.compute.sort_indices(labels := encoded.chunk(0).dictionary)
     places = np.empty(len(order), np.int32)
     places[order.to_numpy()] = np.arange(len(order))
     ids = np.concatenate([places.take(each.indices.to_numpy()) for each in encoded.chunks])
-    return pyarrow.compute.take(labels, order, memory_pool=_HEAP).to_pylist(), ids
+    return pyarrow.compute.take(labels, order).to_pylist(), ids
 
 
 def positions(labels: Iterable[str], vocabulary: list[str]) -> Tensor:
