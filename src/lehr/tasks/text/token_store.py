@@ -52,9 +52,9 @@ class TokenWriter:
             if ends_document and self.length + len(ids) > self.document_start:
                 self.document_start = self.length + len(ids)
                 ends.append(self.document_start)
-        tokens = np.array(ids, np.int32)
+        tokens = np.fromiter(ids, np.int32, len(ids))
         self.counts += np.bincount(tokens, minlength=len(self.counts))
-        tokens[1:][np.diff(words) != 0] |= WORD_START
+        tokens[1:][np.diff(np.fromiter(words, np.int32, len(words))) != 0] |= WORD_START
         places, flags = np.array(starts, np.int32).reshape(-1, 2).T
         tokens[places] |= flags
         self.digest.update(tokens.data)

@@ -86,7 +86,7 @@ def train_tokenizer(texts: Iterable[str], size: int, lowercase: bool) -> Tokeniz
     has_long_words = any(_LONG_WORD.search(text) for text in sample)
     if has_long_words:
         _cut_long_words(learner)
-    letters = sorted({letter for text in sample for letter in set(learner.normalizer.normalize_str(text))} - {" "})
+    letters = sorted(set(learner.normalizer.normalize_str("".join(set().union(*sample)))) - {" "})
     inner = [f"##{letter}" for letter in letters if len(learner.pre_tokenizer.pre_tokenize_str(f"a{letter}")) == 1]
     fixed = [*_SPECIAL_TOKENS, *letters, *inner]
     learner.train_from_iterator(
