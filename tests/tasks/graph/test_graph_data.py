@@ -103,3 +103,9 @@ def test_a_label_with_a_line_break_is_exported_on_one_line(lehr, tiny):
     lehr("train", *tiny)
     lehr("export", "run", "out=out")
     assert Path("out/entities.txt").read_text().splitlines()[0] == "a\\nb"
+
+
+def test_a_name_in_two_unicode_forms_gets_a_warning(caplog):
+    path = write_graph(Path("g.tsv"))
+    path.write_text(path.read_text() + "e1\tr1\tcaf\u00e9\ne2\tr1\tcafe\u0301\n")
+    assert load(path).counts["entities"] == 26 and "two Unicode forms" in caplog.text

@@ -1,8 +1,11 @@
 """Datamodules for knowledge graphs: a user's files, the embedded graph, and the published benchmarks."""
 
 import csv
+import logging
 import tarfile
+import unicodedata
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -21,6 +24,8 @@ from lehr.files.tables import TableReader
 from lehr.tasks.graph import splitting
 from lehr.tasks.graph.graph import Graph
 from lehr.tasks.graph.reading import Rows, graph_files, numbered, positions, read_triples, renumbered
+
+log = logging.getLogger(__name__)
 
 
 class GraphData(DataModule[Graph]):
@@ -101,6 +106,10 @@ class GraphData(DataModule[Graph]):
         for split, found in read.items():
             if len(found) == 0:
                 raise InputError(f"{self.source} has no {'' if len(read) == 1 else split + ' '}triples.")
+        for labels in (entities, relations):
+            forms = Counter(unicodedata.normalize("NFC", label) for label in labels if not label.isascii())
+            for label in [label for label, count in forms.items() if count > 1][:1]:
+                log.warning("%r is spelt in two Unicode forms, which count as two names.", label)
         progress.stage("Splitting the triples")
         triples = {split: splitting.distinct(found, len(entities)) for split, found in read.items()}
         return entities, relations, triples, sum(len(read[split]) - len(triples[split]) for split in read)

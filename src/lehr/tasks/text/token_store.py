@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from lehr.tasks.text.documents import Document
 
@@ -15,8 +16,11 @@ ID_BITS = 2**29 - 1
 WORD_START, DOCUMENT_START = 2**29, 2**30
 """Flags in each stored int32, above the token's id."""
 
-_CHARACTERS_AT_ONCE = 2**18
+_CHARACTERS_AT_ONCE = 2**17
 _LONGEST_PIECE = 2**14
+
+_Piece = tuple[str, bool, bool]
+"""A text, whether it ends the first of a pair, and whether it ends its document."""
 
 
 class TokenWriter:
@@ -27,7 +31,9 @@ class TokenWriter:
         self.tokens, self.ends = (files.enter_context(stem.with_suffix(s).open("wb")) for s in (".tokens", ".ends"))
         self.counts = np.zeros(max(tokenizer.get_vocab().values()) + 1, np.int64)
         self.digest = hashlib.sha256()
-        self.waiting: list[tuple[str, bool, bool]] = []
+        self.waiting: list[_Piece] = []
+        self.thread = files.enter_context(ThreadPoolExecutor(1))
+        self.sent: tuple[list[_Piece], Future[list[Encoding]]] | None = None
         self.characters = self.length = self.document_start = self.documents = 0
 
     def add(self, document: Document) -> None:
@@ -36,14 +42,25 @@ class TokenWriter:
                 self.waiting.append((piece, is_last and place < len(document), is_last and place == len(document)))
                 self.characters += len(piece) + 16
                 if self.characters > _CHARACTERS_AT_ONCE:
-                    self.flush()
+                    self._send()
 
     def flush(self) -> None:
-        encodings = self.tokenizer.encode_batch([piece for piece, _, _ in self.waiting], add_special_tokens=False)
+        self._send()
+        self._send()
+
+    def _send(self) -> None:
+        """The tokenizer works on these pieces, outside Python's lock, while the previous ones are written."""
+        previous, texts = self.sent, [piece for piece, _, _ in self.waiting]
+        self.sent = self.waiting, self.thread.submit(self.tokenizer.encode_batch, texts, add_special_tokens=False)
+        self.waiting, self.characters = [], 0
+        if previous:
+            self._write(previous[0], previous[1].result())
+
+    def _write(self, pieces: list[_Piece], encodings: list[Encoding]) -> None:
         ids: list[int] = []
         words: list[Any] = []
         starts, ends = [], []
-        for encoding, (_, is_first_of_pair, ends_document) in zip(encodings, self.waiting, strict=True):
+        for encoding, (_, is_first_of_pair, ends_document) in zip(encodings, pieces, strict=True):
             before = len(ids)
             ids += encoding.ids + [self.separator] * is_first_of_pair
             words += encoding.word_ids + [-1] * is_first_of_pair
@@ -61,7 +78,6 @@ class TokenWriter:
         self.tokens.write(tokens.data)
         self.ends.write(np.array(ends, np.int64).data)
         self.length, self.documents = self.length + len(tokens), self.documents + len(ends)
-        self.waiting, self.characters = [], 0
 
 
 def _pieces(text: str) -> Iterator[tuple[str, bool]]:
