@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from lehr.errors import InputError, TwoReadings
-from lehr.files.splits import splits_in
+from lehr.files.splits import parted
 from lehr.tasks.graph.data import Triples
 from lehr.tasks.image.data import ImageFiles
 from lehr.tasks.text.data import TextFiles
@@ -22,12 +22,12 @@ from support import write_rows
     [
         ("train", "TRAIN.txt Training train2id.txt trainset seg_train c4-train.00000-of-01024.json.gz trainImages"),
         ("val", "dev.tsv Validation wiki.valid.raw val2017 my-eval-set"),
-        ("test", "test-00000-of-00001.parquet Testing held-out HoldOut t10k-images x_test"),
+        ("test", "test-00000-of-00001.parquet Testing held-out HoldOut t10k-images x_test newstest2014 tests"),
         (None, "contest.txt latest trainer.txt interval developer restrain"),
     ],
 )
 def test_the_words_for_a_split(split, names):
-    assert [splits_in(name) for name in names.split()] == [[split] * bool(split)] * len(names.split())
+    assert [list(parted(name)[0]) for name in names.split()] == [[split] * bool(split)] * len(names.split())
 
 
 def write(kind, name, number):
@@ -77,6 +77,33 @@ def test_unmarked_files_are_trained_on_if_none_is_marked_for_that():
     assert sizes("text") == [11, 3, 2] and sizes("text", split_names=False) == [14, 1, 1]
 
 
+@pytest.mark.parametrize("kind", ["text", "tracks", "images"])
+def test_an_ordinary_word_drops_no_file_and_holds_none_out_unasked(kind):
+    for name in ("emma", "the_girl_on_the_train"):
+        write(kind, name, 200 if kind == "tracks" else 20)
+    everything = sum(sizes(kind))
+    assert everything == sum(sizes(kind, split_names=False))
+    write(kind, "software_testing", 3)
+    with pytest.raises(TwoReadings, match="software_testing"):
+        sizes(kind)
+    assert sizes(kind, split_names=True)[2] == 3
+
+
+def test_files_that_only_look_like_side_files_are_kept():
+    for name, number in (("train_pos", 5), ("train_neg", 6), ("dev", 3), ("test_pos", 1), ("test_neg", 1)):
+        write("text", name, number)
+    assert sizes("text") == [11, 3, 2]
+
+
+@pytest.mark.parametrize(("kind", "parents"), [("text", "fold0 fold1"), ("triples", "a1 a2"), ("tracks", "eth hotel")])
+def test_several_splits_of_the_same_data_are_refused(kind, parents):
+    for parent, numbers in zip(parents.split(), ((5, 6), (6, 5)), strict=True):
+        write(kind, f"{parent}/train/part", numbers[0])
+        write(kind, f"{parent}/test/part", numbers[1])
+    with pytest.raises(InputError, match=r"[Nn]ame one"):
+        sizes(kind)
+
+
 def test_a_name_for_two_splits_is_asked_about():
     write("text", "train/a", 30)
     write("text", "train/a_test", 4)
@@ -113,7 +140,10 @@ def test_many_short_recordings_are_split_whole():
         ("train/images/a train/images/b test/images/a", "a b", 4),
         ("train/bus train/train test/bus test/train", "bus train", 8),
         ("bus car train", "bus car train", 1),
-        ("beaker test_tube", "beaker test_tube", 1),
+        ("bus_stop train_station", "bus_stop train_station", 1),
+        ("train/beaker train/test_tube test/test_tube", "beaker test_tube", 4),
+        ("seg_train/seg_train/a seg_train/seg_train/b seg_test/seg_test/a", "a b", 4),
+        ("data/train/a data/train/b final_test/a", "a b", 4),
         ("train test", "", 4),
     ],
 )
@@ -163,6 +193,15 @@ def test_such_a_run_keeps_the_reading_that_it_had_of_an_ambiguous_file(lehr, tin
     as_released("  header: false\n")
     assert "This run had data.header=false" in lehr("eval", "run").err
     lehr("resume", "run", "trainer.max_steps=14")
+
+
+def test_such_a_run_is_not_tested_on_what_it_trained_on(lehr, tiny):
+    graph = Path("graph.tsv").read_text()
+    Path("graph.tsv").write_text("0\t1\t2\n" + graph)
+    lehr("train", *tiny, "data.header=false")
+    before = lehr("eval", "run", "--json").json()
+    as_released("  header: false\n")
+    assert lehr("eval", "run", "--json").json() == before
 
 
 def test_such_a_graph_is_tested_on_its_own_copy_if_its_names_have_changed(lehr, tiny):

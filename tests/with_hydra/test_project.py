@@ -1,6 +1,5 @@
 """A project in the shape of lightning-hydra-template, under `lehr train`."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -17,7 +16,7 @@ from omegaconf import OmegaConf
 import lehr as api
 from lehr import credentials
 from lehr.testing import assert_same_run, stopping_at
-from support import LEHR, ROOT, checkpoint, logged, record, wait_for, wandb_leet
+from support import LEHR, ROOT, checkpoint, logged, record, wait_for
 
 CONFIGS = ["--config-dir", "configs"]
 SHORT = [*CONFIGS, "trainer.max_epochs=3", "data.count=300"]
@@ -258,8 +257,10 @@ def test_a_credential_is_never_stored_printed_or_uploaded(lehr, monkeypatch):
         *(lehr("train", *arguments, *flags.split()) for flags in ("--cfg", "--cfg all --resolve", "--info")),
     ]
     assert "refused: https://hub.example/?key=<env HUB_API_KEY>" in results[2].err
-    uploads = list(Path("logs/run/wandb").glob(f"offline-run-*-{record('logs/run')['id']}"))
-    assert json.loads(wandb_leet("summary", uploads[-1]))["config"]["project"]["upload_key"] == "<env HUB_API_KEY>"
+    uploads = f"offline-run-*-{record('logs/run')['id']}/*.wandb"
+    wait_for(
+        lambda: any(b"<env HUB_API_KEY>" in path.read_bytes() for path in Path("logs/run/wandb").glob(uploads)), 30
+    )
     files = [path for path in Path("logs").rglob("*") if path.is_file()]
     assert sum(zipfile.is_zipfile(path) for path in files) > 5 and Path("logs/run/made.txt") in files
     for secret in (TOKEN, other):

@@ -83,6 +83,8 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
     """The class of `Splits.info`. A task takes the data whose `info_type` is its own."""
 
     seed: int = 0
+    is_the_runs_own = False
+    """For `load_for`: these are the files that the run trained on, even if they now give other examples."""
     _prepared: tuple[object, Splits[Info]] | None = None
     _training_loader: TrainingLoader | None = None
 

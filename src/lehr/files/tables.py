@@ -3,14 +3,14 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, product
 from pathlib import Path
 from typing import TypeAlias
 
 from lehr.errors import InputError, TwoReadings, advice
-from lehr.files.rows import Row, TableOptions, read_rows
+from lehr.files.rows import TableOptions, read_rows
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +29,14 @@ class Layout:
         row_name: what one row is, for messages ("a triple").
         columns: in their usual order, each with the names that headers give it. The names in one text are equally
             good, and beat those of a later text.
-        likely: of the ways to read a header, those that its names and the first rows leave open.
+        likely: of the ways to read a header, those that its names leave open.
         known: the positions to read in rows that have more cells and no header, if their format is a known one.
         is_text: a row with an empty cell is skipped, and one may begin with "# ".
     """
 
     row_name: str
     columns: Mapping[str, Sequence[str]]
-    likely: Callable[[list[Positions], list[str], Cells], list[Positions]] = lambda readings, names, rows: readings
+    likely: Callable[[list[Positions], list[str]], list[Positions]] = lambda readings, names: readings
     known: Callable[[Cells], Positions | None] = lambda rows: None
     is_text: bool = False
     has_numbers: bool = False
@@ -49,11 +49,11 @@ class TableReader:
         if options.columns is not None and len(options.columns) != len(layout.columns):
             raise InputError(f"data.columns must name {len(layout.columns)} columns: {', '.join(layout.columns)}.")
         self.path, self.layout, self.options, self.header = path, layout, options, list[str]()
-        self.rows = self._rows()
+        self.rows = read_rows(path, len(layout.columns), options, self._is_telling)
         self._rest = (row for row in self.rows if any(row[1]))
-        if not (sample := list(islice(self._rest, 300))):
+        self.sample = list(islice(self._rest, 300))
+        if not self.sample:
             raise InputError(f"{path} is empty.")
-        self.sample = sample
         self.is_named = (positions := self._find_header()) is not None
         self.positions = positions or self._columns_without_names()
 
@@ -78,12 +78,9 @@ class TableReader:
     def columns_used(self, positions: Positions | None = None) -> str:
         return ", ".join(self.header[at] if self.header else f"column {at}" for at in positions or self.positions)
 
-    def _rows(self) -> Iterable[Row]:
-        def is_telling(cells: list[str]) -> bool:
-            numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells) * self.layout.has_numbers
-            return numbers >= max(len(cells), len(self.layout.columns)) - 1 > 0 or bool(self._readings(cells))
-
-        return read_rows(self.path, len(self.layout.columns), self.options, is_telling)
+    def _is_telling(self, cells: list[str]) -> bool:
+        numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells) * self.layout.has_numbers
+        return numbers >= max(len(cells), len(self.layout.columns)) - 1 > 0 or bool(self._readings(cells))
 
     def _is_comment(self, cells: list[str]) -> bool:
         """A `#` row is data only if it fills the columns and does not read as prose, as `#1 Hits` may."""
@@ -93,13 +90,13 @@ class TableReader:
     def _find_header(self) -> Positions | None:
         data_rows = 0
         for place, (number, cells) in enumerate(self.sample if self.options.header is not False else ()):
-            is_comment, below = cells[0].startswith("#"), [row for _, row in self.sample[place + 1 :]]
+            is_comment, below = cells[0].startswith("#"), self.sample[place + 1 : place + 2]
             names = " ".join(cells).lstrip("# ").split() if is_comment and len(cells) == 1 else cells
-            if cells[0] != "#" or [len(row) for row in below[:1]] != [len(cells)]:  # where "#" heads a row number
+            if cells[0] != "#" or [len(row) for _, row in below] != [len(cells)]:  # where "#" heads a row number
                 names = [name.lstrip("# ") for name in (names[1:] if is_comment and names[:1] == ["#"] else names)]
             if readings := self._readings(names):
                 self.header, self.width, self.sample = names, len(names), self.sample[place + 1 :]
-                return self._one_of(readings, [row for row in below if len(row) == len(names)], number)
+                return self._one_of(readings, number)
             data_rows += not is_comment and sum(map(bool, cells)) >= len(self.layout.columns)
             if data_rows > 2 or (place > 20 and not is_comment):
                 break
@@ -119,9 +116,9 @@ class TableReader:
             found = [at or places(name_and_unit(str(column))[0]) for at, column in zip(exact, stated, strict=True)]
         return [reading for reading in islice(product(*found), 100) if len(set(reading)) == len(found)]
 
-    def _one_of(self, readings: list[Positions], rows: Cells, number: int) -> Positions:
+    def _one_of(self, readings: list[Positions], number: int) -> Positions:
         if self.options.columns is None:
-            readings = self.layout.likely(readings, [name_and_unit(name)[0] for name in self.header], rows)
+            readings = self.layout.likely(readings, [name_and_unit(name)[0] for name in self.header])
         if len(readings) > 1:
             key, what = "data.columns={}", f"{', '.join(self.layout.columns)} are "
             choices = {key.format(list(each)).replace(" ", ""): what + self.columns_used(each) for each in readings}
@@ -173,7 +170,8 @@ class TableReader:
         repeats = any(5 * len(set(column)) <= len(others) for column in zip(*others, strict=False))
         is_named = any(name_and_unit(cell)[0] in usual for cell in first)
         may_be = is_named or (repeats and all(cell[:1].isalpha() for cell in filter(None, first)))
-        later = islice((row for line, row in self._rows() if line > number and row != first), 300 if is_named else None)
+        again = read_rows(self.path, len(self.layout.columns), self.options, self._is_telling)
+        later = islice((row for line, row in again if line > number and row != first), 300 if is_named else None)
         if is_numbered or (may_be and set(first).isdisjoint(chain.from_iterable(later))):
             what = f"{self.path}, line {number}, {first!s:.200}, looks like a header, and"
             names = f"it names {', '.join(self.layout.columns)}, in that order or in that of data.columns"

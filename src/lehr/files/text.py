@@ -1,5 +1,6 @@
 """Users' text files as a stream, whatever their encoding, line ends and compression."""
 
+import functools
 import io
 import logging
 import math
@@ -13,6 +14,7 @@ from xopen import xopen
 
 from lehr import progress
 from lehr.errors import InputError
+from lehr.files.cache import identity
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +29,7 @@ _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 
 def read_blocks(path: Path, encoding: str | None = None, whole_lines: bool = True) -> Iterator[str]:
     """The text in pieces that end where a line does, with one kind of line end."""
-    encoding, line, length = encoding or _encoding_of(path), 1, 0
+    encoding, line, length = encoding or _encoding_of(path, *identity(path) if path.exists() else ()), 1, 0
     with naming_faults(path), path.open("rb") as file, xopen(file, "rb", threads=0) as stream:
         text = io.TextIOWrapper(stream, encoding, "surrogateescape")
         while block := text.read(_BLOCK) + text.readline(MAX_LINE_BYTES * whole_lines):
@@ -48,13 +50,15 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
     return (line for block in read_blocks(path, encoding) for line in block.removesuffix("\n").split("\n"))
 
 
-def _encoding_of(path: Path) -> str:
+@functools.lru_cache
+def _encoding_of(path: Path, *version: object) -> str:
     """From the first piece that is not ASCII. Text in a wide encoding has zero bytes, and no other text has."""
     with naming_faults(path), path.open("rb") as file, xopen(file, "rb", threads=0) as stream:
         while (sample := stream.read(_BLOCK)) and sample.isascii() and b"\0" not in sample:
             refuse_if_inflated(path, stream.tell())
         sample += b"" if b"\0" in sample else stream.readline(_BLOCK)
-    has_utf8 = sample.isascii() or not sample.decode(errors="ignore").isascii()  # then a bad byte is a fault
+    decoded = sample.decode(errors="replace")  # where most odd bytes are UTF-8's, the others are faults
+    has_utf8 = len(decoded) - len(decoded.encode("ascii", "ignore")) >= 2 * decoded.count("\ufffd")
     known = _WIDE if b"\0" in sample else ["utf_16", "utf_8" if has_utf8 else "cp1252"]
     match = charset_normalizer.from_bytes(
         sample, cp_isolation=known, threshold=1 if known is _WIDE else math.inf

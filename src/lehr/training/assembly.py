@@ -191,6 +191,7 @@ def build_data(plan: Plan, info: dict[str, Any] | None = None, as_stored: bool =
 
 
 def _read_for(data: DataModule, info: Any, as_stored: bool) -> Splits:
+    data.is_the_runs_own = as_stored
     try:
         return data.load_for(info)
     except InputError as error:

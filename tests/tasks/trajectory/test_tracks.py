@@ -164,6 +164,12 @@ def test_faulty_files_are_refused(rows, message):
         load(write_rows("t.txt", rows))
 
 
+def test_the_ground_is_told_from_the_whole_file():
+    rows = [(t, 1, min(t, 320) / 2, max(0, t - 320) / 2) for t in range(500)]
+    path = write_rows("t.txt", [("frame", "id", "x", "y", "z"), *((*row, 1.7 + row[0] % 2 / 50) for row in rows)])
+    assert load(path).fingerprint == load(write_rows("clean.txt", rows)).fingerprint
+
+
 def test_a_ground_that_may_be_either_is_asked_about():
     path = write_rows("t.txt", [("frame", "id", "x", "y", "z"), *((*row, 2 * row[3]) for row in ROWS)])
     with pytest.raises(InputError, match=r"\[0,1,2,3\]: .* x, y\n.*\[0,1,2,4\]: .* x, z"):

@@ -57,6 +57,9 @@ class GraphData(DataModule[Graph]):
                 splitting.distinct(torch.cat(list(triples.values())), len(entities))
             ):
                 return self._split(entities, relations, triples, duplicates)
+        if self.is_the_runs_own and "test" not in triples:  # splitting it anew would test on what was trained on
+            log.warning("%s no longer gives the run's triples, so it is tested on its own copy.", self.source)
+            return self.stored_splits(info)
         ids = positions(entities, info.entities), positions(relations, info.relations)
         mapped = {split: renumbered(found, *ids) for split, found in triples.items()}
         usable = {split: found[(found >= 0).all(1)] for split, found in mapped.items()}

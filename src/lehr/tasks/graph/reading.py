@@ -17,8 +17,8 @@ from lehr import progress
 from lehr.errors import InputError
 from lehr.files.folders import files_at, kind_of, name_unused
 from lehr.files.rows import Delimited, TableOptions
-from lehr.files.splits import by_split, splits_in
-from lehr.files.tables import Cells, Layout, Positions, TableReader
+from lehr.files.splits import by_split, parted
+from lehr.files.tables import Layout, Positions, TableReader
 from lehr.tasks.graph import openke, rdf
 
 Rows: TypeAlias = Iterable[tuple[int, Sequence[str]]]
@@ -30,7 +30,7 @@ _ENDS = {
 _NOT_TRIPLES = (".json", ".md", ".npy", ".npz", ".pkl", ".pickle", ".pt", ".png", ".yaml", ".zip")
 
 
-def _with_paired_ends(readings: list[Positions], names: list[str], rows: Cells) -> list[Positions]:
+def _with_paired_ends(readings: list[Positions], names: list[str]) -> list[Positions]:
     """Beside `entity1` and `entity2`, a `source` says where a fact came from. But it and `target` are weak proof."""
     paired = [each for each in readings if _ENDS[names[each[0]]] == names[each[2]]]
     if [names[each[0]] for each in paired[:1]] == ["source"]:
@@ -56,8 +56,9 @@ def graph_files(path: Path, by_name: bool | None) -> dict[str, list[Path]]:
     for split, candidates in found.items():
         series: dict[str, list[Path]] = {}
         for file in candidates:
-            series.setdefault(re.sub(r"\d+", "0", file.relative_to(path).as_posix()), []).append(file)
-        ranks = {name: (name.count("/"), not any(splits_in(part, True) for part in name.split("."))) for name in series}
+            shard = file.with_name(re.sub(r"-[0-9a-f]{6,}\b|\d+", "0", file.name))
+            series.setdefault(shard.relative_to(path).as_posix() if path.is_dir() else shard.name, []).append(file)
+        ranks = {name: _plainness(name) for name in series}
         if len(best := [name for name in series if ranks[name] == min(ranks.values())]) > 1:
             names = " and ".join(str(series[name][0].relative_to(path)) for name in best[:3])
             raise InputError(f"{path} has {names} as {split} triples. Keep one of them there, or name one file.")
@@ -69,7 +70,19 @@ def graph_files(path: Path, by_name: bool | None) -> dict[str, list[Path]]:
     return found
 
 
+def _plainness(name: str) -> tuple[int | bool, ...]:
+    """The least is the likeliest to be a split itself."""
+    parts = [parted(part) for part in name.split(".")]
+    is_usual = not {"train", "training", "valid", "val", "validation", "dev", "test"}.isdisjoint(
+        name.lower().split(".")
+    )
+    is_bare = any(splits and not rest for splits, rest in parts)
+    return not any(splits for splits, _ in parts), name.count("/"), not is_usual, not is_bare
+
+
 def read_triples(path: Path, options: TableOptions) -> Rows:
+    if kind_of(path) in (".json", ".jsonl", ".ndjson"):
+        raise InputError(f"{path} is JSON, from which Lehr reads no triples. Save them as a table.")
     if suffix := rdf.format_of(path, options.encoding):
         return rdf.read_statements(path, suffix, options.encoding)
     if options.columns is None and openke.is_openke(path, options.encoding):

@@ -1,6 +1,7 @@
 """Images in NumPy's files, read through memory maps so that memory does not grow with their number."""
 
 import math
+import re
 import shutil
 import tempfile
 import zipfile
@@ -14,7 +15,7 @@ from PIL import Image
 from lehr import progress
 from lehr.errors import InputError
 from lehr.files.locations import cache_home
-from lehr.files.splits import splits_in, words_of
+from lehr.files.splits import parted
 from lehr.files.text import naming_faults
 from lehr.tasks.image.ranges import Range, as_bytes, range_of
 from lehr.tasks.image.reading import MAX_PIXELS, squared
@@ -36,11 +37,10 @@ class ArrayFile:
 
     def find(self, split: str, *words: str) -> str | None:
         """The array that is named for this split, or for none, and has the first of these words that any has."""
-        own = [name for name in self.names if splits_in(name) == [split] * bool(split)]
-        rest = {
-            name: "_".join(word for word in words_of(name) if not splits_in(word)) if split else name.casefold()
-            for name in own
-        }
+        own = [name for name in self.names if parted(name)[0] == (split,) * bool(split)]
+        words_of = {name: re.findall("[A-Z]?[a-z]+|[A-Z]+", name) for name in own}
+        bare = {name: "_".join(word for word in words_of[name] if not parted(word)[0]) for name in own}
+        rest = {name: (bare[name] if split else name).casefold() for name in own}
         return next((name for word in words for name in own if rest[name] == word), None)
 
     def __getitem__(self, name: str) -> np.ndarray:

@@ -109,7 +109,7 @@ class ImageData(DataModule[Images]):
         if summary["unused"]:
             log.warning("Left out of %s: %s", self.source, ", ".join(summary["unused"]))
         named_splits = summary["splits"] or ["train"] * count
-        if run is not None and run.content != info.content and "test" not in named_splits:
+        if run is not None and run.content != info.content and "test" not in named_splits and not self.is_the_runs_own:
             rows = [torch.arange(0), torch.arange(0), torch.arange(count)]
         else:
             rows = self._rows(named_splits, summary["groups"], is_training=run is None)

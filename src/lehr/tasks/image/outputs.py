@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,20 +20,27 @@ from lehr.files.atomic import write_output
 from lehr.tasks.image.reading import read_image
 from lehr.tasks.image.store import Images
 
+log = logging.getLogger(__name__)
+
 _GAP = 2
 
 
 def read_images(paths: Sequence[Path], info: Images, not_to_be: Path | None) -> Tensor:
     if not_to_be and not_to_be.resolve() in [path.resolve() for path in paths]:
         raise InputError(f"{not_to_be} is an input. Write to another file.")
-    value_range = (info.value_range[0], info.value_range[1]) if info.value_range else None
-    try:
-        return (
-            torch.from_numpy(np.stack([read_image(path, info.channels, info.size, value_range) for path in paths]))
-            / 255
-        )
-    except TwoReadings as error:
-        raise InputError(f"{error.what} has no usual range, and this run knows none. Save it with 8 bits.") from None
+
+    def read(path: Path) -> np.ndarray:
+        known = (info.value_range[0], info.value_range[1]) if info.value_range else None
+        try:
+            return read_image(path, info.channels, info.size, known)
+        except TwoReadings as error:
+            zero, top = json.loads(error.former.partition("=")[2])
+            log.warning(
+                "%s is read with %g as black and %g as white, since the run knows no range.", error.what, zero, top
+            )
+            return read_image(path, info.channels, info.size, (zero, top))
+
+    return torch.from_numpy(np.stack(list(map(read, paths)))) / 255
 
 
 def tiled(images: Tensor, columns: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from lehr import progress
 from lehr.errors import InputError, TwoReadings
 from lehr.files.folders import files_at, name_unused
 from lehr.files.rows import TableOptions, read_rows
-from lehr.files.splits import by_split, splits_in
+from lehr.files.splits import by_split, parted
 from lehr.files.tables import NUMBER
 from lehr.tasks.image.ranges import Range, range_of
 from lehr.tasks.image.reading import SUFFIXES, Kind, deep_values, kind_of_image, read_image
@@ -28,30 +28,22 @@ class ImageFolder:
 
     def __post_init__(self) -> None:
         files = files_at(self.path, SUFFIXES)
-        folders = {file.parent.relative_to(self.path).parts for file in files}
-        # A class may be a train or a test tube, so such a word counts only among the names of several splits.
-        marks = [
-            {s for name in names for s in splits_in(name)}
-            for names in ({n for f in folders for n in f}, [f.stem for f in files])
-        ]
-        self.exactly = not any("train" in found and len(found) > 1 for found in marks) and not self.by_name
-        self.by_name = self._names_count(folders) if self.by_name is None else self.by_name
-        found = by_split(self.path, files, self.by_name, self.exactly)
+        found = by_split(self.path, files, self._names_count(files) if self.by_name is None else self.by_name)
+        self.is_split = len(found) > 1 or sum(map(len, found.values())) < len(files)
         self.split_of = {file: split for split, paths in found.items() for file in paths}
         self.files = [file for file in files if file in self.split_of]
         self.skipped = name_unused(self.path, self.files)
         self.source_files = files_at(self.sources, SUFFIXES, "data.sources") if self.sources else []
 
-    def _names_count(self, folders: set[tuple[str, ...]]) -> bool:
+    def _names_count(self, files: list[Path]) -> bool | None:
         """Among folders that hold images directly, a split's name may as well be a class's."""
-        plain = sorted({parts[-1] for parts in folders if parts and not any(splits_in(n, self.exactly) for n in parts)})
-        marked = {
-            parts[-1]: found for parts in sorted(folders) if parts and (found := splits_in(parts[-1], self.exactly))
-        }
-        has_deeper = any(splits_in(name, self.exactly) for parts in folders for name in parts[:-1])
-        if has_deeper or not (plain and marked):
-            return True
-        if len(plain) > 1 and all(found == ["train"] for found in marked.values()):
+        folders = [list(map(parted, parts)) for parts in {file.parent.relative_to(self.path).parts for file in files}]
+        leaves = {file.parent.name for file in files if file.parent != self.path}
+        marked = sorted(name for name in leaves if parted(name)[0] and not parted(name)[1])
+        plain = sorted(name for name in leaves if not parted(name)[0])
+        if not (plain and marked) or any(splits for names in folders for splits, _ in names[:-1]):
+            return None
+        if len(plain) > 1 and all(parted(name)[0] == ("train",) for name in marked):
             return False
         splits = f"{', '.join(marked)} for splits, and {', '.join(plain)!s:.100} for none"
         readings = {"data.split_names=false": "each folder is a class", "data.split_names=true": splits}
@@ -86,9 +78,10 @@ class ImageFolder:
 
     def _labels(self) -> list[str] | None:
         folders = _unwrapped([list(file.relative_to(self.path).parts[:-1]) for file in self.files])
-        for parts in folders if self.by_name else ():
-            for name in [name for name in parts if splits_in(name, self.exactly)][:1]:
-                parts.remove(name)
+        for file, parts in zip(self.files, folders, strict=True) if self.is_split else ():
+            for at in [at for at, name in enumerate(parts) if self.split_of[file] in parted(name)[0]][:1]:
+                is_doubled = parts[at + 1 : -1][:1] == [parts[at]]
+                parts[:] = parts[at + 1 + is_doubled :] or parts[:at]
         folders = _unwrapped(folders)
         if any(folders) and not all(folders):
             raise InputError(

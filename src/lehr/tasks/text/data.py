@@ -86,7 +86,7 @@ class TextData(DataModule[Corpus]):
 
     def load_for(self, info: Corpus) -> Splits[Corpus]:
         """With the run's tokenizer. Other text than the run's own is tested whole, unless it has a test file."""
-        whole = "test" not in self.identities()
+        whole = "test" not in self.identities() and not self.is_the_runs_own
         try:
             splits = self._splits(info.tokenizer)
             whole = whole and splits.info.content != info.content

@@ -52,6 +52,7 @@ class DocumentReader:
                 raise
             return (cells for _, cells in table)
         start, is_json = next(read_blocks(path, self.encoding, whole_lines=False), ""), kind_of(path) in _JSON
+        is_json |= kind_of(path) == "" and bool(re.match(r'\s*(\[\s*"[^"\n]*"\s*[,\]]|\{\s*"[^"\n]*"\s*:)', start))
         if _ARRAY_OF_OBJECTS.match(start) or (is_json and start.lstrip().startswith("[")):
             return (self._fields_of(entry, f"{path}, entry {number}") for number, entry in self._json_array(path))
         if is_json or _are_objects(start):

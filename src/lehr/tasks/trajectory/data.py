@@ -69,7 +69,8 @@ class TrackData(DataModule[Tracks]):
         length = self.min_observed + self.shape.predicted
         usable = [place for place, recording in enumerate(recordings) if recording.longest_track() >= length]
         can_be_cut = [all(part[place].longest_track() >= length for part in parts.values()) for place in usable]
-        if len(usable) < len(parts) or 2 * sum(can_be_cut) >= len(usable):
+        rows = [len(recordings[place].times) for place in usable]
+        if len(usable) < len(parts) or 2 * np.dot(can_be_cut, rows) >= sum(rows):
             return parts
         self.way_of_splitting, order = (
             "Split by whole recordings into",
@@ -106,7 +107,8 @@ class TrackData(DataModule[Tracks]):
         if (self.shape.observed, self.shape.predicted) != (info.observed, info.predicted):
             raise InputError(f"this run needs data.observed={info.observed} and data.predicted={info.predicted}.")
         recordings = self.recordings()
-        if not isinstance(self, TrackFiles) or _content(recordings) == info.content or "test" in self.files:
+        is_own = self.is_the_runs_own or _content(recordings) == info.content
+        if not isinstance(self, TrackFiles) or is_own or "test" in self.files:
             return self._splits(recordings, self.parts(recordings), needed=("test",))
         return self._splits(recordings, {"test": recordings}, needed=("test",))
 
@@ -218,6 +220,14 @@ class TrackFiles(TrackData):
             split: [each for each, (_, own) in zip(recordings, paths, strict=True) if own == split]
             for split in self.files
         }
+        if (
+            len({file.parent.parent for file in self.files.get("test", ())}) > 1
+        ):  # as in ETH/UCY's folder for each scene
+            train, test = (
+                {move for each in parts.get(name, ()) for move in _moments(each)} for name in ("train", "test")
+            )
+            if 2 * len(train & test) > len(test):
+                raise InputError(f"{self.path} holds several splits of the same recordings. Name one of its folders.")
         fractions = {"val": self.val_fraction, "test": self.test_fraction}
         if (missing := {name: share for name, share in fractions.items() if name not in parts}) and "train" in parts:
             parts |= self.held_out(parts["train"], missing)

@@ -55,17 +55,27 @@ def _is_of_mot(row: list[str]) -> bool:
     return is_box and (counts in (0, 1) or set(rest[-2:]) == {-1})
 
 
-def _on_the_ground(readings: list[Positions], names: list[str], rows: Cells) -> list[Positions]:
-    """Game engines and motion capture put the height in y."""
-    frame, person, x, y = readings[0]
-    if (z_name := names[y].replace("y", "z")) not in names or len(readings) > 1 or len(rows) < 3:
-        return readings
+def _on_the_ground(table: TableReader, recording: Recording) -> Recording:
+    """Game engines and motion capture put the height in y. A height varies by centimetres, and the ground by metres."""
+    names, (*others, y) = [name_and_unit(name)[0] for name in table.header], table.positions
+    if (
+        not table.is_named
+        or table.options.columns
+        or (z_name := names[y].replace("y", "z")) not in {*names} - {names[y]}
+    ):
+        return recording
+    with_z = [*others, names.index(z_name)]
     try:
-        spreads = [np.std([float(row[at].replace(",", ".")) for row in rows[1:]]) for at in (y, names.index(z_name))]
-    except ValueError:  # reading the rows names the line, if it matters
-        return readings
-    with_z = (frame, person, x, names.index(z_name))
-    return [with_z] if spreads[1] > 10 * spreads[0] else [*readings, with_z] if spreads[1] > spreads[0] else readings
+        upright = read_recording(table.path, replace(table.options, columns=with_z), recording.metres_per_unit)
+    except InputError:  # z is not a coordinate
+        return recording
+    along_y, along_z = (each.positions[:, 1].std() for each in (recording, upright))
+    if along_z < max(along_y, 0.25):
+        return recording
+    if along_y < min(0.25, along_z / 5):
+        return upright
+    readings = {f"data.columns={at}".replace(" ", ""): table.columns_used(at) for at in ([*others, y], with_z)}
+    raise TwoReadings(f"the ground in {table.path}", {key: f"its columns are {used}" for key, used in readings.items()})
 
 
 TRACKS = Layout(
@@ -80,8 +90,7 @@ TRACKS = Layout(
         "x": ("x", "posx xpos positionx xest xcenter", "easting"),
         "y": ("y", "posy ypos positiony yest ycenter", "northing"),
     },
-    _on_the_ground,
-    _known_columns,
+    known=_known_columns,
     has_numbers=True,
 )
 
@@ -107,7 +116,7 @@ def read_recording(path: Path, options: TableOptions, unit: str | float | None =
             f"1,0,{x},{y}": "ids come first, and they walk",
         }
         raise TwoReadings(str(path), {f"data.columns=[{key}]": text for key, text in readings.items()})
-    return replace(recording, columns=table.columns_used())
+    return _on_the_ground(table, replace(recording, columns=table.columns_used()))
 
 
 def _units(table: TableReader) -> set[str]:
@@ -115,10 +124,10 @@ def _units(table: TableReader) -> set[str]:
     if not table.header:
         return set()
     below = table.sample[0][1] if table.sample else []
-    units = [re.fullmatch(r"\W*([a-zA-Z]+)\W*", cell) for at in table.positions[2:] for cell in below[at : at + 1]]
-    if len(units) == 2 and all(unit and unit[1].casefold() not in ("nan", "na", "inf") for unit in units):
+    units = [re.fullmatch(r"\W*([a-zA-Z]+)\W*|\W+", cell) for at in table.positions[2:] for cell in below[at : at + 1]]
+    if len(units) == 2 and all(unit and str(unit[1]).casefold() not in ("nan", "na", "inf") for unit in units):
         del table.sample[0]
-        return {unit[1].casefold() for unit in units if unit}
+        return {unit[1].casefold() for unit in units if unit and unit[1]}
     return {name_and_unit(table.header[at])[1] for at in table.positions[2:]} - {""}
 
 
