@@ -1,10 +1,10 @@
 """Folders of derived files under `LEHR_CACHE`, each made once, and checked whenever it is used."""
 
+import hashlib
 import logging
 import shutil
-import zlib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import filelock
@@ -39,12 +39,9 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _checksums(folder: Path) -> str:
-    sums = {path: 0 for path in sorted(folder.iterdir()) if path.name != "checksums"}
-    for path in sums:
-        with path.open("rb") as file:
-            while block := file.read(2**20):
-                sums[path] = zlib.crc32(block, sums[path])
-    return "".join(f"{value:08x} {path.name}\n" for path, value in sums.items())
+    with ExitStack() as stack:
+        files = [stack.enter_context(path.open("rb")) for path in sorted(folder.iterdir()) if path.name != "checksums"]
+        return "".join(f"{hashlib.file_digest(file, 'sha1').hexdigest()} {Path(file.name).name}\n" for file in files)
 
 
 def identity(path: Path) -> list[str | int]:

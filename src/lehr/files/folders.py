@@ -19,11 +19,9 @@ def files_at(path: Path, suffixes: Collection[str] | None, key: str = "data.path
         raise InputError(f"{key}={path}: no such file or folder.")
     if not path.is_dir():
         return [path]
-    files = [file for file in visible_files(path) if kind_of(file) in (suffixes or [kind_of(file)])]
-    if not (files := [file for file in files if not _NOT_DATA.fullmatch(file.name)]):
-        raise InputError(
-            f"{key}={path} has no files{' that end in ' * bool(suffixes)}{', '.join(filter(None, suffixes or ()))}."
-        )
+    of_kind = (file for file in visible_files(path) if suffixes is None or kind_of(file) in suffixes)
+    if not (files := [file for file in of_kind if not _NOT_DATA.fullmatch(file.name)]):
+        raise InputError(f"{key}={path} has no files of data ({', '.join(filter(None, suffixes or ['any kind']))}).")
     return files
 
 

@@ -8,14 +8,9 @@ from platformdirs import user_cache_path
 
 def data_home() -> Path:
     """`LEHR_DATA`: named data sets, one folder each. It may be read-only."""
-    return _from_environment("LEHR_DATA", "data")
+    return Path(os.environ.get("LEHR_DATA") or user_cache_path("lehr") / "data").expanduser().absolute()
 
 
 def cache_home() -> Path:
     """`LEHR_CACHE`: what Lehr can make again, such as compiled kernels."""
-    return _from_environment("LEHR_CACHE", "derived")
-
-
-def _from_environment(variable: str, default_name: str) -> Path:
-    value = os.environ.get(variable)
-    return Path(value).expanduser().absolute() if value else user_cache_path("lehr") / default_name
+    return Path(os.environ.get("LEHR_CACHE") or user_cache_path("lehr") / "derived").expanduser().absolute()

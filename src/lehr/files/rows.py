@@ -142,12 +142,8 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
         refuse_if_inflated(path, sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)))
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
         yield 0, names  # line 0: these are names for certain, and the rows count from 1
-        rows = (
-            row
-            for batch in file.iter_batches(4096, columns=names)
-            for row in zip(*batch.to_pydict().values(), strict=True)
-        )
-        yield from enumerate(map(_as_text, rows), start=1)
+        batches = (zip(*batch.to_pydict().values(), strict=True) for batch in file.iter_batches(4096, columns=names))
+        yield from enumerate(map(_as_text, chain.from_iterable(batches)), start=1)
 
 
 def _as_text(values: Iterable[Any]) -> list[str]:

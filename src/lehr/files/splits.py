@@ -25,9 +25,8 @@ _KIND = re.compile(rf"(\.(?!{_MARK.pattern}$)[a-zA-Z]\w{{0,6}})?(\.(gz|zst|bz2|x
 def parted(name: str) -> tuple[tuple[str, ...], frozenset[str]]:
     """The splits that a name has a word for, and its other words, less such as "set" and "part"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold().replace("t10k", "test")
-    words = {
-        word: _MARK.fullmatch(word) for word in re.findall(r"[^\W\d_]+", re.sub(r"(h.ld)[\W_]out", r"\1out", spaced))
-    }
+    joined = re.sub(r"(h.ld)[\W_]out", r"\1out", spaced)
+    words = {word: _MARK.fullmatch(word) for word in re.findall(r"[^\W\d_]+", joined)}
     splits = dict.fromkeys(split for mark in words.values() for split in _WORDS if mark and mark[split])
     return tuple(splits), frozenset(word for word, mark in words.items() if not mark and not _FILLER.fullmatch(word))
 

@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from lehr.errors import InputError, TwoReadings, advice
 from lehr.files.rows import TableOptions, read_rows
+from lehr.values import spelled
 
 log = logging.getLogger(__name__)
 
@@ -116,13 +117,11 @@ class TableReader:
             found = [at or places(name_and_unit(str(column))[0]) for at, column in zip(exact, stated, strict=True)]
         return [reading for reading in islice(product(*found), 100) if len(set(reading)) == len(found)]
 
-    def _one_of(self, readings: list[Positions], number: int) -> Positions:
-        if self.options.columns is None:
-            readings = self.layout.likely(readings, [name_and_unit(name)[0] for name in self.header])
-        if len(readings) > 1:
-            key, what = "data.columns={}", f"{', '.join(self.layout.columns)} are "
-            choices = {key.format(list(each)).replace(" ", ""): what + self.columns_used(each) for each in readings}
-            raise TwoReadings(f"the header of {self.path}, in line {max(number, 1)},", choices)
+    def _one_of(self, readings: list[Positions], line: int) -> Positions:
+        names = [name_and_unit(name)[0] for name in self.header]
+        if len(readings := readings if self.options.columns else self.layout.likely(readings, names)) > 1:
+            choices = {f"data.columns={spelled(each)}": f"it reads {self.columns_used(each)}" for each in readings}
+            raise TwoReadings(f"the header of {self.path}, in line {max(line, 1)},", choices)
         return readings[0]
 
     def _columns_without_names(self) -> Positions:

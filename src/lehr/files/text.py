@@ -3,7 +3,6 @@
 import functools
 import io
 import logging
-import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,10 +58,8 @@ def _encoding_of(path: Path, *version: object) -> str:
         sample += b"" if b"\0" in sample else stream.readline(_BLOCK)
     decoded = sample.decode(errors="replace")  # where most odd bytes are UTF-8's, the others are faults
     has_utf8 = len(decoded) - len(decoded.encode("ascii", "ignore")) >= 2 * decoded.count("\ufffd")
-    known = _WIDE if b"\0" in sample else ["utf_16", "utf_8" if has_utf8 else "cp1252"]
-    match = charset_normalizer.from_bytes(
-        sample, cp_isolation=known, threshold=1 if known is _WIDE else math.inf
-    ).best()
+    known, most_mess = (_WIDE, 1) if b"\0" in sample else (["utf_16", "utf_8" if has_utf8 else "cp1252"], 100)
+    match = charset_normalizer.from_bytes(sample, cp_isolation=known, threshold=most_mess).best()
     if match and match.encoding == "cp1252":
         log.warning("%s is not UTF-8, so it is read as Windows-1252. If it is not, set data.encoding.", path)
     return "UTF-8" if match is None or match.encoding == "utf_8" else match.encoding
