@@ -120,6 +120,13 @@ def test_own_groups_and_an_own_root(lehr, tiny):
     assert "sede" in lehr.refuses("train", *own, "sizes=large", "+sede=3")
 
 
+def test_a_group_may_be_a_link():
+    write("elsewhere/fast.yaml", "# @package _global_\nseed: 5")
+    Path("conf").mkdir()
+    Path("conf/experiment").symlink_to("../elsewhere")
+    assert compose(["experiment=fast"], Catalog(["conf"]))["seed"] == 5
+
+
 def test_a_copy_of_lehrs_root_config_still_sees_lehrs_groups(lehr):
     write("conf/train.yaml", (ROOT / "conf/train.yaml").read_text().replace("model: transe", "model: bert"))
     assert compose(["optimizer=sgd"], Catalog(["conf"])) == compose(["model=bert", "optimizer=sgd"], Catalog())

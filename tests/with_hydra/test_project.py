@@ -286,6 +286,14 @@ def test_hydras_job_settings_and_a_trainer_of_its_own(lehr):
     assert Path("run/ab").exists() and "MARK" not in os.environ and Path("configs").exists()
 
 
+def test_runs_are_averaged_and_their_configs_name_no_files_to_write(lehr):
+    lehr("train", *SHORT, "run_dir=run")
+    stored = config()
+    Path("run/config.yaml").write_text(yaml.safe_dump(stored | {"hydra": stored["hydra"] | {"files": {"../../a": ""}}}))
+    lehr("average", "run", "run", "out=mean", *CONFIGS)
+    assert record("mean")["metrics"]["test/acc"] == record()["metrics"]["test/acc"] and not Path("a").exists()
+
+
 def test_two_processes(lehr):
     arguments = [*SHORT, "seed=1", "trainer.devices=2", "+trainer.strategy=ddp_spawn"]
     lehr("train", *arguments, "run_dir=alone")

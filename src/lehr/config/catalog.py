@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,9 @@ def shipped(name: str) -> Path:
 
 
 def _yaml_files(folder: Path) -> Iterator[Path]:
-    """Not those of runs, which are data, nor of installed packages."""
-    for parent, children, files in os.walk(folder):
+    """Not those of runs, which are data, nor of installed packages. A group's folder may be a link."""
+    linked = sorted(entry for entry in folder.iterdir() if entry.is_symlink() and entry.name in GROUPS)
+    for parent, children, files in chain.from_iterable(map(os.walk, [folder, *linked])):
         is_skipped = not {"run.json", "sweep.json", "pyvenv.cfg"}.isdisjoint(files)
         children[:] = [] if is_skipped else sorted(name for name in children if name[0] != "." and name != "wandb")
         yield from (Path(parent, name) for name in sorted(files) if name.endswith(".yaml") and not is_skipped)

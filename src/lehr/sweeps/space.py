@@ -35,7 +35,7 @@ class Space:
 
     @classmethod
     def of(cls, arguments: Sequence[str], catalog: Catalog) -> "Space":
-        """Typed keys of the launcher are not for this: see `lehr.sweeps.clusters`."""
+        """Typed keys of `hydra.launcher` are left to `launcher_for`."""
         overrides = {argument: Override.parse(argument) for argument in arguments}
         shared = [
             a for a, each in overrides.items() if each.sweep is None and not each.key.startswith("hydra.launcher.")

@@ -97,6 +97,8 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
 def start_from(weights: dict[str, torch.Tensor], config: Config, catalog: Catalog, command: Sequence[str]) -> Outcome:
     """A new run that begins with these weights."""
     config = {key: value for key, value in config.items() if key != "ckpt_path"}
+    if "hydra" in config:  # it is a stored one, which may not name files to write
+        config["hydra"] = config["hydra"] | {"files": {}}
     with starting_as_hydra_job(config, catalog):
         assembly = assemble(config, catalog)
         assembly.begin_with(weights)
