@@ -257,7 +257,7 @@ def test_a_credential_is_never_stored_printed_or_uploaded(lehr, monkeypatch):
         *(lehr("train", *arguments, *flags.split()) for flags in ("--cfg", "--cfg all --resolve", "--info")),
     ]
     assert "refused: https://hub.example/?key=<env HUB_API_KEY>" in results[2].err
-    uploads = f"offline-run-*-{record('logs/run')['id']}/*.wandb"
+    uploads = f"offline-run-*-{record('logs/run')['id']}*/*.wandb"
     wait_for(
         lambda: any(b"<env HUB_API_KEY>" in path.read_bytes() for path in Path("logs/run/wandb").glob(uploads)), 30
     )
