@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 
 from lehr.cli import main
 from lehr.files.locations import data_home
@@ -66,6 +67,15 @@ def write_graph(path, entities=24, count=150, seed=0):
         rows.add((f"e{head}", f"r{relation}", f"e{(head + 3 * relation + dice.randrange(1, 5)) % entities}"))
     path.write_text("".join("\t".join(row) + "\n" for row in sorted(rows)))
     return path
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text)
+
+
+def config(run="run"):
+    return yaml.safe_load(Path(run, "config.yaml").read_text())
 
 
 def record(run="run"):

@@ -19,8 +19,8 @@ _SAMPLERS = {
 
 
 class LehrSweeper(Sweeper):
-    def __init__(self, **settings: Any) -> None:
-        self.settings = settings
+    def __init__(self, **_: Any) -> None:
+        """Hydra passes the settings here, but `sweep` reads them from the config."""
 
     def setup(self, *, hydra_context: Any, task_function: Any, config: Any) -> None:
         self.application = hydra_context, task_function, config
@@ -66,9 +66,8 @@ def _register() -> None:
     callback = {"_target_": f"{__name__}.InOptunasPlace"}
     store.store("lehr_sweeper", callback, "hydra/callbacks", "hydra.callbacks.lehr_sweeper", provider="lehr")
     for name, (cls, keys) in _SAMPLERS.items():
-        if (
-            store.get_type(f"hydra/sweeper/sampler/{name}.yaml") == ObjectType.NOT_FOUND
-        ):  # Optuna's plugin keeps its own
+        # Optuna's plugin keeps its own.
+        if store.get_type(f"hydra/sweeper/sampler/{name}.yaml") == ObjectType.NOT_FOUND:
             node = {"_target_": f"optuna.samplers.{cls}"} | dict.fromkeys(["seed", *keys.split()])
             store.store(name, node, "hydra/sweeper/sampler", provider="lehr")
 

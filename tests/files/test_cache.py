@@ -1,10 +1,10 @@
-import time
 from pathlib import Path
 
 import pytest
 
 from lehr import progress
 from lehr.files.cache import cached_folder
+from support import wait_for
 
 
 @pytest.mark.parametrize(
@@ -31,8 +31,7 @@ def test_long_reading_shows_progress_and_short_reading_does_not(caplog, monkeypa
         progress.at("a.txt", 1, 4)
     assert not caplog.text
     monkeypatch.setattr(progress, "FIRST_SECONDS", 0.01)
+    monkeypatch.setattr(progress, "LATER_SECONDS", 0.01)
     with progress.showing("Reading"):
         progress.at("a.txt", 1, 4)
-        while "Reading: a.txt, 25%" not in caplog.text:
-            monkeypatch.setattr(progress, "LATER_SECONDS", 0.01)
-            time.sleep(0.01)
+        wait_for(lambda: "Reading: a.txt, 25%" in caplog.text)

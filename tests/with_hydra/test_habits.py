@@ -15,16 +15,7 @@ from lehr.config import Catalog, compose
 from lehr.sweeps.space import Space
 from lehr.testing import assert_same_run
 from lehr.training.plan import check
-from support import LEHR, ROOT, record, wait_for
-
-
-def write(path, text):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(text)
-
-
-def config(run="run"):
-    return yaml.safe_load(Path(run, "config.yaml").read_text())
+from support import LEHR, ROOT, config, record, wait_for, write
 
 
 def test_run_dir(lehr, tiny):

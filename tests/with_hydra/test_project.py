@@ -16,7 +16,7 @@ from omegaconf import OmegaConf
 import lehr as api
 from lehr import credentials
 from lehr.testing import assert_same_run, stopping_at
-from support import LEHR, ROOT, checkpoint, logged, record, wait_for
+from support import LEHR, ROOT, checkpoint, config, logged, record, wait_for, write
 
 CONFIGS = ["--config-dir", "configs"]
 SHORT = [*CONFIGS, "trainer.max_epochs=3", "data.count=300"]
@@ -33,15 +33,6 @@ def project(tmp_path, monkeypatch):
     yield
     for name in [name for name in sys.modules if name.partition(".")[0] == "src"]:
         del sys.modules[name]
-
-
-def write(path, text):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(text)
-
-
-def config(run="run"):
-    return yaml.safe_load(Path(run, "config.yaml").read_text())
 
 
 def own_script(*arguments, **options):

@@ -50,9 +50,7 @@ class Composition:
         else:
             _replace_other_lengths(self.root, self.values, self.loader.is_plain)
         self.deleted = _set_values(self.root, self.values, catalog, self.is_project or self.loader.is_plain)
-        self.root.hydra = hydra_section.for_job(
-            self.composed.hydra, self.overrides, job.number if job else None, catalog
-        )
+        self.root.hydra = hydra_section.for_job(self.composed.hydra, self.overrides, job.number if job else None)
 
     @cached_property
     def place(self) -> str | None:

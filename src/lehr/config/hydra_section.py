@@ -9,7 +9,6 @@ from typing import Any
 import yaml
 from hydra.types import RunMode
 
-from lehr.config.catalog import Catalog
 from lehr.config.loader import Loader
 from lehr.config.overrides import Override
 from lehr.config.resolving import Resolver
@@ -34,7 +33,7 @@ def absolute(folder: Path) -> str:
     return os.path.normpath(folder.expanduser().absolute())
 
 
-def for_job(hydra: Config, overrides: Sequence[Override], number: int | None, catalog: Catalog) -> Config:
+def for_job(hydra: Config, overrides: Sequence[Override], number: int | None) -> Config:
     """With what Hydra fills in as it starts a job. It saw only the overrides that choose from groups."""
     job, form = hydra["job"], hydra["job"]["config"]["override_dirname"]
     own = [each for each in overrides if not each.is_hydras and each.key != "run_dir"]

@@ -168,10 +168,11 @@ class TableReader:
             return True
         repeats = any(5 * len(set(column)) <= len(others) for column in zip(*others, strict=False))
         is_named = any(name_and_unit(cell)[0] in usual for cell in first)
-        may_be = is_named or (repeats and all(cell[:1].isalpha() for cell in filter(None, first)))
+        if not (is_numbered or is_named or (repeats and all(cell[:1].isalpha() for cell in filter(None, first)))):
+            return False
         again = read_rows(self.path, len(self.layout.columns), self.options, self._is_telling)
         later = islice((row for line, row in again if line > number and row != first), 300 if is_named else None)
-        if is_numbered or (may_be and set(first).isdisjoint(chain.from_iterable(later))):
+        if is_numbered or set(first).isdisjoint(chain.from_iterable(later)):
             what = f"{self.path}, line {number}, {first!s:.200}, looks like a header, and"
             names = f"it names {', '.join(self.layout.columns)}, in that order or in that of data.columns"
             raise TwoReadings(what, {"data.header=false": "it is data", "data.header=true": names})

@@ -88,11 +88,12 @@ class Sweeper(ABC, Generic[J]):
                     yield job
             return
         for trial, own in self.search.trials():
-            outcome = self.outcome(job := self.job(trial.number, own, trial), None) if trial.is_resumed else None
+            job = self.job(trial.number, own, trial)
+            outcome = self.outcome(job, None) if trial.is_resumed else None
             if outcome and outcome.status != "failed":
                 self._record_end(job, None)
             else:
-                yield self.job(trial.number, own, trial)
+                yield job
 
     def _record_end(self, job: J, fault: str | None) -> None:
         outcome = self.outcome(job, fault) or Outcome("failed", note=fault or "it ended without a result")

@@ -29,12 +29,6 @@ from lehr.values import with_value
 
 log = logging.getLogger(__name__)
 
-_WITH_LEHRS_DEFAULTS = {
-    "submitit_slurm": "slurm",
-    "submitit_local": "submitit_local",
-    "slurm": "slurm",
-    "local": "local",
-}
 _BATCH_OF_A_SEARCH = 4  # later trials must learn from earlier ones
 
 
@@ -48,9 +42,8 @@ def with_launcher_named(arguments: Sequence[str], catalog: Catalog) -> list[str]
         if override.text == "joblib" and "joblib" not in Loader(catalog).hydra.get_group_options(override.key):
             log.warning("hydra-joblib-launcher is not installed, so launcher=local runs the jobs in its place.")
             return "launcher=local"
-        if option := _WITH_LEHRS_DEFAULTS.get(override.text) or (
-            override.text in catalog.options("launcher") and override.text
-        ):
+        option = "slurm" if override.text == "submitit_slurm" else override.text
+        if option in catalog.options("launcher"):
             defaults = Loader(catalog).option("launcher", option).items()
             listed = ", ".join(f"{key}={value}" for key, value in defaults if value is not None and key != "executor")
             log.info("%s has the defaults of launcher=%s: %s.", argument, option, listed)

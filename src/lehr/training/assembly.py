@@ -109,9 +109,8 @@ class Assembly:
             ):
                 filled["id"] = run_id  # so that a resumed run goes on in the same one there
             logger = part.build(**filled)
-            if not (
-                isinstance(logger, FolderLogger) and logger.folder.path == folder.absolute()
-            ):  # the run writes that
+            is_the_runs_own = isinstance(logger, FolderLogger) and logger.folder.path == folder.absolute()
+            if not is_the_runs_own:
                 self.loggers.append(logger)
 
 

@@ -129,9 +129,8 @@ class ImageData(DataModule[Images]):
     def _rows(self, named: list[str], groups: list[int] | None, is_training: bool) -> list[Tensor]:
         rows = {split: torch.tensor([i for i, name in enumerate(named) if name == split]).long() for split in SPLITS}
         owners = torch.tensor(groups)[rows["train"]] if groups else rows["train"]
-        owners = (
-            owners if len(owners.unique()) >= len(SPLITS) else rows["train"]
-        )  # else one file's pages are all there is
+        if len(owners.unique()) < len(SPLITS):  # one file's pages are all there is
+            owners = rows["train"]
         units = owners.unique()
         pool = units[torch.randperm(len(units), generator=streams.generator(self.split_seed, "split"))]
         for split, fraction in (("val", self.val_fraction), ("test", self.test_fraction)):

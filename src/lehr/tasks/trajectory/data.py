@@ -220,9 +220,8 @@ class TrackFiles(TrackData):
             split: [each for each, (_, own) in zip(recordings, paths, strict=True) if own == split]
             for split in self.files
         }
-        if (
-            len({file.parent.parent for file in self.files.get("test", ())}) > 1
-        ):  # as in ETH/UCY's folder for each scene
+        # ETH/UCY has a folder for each scene, with its own split of the same recordings.
+        if len({file.parent.parent for file in self.files.get("test", ())}) > 1:
             train, test = (
                 {move for each in parts.get(name, ()) for move in _moments(each)} for name in ("train", "test")
             )
