@@ -21,7 +21,7 @@ FORMAT = 1
 
 FREE_KEYS = (
     *("run_dir", "logger", "callbacks.progress", "data.path", "data.num_workers"),
-    *("trainer.checkpoint_minutes", "trainer.threads", "trainer.accelerator"),
+    *("trainer.checkpoint_minutes", "trainer.threads", "trainer.accelerator", "trainer.deterministic"),
     *("trainer.profile", "trainer.detect_anomaly", "trainer.profiler", "trainer.default_root_dir"),
     *("trainer.enable_progress_bar", "trainer.enable_model_summary"),
     *("project", "hydra", "deleted"),
