@@ -4,29 +4,16 @@ import os
 
 import torch
 
-from lehr.config import Config
 from lehr.errors import InputError
 from lehr.memory import keep_freed_memory
 from lehr.processes import usable_cores
+from lehr.training import launch
 from lehr.training.settings import TrainerSettings
 
 _THREADS_AT_START = torch.get_num_threads()
 
-
-def launched_by_torchrun() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ
-
-
-def with_launched_ranks(config: Config) -> Config:
-    """Under torchrun, its layout of ranks is the config's."""
-    if not launched_by_torchrun() or not isinstance(config.get("trainer"), dict):
-        return config
-    devices = int(os.environ["LOCAL_WORLD_SIZE"])
-    launched = {"devices": devices, "num_nodes": int(os.environ["WORLD_SIZE"]) // devices}
-    for key, value in launched.items():
-        if config["trainer"].get(key, 1) not in (1, value, "auto", -1):
-            raise InputError(f"trainer.{key}={config['trainer'][key]}, but torchrun started {value}.")
-    return config | {"trainer": config["trainer"] | launched}
+launched_by_torchrun = launch.is_launched
+with_launched_ranks = launch.with_launched_ranks
 
 
 def thread_count(settings: TrainerSettings) -> int:
@@ -35,8 +22,7 @@ def thread_count(settings: TrainerSettings) -> int:
 
 
 def set_up(settings: TrainerSettings) -> None:
-    if settings.num_nodes > 1 and not launched_by_torchrun():
-        raise InputError(f"trainer.num_nodes={settings.num_nodes}: start the command on each node with torchrun.")
+    launch.check_nodes(settings)
     if settings.device_type == "cuda" and (found := torch.cuda.device_count()) < settings.processes:
         raise InputError(
             f"trainer.accelerator={settings.accelerator} with trainer.devices={settings.devices}, but torch finds "
