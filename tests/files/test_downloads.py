@@ -1,4 +1,6 @@
+import errno
 import hashlib
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -60,3 +62,13 @@ def test_a_local_file_that_differs_is_refused_and_kept(server):
     with pytest.raises(InputError, match="checksum differs"):
         server.file("good").fetch()
     assert path.read_text() == "edited"
+
+
+def test_a_data_folder_that_cannot_be_made_is_not_blamed_on_the_connection(server, monkeypatch):
+    def refuse(path, *arguments, **options):
+        raise PermissionError(errno.EACCES, "Permission denied", str(path))
+
+    monkeypatch.setattr(os, "mkdir", refuse)  # permissions do not stop root
+    with pytest.raises(InputError, match=r"(?s)Permission denied.*LEHR_DATA"):
+        server.file("good").fetch()
+    assert not server.requests

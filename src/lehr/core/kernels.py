@@ -2,9 +2,12 @@
 
 import functools
 import logging
+import pickle
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -45,15 +48,18 @@ def kernel(signature: str, *, reorder_sums: bool = False) -> Callable[[Callable[
 
     def compile_kernel(function: Callable[..., None]) -> Callable[..., None]:
         threads = torch.get_num_threads()
-        users_cache, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_home() / "kernels")
+        folder = cache_home() / "kernels"
+        users_cache, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         fastmath = {"reassoc", "contract", "nsz"} if reorder_sums else False
         # Only prange is parallel: numba would otherwise start threads for every small array expression too.
         parallel = dict.fromkeys(("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil"), False)
         options = {"fastmath": fastmath, "error_model": "numpy"}
         try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()  # or numba would write beside the source, and not say so
             compiled = numba.njit(signature, parallel=dict(parallel), cache=True, **options)(function)
-        except (OSError, EOFError, RuntimeError) as error:
-            log.warning("Compiled kernels cannot be cached in %s (%s).", numba.config.CACHE_DIR, error)
+        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
+            _warn_once(folder, getattr(error, "strerror", None) or str(error))
             compiled = numba.njit(signature, parallel=dict(parallel), **options)(function)
         numba.config.CACHE_DIR = users_cache
         torch.set_num_threads(threads)  # numba's start-up resizes the OpenMP pool that it shares with torch
@@ -66,3 +72,13 @@ def kernel(signature: str, *, reorder_sums: bool = False) -> Callable[[Callable[
         return launch
 
     return compile_kernel
+
+
+@functools.cache
+def _warn_once(folder: Path, reason: str) -> None:
+    log.warning(
+        "The cache %s cannot be used (%s), so kernels are compiled at every start. "
+        "Set LEHR_CACHE to a writable folder, or delete this one if it is damaged.",
+        folder,
+        reason,
+    )

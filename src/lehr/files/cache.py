@@ -3,12 +3,13 @@
 import hashlib
 import logging
 import shutil
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
+from lehr.errors import RunError
 from lehr.files.atomic import reporting_write_errors, write_atomically
 from lehr.files.locations import cache_home
 
@@ -19,7 +20,7 @@ def cached_folder(kind: str, key: str, fill: Callable[[Path], None]) -> Path:
     """`key` must change whenever what `fill` writes would. Runs that start together wait for the first."""
     if _is_whole(folder := cache_home() / kind / key):
         return folder
-    with reporting_write_errors(folder):
+    with _naming_the_variable(), reporting_write_errors(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(folder.with_suffix(".lock")):
             if not _is_whole(folder):
@@ -30,6 +31,14 @@ def cached_folder(kind: str, key: str, fill: Callable[[Path], None]) -> Path:
                 fill(folder)
                 write_atomically(folder / "checksums", _checksums(folder))  # last, so that a part never passes
     return folder
+
+
+@contextmanager
+def _naming_the_variable() -> Iterator[None]:
+    try:
+        yield
+    except RunError as error:
+        raise RunError(f"{error}\nThat is Lehr's cache. Set LEHR_CACHE to a writable folder with room.") from error
 
 
 def _is_whole(folder: Path) -> bool:

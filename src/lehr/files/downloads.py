@@ -45,6 +45,7 @@ class RemoteFile:
         log.info("Downloading %s", self.url)
         downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=_TIMEOUT_SECONDS, chunk_size=2**16)
         try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)  # pooch would drop the reason for a failure
             pooch.retrieve(self.url, f"sha256:{self.sha256}", self.path.name, self.path.parent, downloader=downloader)
         except (OSError, ValueError) as error:
             raise InputError(
