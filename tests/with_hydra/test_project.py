@@ -15,7 +15,8 @@ from omegaconf import OmegaConf
 
 import lehr as api
 from lehr import credentials
-from lehr.testing import assert_same_run, stopping_at
+from lehr.testing import Crash, assert_same_run, stopping_at
+from lehr.training.checkpointing import RunCheckpoints
 from support import LEHR, ROOT, checkpoint, config, logged, record, wait_for, write
 
 CONFIGS = ["--config-dir", "configs"]
@@ -59,6 +60,25 @@ def test_it_gives_the_weights_that_its_own_script_gives_with_exact_resume(lehr):
     theirs = torch.load("theirs/resume/latest.ckpt", weights_only=True)["state_dict"]
     torch.testing.assert_close(checkpoint()["state_dict"], theirs, rtol=0, atol=0)
     assert record()["metrics"]["test/acc"] == record("theirs")["metrics"]["test/acc"]
+
+
+def test_what_a_model_checkpoint_saved_just_before_a_crash_is_not_left_over(lehr, monkeypatch):
+    arguments = [*CONFIGS, "trainer.max_epochs=4", "data.count=600", "seed=0"]
+    lehr("train", *arguments, "run_dir=alone")
+    write = RunCheckpoints.write
+
+    def crashing(self, trainer, checkpoint):
+        if Path("run/checkpoints/model_checkpoint/epoch_001.ckpt").exists():
+            raise Crash
+        write(self, trainer, checkpoint)
+
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(RunCheckpoints, "write", crashing)
+        lehr("train", *arguments, "run_dir=run")
+    Path("run/checkpoints/model_checkpoint/mine.ckpt").touch()
+    lehr("resume", "run", *CONFIGS)
+    alone, run = ({path.name for path in Path(run).glob("checkpoints/model_checkpoint/*")} for run in ("alone", "run"))
+    assert run == alone | {"mine.ckpt"}
 
 
 def test_a_killed_run_is_moved_with_its_project_and_resumes_bit_for_bit(lehr, tmp_path_factory, monkeypatch):

@@ -17,14 +17,12 @@ from lehr.callbacks.gradients import require_finite_weights
 from lehr.callbacks.pruning import place_in_training
 from lehr.core import Task
 from lehr.core.task_metrics import has_passed
-from lehr.credentials import replaced
 from lehr.errors import InputError, Interrupted, Pruned, advice
 from lehr.loggers.recorder import LineLogger, Recorder, finite
 from lehr.signals import StopRequest
 from lehr.storage.checkpoints import HARMLESS, PROGRESS_KEY, Checkpoint, Checkpoints, is_data
-from lehr.training import ranks
+from lehr.training import ranks, savers
 from lehr.training.assembly import Assembly
-from lehr.training.components import is_a
 from lehr.training.plan import Plan
 from lehr.training.trainer import validation_interval
 
@@ -48,6 +46,8 @@ class Progress:
     """Of metrics.jsonl."""
     ended_under: list[Any] | None = None
     """If training has ended, the run's `limits` then."""
+    saved_files: list[str] | None = None
+    """Of the run's `ModelCheckpoint`s."""
 
     def record(self, recorder: Recorder, step: int) -> None:
         """Bring run.json into line with the checkpoint at `step`."""
@@ -107,7 +107,7 @@ class RunCheckpoints(ExactResume):
         super().setup(trainer, pl_module, stage)
         own, run = Path(self.assembly.folder or "", "checkpoints").resolve(), self.hooks.run
         names = {id(callback): name for name, callback in self.assembly.callbacks.items()}
-        for saver in (each for each in trainer.callbacks if is_a(type(each), "callbacks.ModelCheckpoint")):
+        for saver in savers.savers_of(trainer):
             if Path(saver.dirpath or own).resolve() == own:  # where its last.ckpt would replace the run's
                 saver.dirpath = str(own / names.get(id(saver), "lightning"))
             if saver.monitor and not run.monitor:
@@ -116,12 +116,10 @@ class RunCheckpoints(ExactResume):
                     self.recorder.update(monitor={"metric": run.monitor, "mode": run.mode})
 
     def on_load_checkpoint(self, trainer: Any, pl_module: LightningModule, checkpoint: Checkpoint) -> None:
-        """A `ModelCheckpoint` knows its files by their full paths, and forgets them all if the run has been moved."""
         super().on_load_checkpoint(trainer, pl_module, checkpoint)
-        states = checkpoint["callbacks"] = dict(checkpoint.get("callbacks", {}))
-        for saver in (each for each in trainer.callbacks if is_a(type(each), "callbacks.ModelCheckpoint")):
-            if (old := states.get(saver.state_key, {}).get("dirpath")) and Path(saver.dirpath).is_dir():
-                states[saver.state_key] = replaced(states[saver.state_key], {old: str(saver.dirpath)})
+        savers.follow_a_move(trainer, checkpoint)
+        if self.recorder and self.progress.saved_files is not None:
+            savers.remove_later_files(trainer, self.recorder.folder.path, self.progress.saved_files)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Lightning reads `val_check_batch` next, to decide whether to validate. The last step always does."""
@@ -181,6 +179,7 @@ class RunCheckpoints(ExactResume):
                 self.hooks.run.train_seconds,
                 self.lines.state_dict()["lines"],
             )
+            self.progress.saved_files = savers.saved_files(trainer, self.recorder.folder.path)
             self.checkpoints.save(checkpoint | {PROGRESS_KEY: asdict(self.progress)}, self.is_best)
             self.recorder.record |= {} if self.assembly.plan.is_task else {"epoch": checkpoint["epoch"]}
             self.progress.record(self.recorder, trainer.global_step)
