@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, StrictFloat
+
+from lehr.training import gpus
 
 
 @dataclass(frozen=True)
@@ -25,19 +26,42 @@ class TrainerSettings:
     gradient_clip_val: NonNegativeFloat | None = None
     detect_anomaly: bool = False
     profile: bool = False
+    deterministic: bool | Literal["warn"] | None = None
 
     @property
     def device_type(self) -> str:
-        if self.accelerator == "auto":
-            return "cuda" if torch.cuda.is_available() else "cpu"
-        return "cuda" if self.accelerator == "gpu" else self.accelerator
+        """As for Lightning, "gpu" is a Mac's too. "auto" passes over a GPU on which the run would fail."""
+        if self.accelerator not in ("auto", "gpu"):
+            return self.accelerator
+        kind = "mps" if gpus.has_mps() else "cuda"
+        is_usable = (kind == "mps" or gpus.cuda_count()) and not self.obstacle(kind)
+        return kind if self.accelerator == "gpu" or is_usable else "cpu"
+
+    def obstacle(self, kind: str) -> str | None:
+        """Why this run cannot use the GPUs of this kind that torch has found."""
+        if kind == "cuda" and (found := gpus.cuda_count()):
+            return next(filter(None, (gpus.lacks_kernels(i) for i in self._indices(found) if 0 <= i < found)), None)
+        if kind == "mps" and gpus.has_mps():
+            if self._indices(1) != [0] or self.num_nodes > 1:
+                return "a Mac's GPU serves one process only. It needs trainer.devices=1 and trainer.num_nodes=1."
+            if str(self.precision).startswith("64"):
+                return f"a Mac's GPU has no float64, which trainer.precision={self.precision} needs."
+        return None
+
+    @property
+    def device_indices(self) -> list[int]:
+        """On each node."""
+        return self._indices(max(1, gpus.cuda_count()) if self.device_type == "cuda" else 1)
+
+    def _indices(self, available: int) -> list[int]:
+        if isinstance(self.devices, list):
+            return self.devices
+        return list(range(available if self.devices in ("auto", -1) else int(self.devices)))
 
     @property
     def processes(self) -> int:
         """On each node."""
-        if self.devices in ("auto", -1):
-            return max(1, torch.cuda.device_count()) if self.device_type == "cuda" else 1
-        return len(self.devices) if isinstance(self.devices, list) else int(self.devices)
+        return len(self.device_indices if self.devices in ("auto", -1) else self._indices(1))
 
     @property
     def world_size(self) -> int:
