@@ -1,12 +1,12 @@
 """Pictures for `Task.media`, made without pyplot's global state or a screen."""
 
 import io
-import warnings
 from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lehr.core.fonts import make_legible
 from lehr.core.results import Table
 from lehr.errors import InputError
 from lehr.files.atomic import write_output
@@ -21,10 +21,9 @@ def save_figure(figure: Figure, path: Path) -> None:
     kind, picture = path.suffix[1:].lower(), io.BytesIO()
     if kind not in ("png", "jpg", "jpeg", "svg", "pdf"):
         raise InputError(f"{path}: a picture's name must end in .png, .jpg, .svg or .pdf.")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        has_images = any(axes.images for axes in figure.axes)  # their fixed shape can push labels off the edge
-        figure.savefig(picture, format=kind, dpi=110, bbox_inches="tight" if has_images else None)
+    make_legible(figure)
+    has_images = any(axes.images for axes in figure.axes)  # their fixed shape can push labels off the edge
+    figure.savefig(picture, format=kind, dpi=110, bbox_inches="tight" if has_images else None)
     write_output(path, picture.getbuffer())
 
 
