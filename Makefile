@@ -1,15 +1,25 @@
-PYTHON ?= $(shell command -v python3.11 || echo python3)
-BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 ARGS ?=
 
-.PHONY: help install train test lint bench reproduce pins
+SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))'
+PYTHONS := python3.11 python3.12 python3.13 python3.14 python3 python
+PYTHON ?= $(or $(shell for each in $(PYTHONS); do $$each $(SUPPORTED) 2>/dev/null && echo $$each && break; done),python3)
+
+# These are read when a recipe starts, since .venv may not exist before. Asking for the torch that is there already
+# makes pip keep it, or fail; it would otherwise replace one that does not suit.
+BIN = $(shell test -d .venv/Scripts && echo .venv/Scripts || echo .venv/bin)
+TORCH = $(or $(shell $(BIN)/python -c 'import importlib.metadata as m; print(m.version("torch"))' 2>/dev/null),2.13.0)
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt torch==$(TORCH)
+refuse = { echo "error: $(1) See docs/installing.md." >&2; exit 1; }
+
+.PHONY: help install peers train test lint bench gpu-check reproduce pins environment
 .DEFAULT_GOAL := help
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
 
-install: .venv/installed ## Make .venv, with the versions in constraints.txt
+install: .venv/installed ## Make .venv, with the versions in constraints.txt; a torch that is there stays
+
+peers: .venv/installed-bench ## Also install the libraries that Lehr's speed is compared with
 
 train: .venv/installed ## Train TransE, or what ARGS="model=bert" says
 	$(BIN)/python train.py $(ARGS)
@@ -26,19 +36,26 @@ lint: .venv/installed-dev ## Check style, types and the direction of imports
 bench: .venv/installed-bench ## Measure Lehr beside its peers; ARGS="transe bert" picks some
 	$(BIN)/python experiments/benchmarks/bench.py $(ARGS)
 
+gpu-check: .venv/installed ## Check each family on a GPU: against the CPU, after a kill, and beside its peer
+	$(BIN)/python experiments/gpu_check.py $(ARGS)
+
 reproduce: .venv/installed ## Run the recipes, resumably, and print ours beside the published figures
 	$(BIN)/python experiments/reproduce.py $(ARGS)
 
-pins: .venv/installed-dev .venv/installed-bench ## Write constraints.txt from .venv
-	$(BIN)/pip freeze --exclude-editable | sed 's/+[a-z0-9.]*$$//' > constraints.txt
+pins: .venv/installed-dev .venv/installed-bench ## Write constraints.txt from .venv, without torch and its GPU packages
+	$(BIN)/python -m pip freeze --exclude-editable | grep -Eiv '^(torch[= ]|nvidia|cuda|(pytorch.)?triton)' > constraints.txt
 
-.venv/installed: pyproject.toml constraints.txt
-	@echo "Installing into .venv; the first time, this takes a few minutes."
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(PIP) torch==2.13.0
-	$(PIP) --editable .
-	touch $@
+environment:
+	@test -d $(BIN) || $(PYTHON) $(SUPPORTED) || $(call refuse,Lehr needs Python 3.11 to 3.14. Name one with PYTHON=PATH.)
+	@test -d $(BIN) || $(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | environment
+	@$(BIN)/python $(SUPPORTED) || $(call refuse,.venv has no working Python 3.11 to 3.14. Delete it and try again.)
+	@echo "Installing into .venv, with torch $(TORCH); the first time, this takes a few minutes."
+	@$(BIN)/python -m pip --version >/dev/null 2>&1 || $(BIN)/python -m ensurepip >/dev/null
+	@$(INSTALL) --editable . || $(call refuse,pip failed as shown above. Lehr needs torch 2.8 or newer.)
+	@touch $@
 
 .venv/installed-%: .venv/installed
-	$(PIP) --editable '.[$*]'
-	touch $@
+	$(INSTALL) --editable '.[$*]'
+	@touch $@
