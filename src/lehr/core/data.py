@@ -127,6 +127,10 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
         """Answer `lehr eval RUN robustness=DIR`. `measure` gives the monitored metric on perturbed test examples."""
         raise InputError("robustness= needs data that has perturbations, as images do.")
 
+    def evaluated_at_once(self) -> int:
+        """Signals are answered between batches, so a family whose examples can be slow to measure takes fewer."""
+        return self.eval_batch_size
+
     def training_order(self, rank: int = 0, world_size: int = 1) -> TrainingOrder:
         return TrainingOrder(len(self.splits.train), self.batch_size, self.seed, rank, world_size)
 
@@ -150,11 +154,11 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
 
     def val_dataloader(self) -> EvaluationLoader:
         rank, world_size = self._place()
-        return EvaluationLoader(self.splits.val, self.eval_batch_size, rank, world_size)
+        return EvaluationLoader(self.splits.val, self.evaluated_at_once(), rank, world_size)
 
     def test_dataloader(self) -> EvaluationLoader:
         rank, world_size = self._place()
-        return EvaluationLoader(self.splits.test, self.eval_batch_size, rank, world_size)
+        return EvaluationLoader(self.splits.test, self.evaluated_at_once(), rank, world_size)
 
     def teardown(self, stage: Any) -> None:
         if self._training_loader:

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from lehr import progress
-from lehr.core import DataModule, HeldOutFraction, Media, Splits, Table, fingerprint
+from lehr.core import DataModule, HeldOutFraction, Media, Splits, Table, fingerprint, streams
 from lehr.core.data import SPLITS
 from lehr.errors import InputError, TwoReadings
 from lehr.files.downloads import github_file
@@ -27,9 +27,18 @@ from lehr.tasks.graph.reading import Rows, graph_files, numbered, positions, rea
 
 log = logging.getLogger(__name__)
 
+# Ranking a triple scores every entity, as its head and as its tail. These bound triples × entities.
+_MOST_RANKED_IN_A_BATCH = 2**28
+_MOST_RANKED_IN_A_VALIDATION = 10**9
+_SMALLEST_SAMPLE = 1000
+
 
 class GraphData(DataModule[Graph]):
-    """A subclass gives the rows of the splits it has. Those it lacks are held out from "train"."""
+    """A subclass gives the rows of the splits it has. Those it lacks are held out from "train".
+
+    Args:
+        val_sample: how many validation triples are ranked. By default all are, unless that would take long.
+    """
 
     info_type = Graph
     source: str
@@ -37,6 +46,16 @@ class GraphData(DataModule[Graph]):
     split_seed = 0
     columns_read = ""
     has_named_columns = True
+
+    def __init__(
+        self,
+        batch_size: PositiveInt,
+        eval_batch_size: PositiveInt | None = None,
+        num_workers: NonNegativeInt = 0,
+        val_sample: PositiveInt | Literal["all"] | None = None,
+    ) -> None:
+        super().__init__(batch_size, eval_batch_size, num_workers)
+        self.val_sample = val_sample
 
     @abstractmethod
     def rows(self) -> dict[str, Rows]: ...
@@ -76,10 +95,13 @@ class GraphData(DataModule[Graph]):
             f"Read {self.source}: {len(graph.test):,} triples to test, of which the run trained on {seen:,}.\n"
             f"Left out {unknown:,} more, which name an entity or relation that the run does not know."
         )
-        return Splits(graph, graph.train, graph.val, graph.test, fingerprint(*vars(graph).values()), description)
+        return self._splits_of(graph, description)
 
     def stored_splits(self, info: Graph) -> Splits[Graph]:
-        return Splits(info, info.train, info.val, info.test, fingerprint(*vars(info).values()))
+        return self._splits_of(info)
+
+    def evaluated_at_once(self) -> int:
+        return max(1, min(self.eval_batch_size, _MOST_RANKED_IN_A_BATCH // len(self.splits.info.entities)))
 
     def inspect(self) -> Media:
         graph = self.splits.info
@@ -149,10 +171,21 @@ class GraphData(DataModule[Graph]):
             "held_out_in_train": splitting.count_shared(torch.cat([graph.val, graph.test]), graph.train, len(entities)),
             "test_with_unseen_entities": splitting.count_unseen(graph.test, graph.train, len(entities)),
         }
-        description = self._description(graph, counts, was_split=bool(missing))
-        return Splits(
-            graph, graph.train, graph.val, graph.test, fingerprint(*vars(graph).values()), description, counts
-        )
+        return self._splits_of(graph, self._description(graph, counts, was_split=bool(missing)), counts)
+
+    def _splits_of(self, graph: Graph, description: str = "", counts: dict[str, int] | None = None) -> Splits[Graph]:
+        """`graph` keeps every validation triple, for the filter and the fingerprint."""
+        val, counts = graph.val, counts or {}
+        size = self.val_sample or max(_SMALLEST_SAMPLE, _MOST_RANKED_IN_A_VALIDATION // len(graph.entities))
+        if isinstance(size, int) and size < len(val):
+            val = val[torch.randperm(len(val), generator=streams.generator("validation sample"))[:size]]
+            counts = counts | {"val_sampled_from": len(graph.val)}
+            description += (
+                f"\nValidation ranks a fixed sample of {size:,} of its {len(graph.val):,} triples "
+                "(data.val_sample=all ranks them all). The test is never sampled."
+            )
+        content = fingerprint(*vars(graph).values())
+        return Splits(graph, graph.train, val, graph.test, content, description.strip(), counts)
 
     def _description(self, graph: Graph, counts: dict[str, int], was_split: bool) -> str:
         remarks = {
