@@ -63,7 +63,7 @@ class Curvature(Callback):
     def _loss(self, module: LightningModule, generator: torch.Generator) -> Tensor:
         if isinstance(module, Task) and isinstance(data := self.run.data, DataModule):
             chosen = torch.randperm(len(data.splits.train), generator=generator)[: self.examples or data.batch_size]
-            return module.losses(move_data_to_device(data.splits.train[chosen], module.device))["loss"]
+            return module.losses(module.transfer_batch_to_device(data.splits.train[chosen], module.device, 0))["loss"]
         loader: Any = module.trainer.train_dataloader
         chosen = torch.randperm(len(loader.dataset), generator=generator)[: self.examples or loader.batch_size or 32]
         batch = loader.collate_fn([loader.dataset[index] for index in chosen.tolist()])

@@ -8,7 +8,7 @@ from pytorch_lightning import LightningModule, Trainer
 
 from lehr.callbacks.base import Callback
 from lehr.core import streams
-from lehr.core.gradients import clip, gradients_of, total_norm
+from lehr.core.gradients import clip, gradients_of, loss_scale, total_norm
 
 
 class GradientNoise(Callback):
@@ -21,9 +21,10 @@ class GradientNoise(Callback):
         self.std, self.max_norm = std, max_norm
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
-        gradients = gradients_of(optimizer)
-        clip(gradients, total_norm(gradients), self.max_norm)
+        gradients, scale = gradients_of(optimizer), loss_scale(trainer, optimizer)
+        clip(gradients, total_norm(gradients) / scale, self.max_norm)
         seed = streams.stream_seed(self.run.seed, "gradient noise", trainer.global_step)  # alike on all ranks
         generator = torch.Generator(pl_module.device).manual_seed(seed)
         for gradient in gradients:
-            gradient.add_(torch.randn(gradient.shape, device=gradient.device, generator=generator), alpha=self.std)
+            noise = torch.randn(gradient.shape, device=gradient.device, generator=generator)
+            gradient.add_(noise.mul_(scale), alpha=self.std)

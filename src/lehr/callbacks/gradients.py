@@ -8,7 +8,8 @@ from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 
 from lehr.callbacks.base import Callback
-from lehr.core.gradients import clip, gradients_of, total_norm
+from lehr.core.gradients import clip, gradients_of, loss_scale, total_norm
+from lehr.core.host import read_together
 from lehr.errors import RunError
 
 
@@ -26,22 +27,28 @@ def require_finite_weights(module: LightningModule) -> None:
 
 
 class NaNGuard(Callback):
-    """Stops the run before a non-finite loss or gradient reaches the weights, and scales one down to `max_norm`."""
+    """Stops the run before a non-finite loss or gradient reaches the weights, and scales one down to `max_norm`.
+
+    On a GPU, this is the one place where a step makes the host wait.
+    """
 
     def __init__(self, max_norm: float | None = None) -> None:
-        self.max_norm, self.loss = max_norm, 0.0
+        self.max_norm = max_norm
+        self.loss: Tensor | None = None
 
     def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
-        if math.isfinite(self.loss):
-            self.loss = float(loss.detach().sum() if loss.ndim else loss.detach())
+        total = loss.detach().sum(dtype=torch.promote_types(loss.dtype, torch.float32))
+        self.loss = total if self.loss is None else self.loss + total
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
+        total, self.loss = torch.zeros((), device=pl_module.device) if self.loss is None else self.loss, None
         if trainer.world_size > 1:  # so that all ranks fail together
-            self.loss = float(trainer.strategy.reduce(torch.tensor(self.loss, device=pl_module.device)))
-        if not math.isfinite(self.loss):
-            raise diverged(f"the loss is {self.loss}", trainer.global_step + 1)
+            total = trainer.strategy.reduce(total.float())
         gradients = gradients_of(optimizer)
-        norm = self.run.gradient_norm = total_norm(gradients)
+        loss, norm = read_together([total, total_norm(gradients) / loss_scale(trainer, optimizer)])
+        if not math.isfinite(loss):
+            raise diverged(f"the loss is {loss}", trainer.global_step + 1)
+        self.run.gradient_norm = norm
         if math.isfinite(norm):
             clip(gradients, norm, self.max_norm)
         elif not getattr(trainer.precision_plugin, "scaler", None):  # in float16, it skips this step and tries less
@@ -56,7 +63,7 @@ class GradientNorm(Callback):
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
         if not self.is_measured:
-            self.run.gradient_norm = total_norm(gradients_of(optimizer))
+            self.run.gradient_norm = float(total_norm(gradients_of(optimizer)) / loss_scale(trainer, optimizer))
 
     def measure(self) -> dict[str, float]:
         return {"train/gradient_norm": self.run.gradient_norm}

@@ -15,6 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from lehr.callbacks.base import Callback
 from lehr.core import streams
 from lehr.core.gradients import gradients_of
+from lehr.core.host import read_together
 
 
 def encode(values: Tensor, bits: int, bucket_size: int, generator: torch.Generator | None = None) -> Tensor:
@@ -48,7 +49,8 @@ class GradientQuantization(Callback):
 
     def __init__(self, bits: Literal[2, 4, 8] = 4, bucket_size: PositiveInt = 512) -> None:
         self.format = (bits, bucket_size)
-        self.step, self.totals = -1, torch.zeros(4, dtype=torch.float64)
+        self.step = -1
+        self.figures: list[Tensor | float] = []
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if isinstance(trainer.strategy.model, DistributedDataParallel):
@@ -70,7 +72,8 @@ class GradientQuantization(Callback):
 
     def measure(self) -> dict[str, float]:
         """Of the latest step, for one rank."""
-        sent, plain, error, norm = self.totals.tolist()
+        table = torch.tensor(read_together(self.figures), dtype=torch.float64).view(-1, 4)
+        sent, plain, error, norm = sum(table, table.new_zeros(4)).tolist()
         values = {"bytes": sent, "compression": plain / sent, "relative_error": (error / norm) ** 0.5 if norm else 0.0}
         return {f"quantization/{name}": value for name, value in values.items()}
 
@@ -79,7 +82,7 @@ class GradientQuantization(Callback):
         message = encode(gradient, *self.format, torch.Generator(gradient.device).manual_seed(seed))
         decoded = decode(message, gradient.numel(), *self.format)
         if self.step != self.run.step:
-            self.step, self.totals = self.run.step, torch.zeros_like(self.totals)
-        squares = (float(part.square().sum()) for part in (decoded - gradient.flatten(), gradient))
-        self.totals += torch.tensor([len(message), 4 * gradient.numel(), *squares], dtype=torch.float64)
+            self.step, self.figures = self.run.step, []
+        squares = (part.square().sum() for part in (decoded - gradient.flatten(), gradient))
+        self.figures += [len(message), 4 * gradient.numel(), *squares]
         return message, decoded

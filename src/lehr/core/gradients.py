@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,16 +16,26 @@ def gradients_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
     return [weight.grad for weight in weights]
 
 
-def clip(gradients: Iterable[Tensor], norm: float, max_norm: float | None) -> None:
-    if max_norm and norm > max_norm:
+def loss_scale(trainer: Any, optimizer: torch.optim.Optimizer) -> Tensor | float:
+    """What the gradients are still multiplied by before a step: in float16, a fused optimizer divides it out itself."""
+    scaler = getattr(trainer.precision_plugin, "scaler", None)
+    if scaler is None or not optimizer.defaults.get("fused"):
+        return 1.0
+    return scaler.scale(torch.ones((), device=trainer.strategy.root_device))
+
+
+def clip(gradients: Iterable[Tensor], norm: Tensor | float, max_norm: float | None) -> None:
+    if max_norm and (isinstance(norm, Tensor) or norm > max_norm):
+        factor = (max_norm / norm).clamp(max=1) if isinstance(norm, Tensor) else max_norm / norm
         for gradient in gradients:
-            gradient.mul_(max_norm / norm)
+            gradient.mul_(factor)
 
 
-def total_norm(gradients: Iterable[Tensor]) -> float:
-    """The L2 norm of all gradients together."""
+def total_norm(gradients: Iterable[Tensor]) -> Tensor | float:
+    """The L2 norm of all gradients together. On a GPU it stays there, so that the host need not wait for it."""
     values = [gradient.coalesce().values() if gradient.is_sparse else gradient for gradient in gradients]
     if all(value.is_cpu and value.dtype == torch.float32 for value in values):
         # A dot product uses every thread, and torch's norm only one.
         return math.sqrt(sum(float(torch.dot(flat, flat)) for flat in (value.reshape(-1) for value in values)))
-    return float(torch.nn.utils.get_total_norm([value.float() if value.itemsize < 4 else value for value in values]))
+    norm = torch.nn.utils.get_total_norm([value.float() if value.itemsize < 4 else value for value in values])
+    return float(norm) if norm.is_cpu else norm

@@ -22,8 +22,12 @@ class Hessian:
         return [product.detach() for product in products]
 
     def signs(self, generator: torch.Generator | None = None) -> list[Tensor]:
-        """A Rademacher probe: ±1 for each weight."""
-        return [(2 * torch.randint(2, weight.shape, generator=generator) - 1).to(weight) for weight in self.weights]
+        """A Rademacher probe: ±1 for each weight. Without a generator, it is drawn where the weight is."""
+        bits = (
+            torch.randint(2, weight.shape, generator=generator, device=(generator or weight).device)
+            for weight in self.weights
+        )
+        return [(2 * drawn - 1).to(weight) for drawn, weight in zip(bits, self.weights, strict=True)]
 
     def diagonal_sample(self, generator: torch.Generator | None = None) -> list[Tensor]:
         """z ⊙ Hz for a probe z. Its mean is the diagonal, so its sum's is the trace (Hutchinson 1989)."""

@@ -127,7 +127,8 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
             super().configure_gradient_clipping(optimizer, gradient_clip_val, gradient_clip_algorithm)
         elif gradient_clip_val:
             found = gradients.gradients_of(optimizer)
-            gradients.clip(found, gradients.total_norm(found), gradient_clip_val)
+            norm = gradients.total_norm(found) / gradients.loss_scale(self.trainer, optimizer)
+            gradients.clip(found, norm, gradient_clip_val)
 
     def training_step(self, batch: Any, batch_idx: int) -> Any:
         """With `automatic_optimization` off, as several optimizers need, each of them takes a step on the loss."""

@@ -7,13 +7,19 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from lehr.core import internals
 from lehr.core.gradients import gradients_of
+from lehr.core.host import read_together
+from lehr.core.sparse_exchange import average_sparse
 from lehr.errors import RunError
 
 if TYPE_CHECKING:
     from lehr.core.task import Task, Totals
+
+_MOST_UNREAD = 4096
 
 
 def has_passed(interval: int, previous_step: int, step: int) -> bool:
@@ -34,6 +40,8 @@ class TaskMetrics(Callback):
     def __init__(self, task: "Task") -> None:
         self.task, self.step, self.step_weight = task, 0, 0.0
         self.sums: dict[str, list[float]] = {}
+        self.unread: list[tuple[str, float, Tensor]] = []
+        """Losses and their weights that `sums` lacks. They are left on the device until they are needed."""
         self.totals: Totals = {}
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -41,20 +49,23 @@ class TaskMetrics(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.step = trainer.global_step
+        if self.task.sparse_gradients and isinstance(trainer.strategy.model, DistributedDataParallel):
+            trainer.strategy.model.register_comm_hook(None, average_sparse)
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
         """Each batch's loss was multiplied by its weight, so the gradient is divided by their mean."""
         if (weight := self.task.weight_in_step()) is not None:
-            mean = torch.tensor((self.step_weight + weight) / trainer.accumulate_grad_batches, device=pl_module.device)
-            mean = trainer.strategy.reduce(mean, reduce_op="mean")
+            own = (self.step_weight + weight) / trainer.accumulate_grad_batches
+            mean = trainer.strategy.reduce(torch.full((), own, device=pl_module.device), reduce_op="mean")
+            mean = mean.where(mean > 0, 1)
             for gradient in gradients_of(optimizer):
-                gradient.div_(mean.where(mean > 0, 1))
+                gradient.div_(mean)
 
     def on_train_batch_end(self, trainer: Any, pl_module: LightningModule, *_: Any) -> None:
         weight = 1 if (given := self.task.weight_in_step()) is None else given
-        for name, value in self.task.latest_losses.items():
-            sums = self.sums.setdefault(name, [0.0, 0.0])
-            sums[0], sums[1] = sums[0] + weight * float(value), sums[1] + weight
+        self.unread += [(name, weight, value.clone()) for name, value in self.task.latest_losses.items()]
+        if pl_module.device.type == "cpu" or len(self.unread) > _MOST_UNREAD:
+            self._read_losses()
         previous, self.step = self.step, trainer.global_step
         self.step_weight = self.step_weight + weight if self.step == previous else 0.0
         is_due = has_passed(trainer.log_every_n_steps, previous, self.step)
@@ -73,13 +84,13 @@ class TaskMetrics(Callback):
         shares, self.totals = from_all_ranks(trainer, self.totals), {}
         for share in shares:
             self._add(share)
-        dtype = torch.float32 if pl_module.device.type == "mps" else torch.float64
+        device = pl_module.device if trainer.world_size > 1 else "cpu"  # NCCL needs the GPU, and MPS has no float64
         for name, value in self.task.metrics(self.totals).items() if self.totals else ():
             name = f"{'test' if trainer.testing else 'val'}/{name}"
             if not math.isfinite(value):
                 raise RunError(f"{name} is {value} at step {trainer.global_step}: the model gives non-finite values.")
             # All ranks have the same value, which a mean would round.
-            figure = torch.tensor(float(value), dtype=dtype, device=pl_module.device)
+            figure = torch.tensor(float(value), dtype=torch.float64, device=device)
             LightningModule.log(pl_module, name, figure, sync_dist=True, reduce_fx="max")
 
     on_test_start = on_validation_start
@@ -87,14 +98,22 @@ class TaskMetrics(Callback):
     on_test_epoch_end = on_validation_epoch_end
 
     def state_dict(self) -> dict[str, Any]:
-        return {"ranks": from_all_ranks(self.task.trainer, (self.sums, self.step_weight))}
+        return {"ranks": from_all_ranks(self.task.trainer, (self._read_losses(), self.step_weight))}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.sums, self.step_weight = dict(enumerate(state_dict["ranks"])).get(self.task.global_rank, ({}, 0.0))
+        self.unread = []
+
+    def _read_losses(self) -> dict[str, list[float]]:
+        unread, self.unread = self.unread, []
+        for (name, weight, _), value in zip(unread, read_together([loss for *_, loss in unread]), strict=True):
+            sums = self.sums.setdefault(name, [0.0, 0.0])
+            sums[0], sums[1] = sums[0] + weight * value, sums[1] + weight
+        return self.sums
 
     def _log_losses(self, trainer: Trainer) -> None:
         totals: dict[str, tuple[float, float]] = defaultdict(lambda: (0.0, 0.0))
-        for share in from_all_ranks(trainer, self.sums):
+        for share in from_all_ranks(trainer, self._read_losses()):
             for name, (total, weight) in share.items():
                 totals[name] = totals[name][0] + total, totals[name][1] + weight
         means = {f"train/{name}": total / (weight or 1) for name, (total, weight) in totals.items()}

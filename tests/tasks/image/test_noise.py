@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from families import FAMILIES
+from lehr.tasks.image import VQVAE
 from lehr.tasks.image.noise import Noise
 from support import logged, record
 
@@ -44,3 +45,17 @@ def test_noise_is_for_training_alone_and_eval_draws_its_curves(lehr, tmp_path, m
 def test_other_data_has_no_robustness_curves(lehr, tiny):
     lehr("train", *tiny)
     assert "as images do" in lehr.refuses("eval", "run", "robustness=out")
+
+
+def test_workers_never_run_the_first_stage_which_may_be_on_a_gpu(lehr, tmp_path, monkeypatch):
+    encode = VQVAE.encode
+
+    def outside_workers(self, images):
+        assert torch.utils.data.get_worker_info() is None
+        return encode(self, images)
+
+    monkeypatch.setattr(VQVAE, "encode", outside_workers)
+    common = [*FAMILIES["vq_transformer"](tmp_path), "data.noise=gaussian", "trainer.max_steps=6", "logger=none"]
+    lehr("train", *common, "data.num_workers=1", "run_dir=run")
+    lehr("train", *common, "run_dir=alone")
+    assert logged(key="train/loss") == logged("alone", "train/loss")

@@ -1,11 +1,18 @@
-"""L1 and L2 distances from queries to entities. Each has a plain torch form, and on the CPU a fused kernel."""
+"""L1 and L2 distances from queries to entities. Each has a plain torch form, and on the CPU a fused kernel.
 
+On other devices the plain form is taken a piece at a time, so that its (batch, k, dim) differences stay small.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from lehr.core.kernels import fused_kernels_apply
+
+_MOST_DIFFERENCES_AT_ONCE = 2**26
 
 
 def plain_distances(queries: Tensor, table: Tensor, candidates: Tensor, p: int) -> Tensor:
@@ -24,18 +31,42 @@ def distances(queries: Tensor, table: Tensor, candidates: Tensor, p: int) -> Ten
     """The same, on the CPU without ever building the (batch, k, dim) differences."""
     if fused_kernels_apply(queries, table):
         return _FusedDistances.apply(queries.contiguous(), table.contiguous(), candidates.contiguous(), p)
-    return plain_distances(queries, table, candidates, p)
+    if queries.is_cpu:
+        return plain_distances(queries, table, candidates, p)
+    return _in_pieces(
+        lambda rows, columns: plain_distances(queries[rows], table, candidates[rows, columns], p),
+        *candidates.shape,
+        table.shape[1],
+    )
 
 
 def all_distances(queries: Tensor, table: Tensor, p: int) -> Tensor:
     """(batch, entities), for training. For L2 this is one matrix product, since ‖q − e‖² = ‖q‖² − 2 q·e + ‖e‖²."""
-    if p == 1:
-        everyone = torch.arange(len(table), device=table.device).expand(len(queries), -1)
-        return distances(queries, table, everyone, p) if queries.is_cpu else torch.cdist(queries, table, p=1)
+    if p == 1 and queries.is_cpu:
+        return distances(queries, table, torch.arange(len(table)).expand(len(queries), -1), p)
+    if p == 1:  # torch.cdist has no second derivative, and its first builds all the differences
+        return _in_pieces(
+            lambda rows, columns: (queries[rows, None] - table[columns]).abs().sum(2), len(queries), *table.shape
+        )
     with torch.autocast(queries.device.type, enabled=False):  # the three terms cancel, which bfloat16 cannot bear
         left = torch.cat([-2 * queries, queries.square().sum(1, True), torch.ones_like(queries[:, :1])], dim=1)
         right = torch.cat([table, torch.ones_like(table[:, :1]), table.square().sum(1, True)], dim=1)
         return _root(left @ right.T)
+
+
+def _in_pieces(piece: Callable[[slice, slice], Tensor], rows: int, columns: int, dim: int) -> Tensor:
+    """(rows, columns). No piece's differences are kept: the backward pass makes them again."""
+    width = max(1, min(columns, _MOST_DIFFERENCES_AT_ONCE // dim))
+    height = max(1, _MOST_DIFFERENCES_AT_ONCE // (dim * width))
+    if rows <= height and columns <= width:
+        return piece(slice(None), slice(None))
+
+    def at(top: int, left: int) -> Tensor:
+        place = slice(top, top + height), slice(left, left + width)
+        return checkpoint(piece, *place, use_reentrant=False, preserve_rng_state=False)
+
+    strips = (torch.cat([at(top, left) for left in range(0, columns, width)], 1) for top in range(0, rows, height))
+    return torch.cat(list(strips))
 
 
 def _root(squares: Tensor) -> Tensor:

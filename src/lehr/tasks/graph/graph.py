@@ -73,7 +73,8 @@ class Facts:
 
     def contains(self, questions: Questions, candidates: Tensor) -> Tensor:
         """(questions, k): whether each candidate is a known answer. All questions may share one (k,) row."""
-        if candidates.ndim == 1 and self.entity_count < 100 * len(candidates):  # faster than k searches a question
+        # A mask is faster than k searches a question, but a GPU's host would wait to learn how much there is to mark.
+        if candidates.is_cpu and candidates.ndim == 1 and self.entity_count < 100 * len(candidates):
             return self.answering(questions).mask(self.entity_count).index_select(1, candidates)
         codes = self._first_codes(questions)[:, None] + candidates
         self._follow(codes)

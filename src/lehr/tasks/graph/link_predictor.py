@@ -92,7 +92,10 @@ class LinkPredictor(Task):
         return self._scores(questions, questions.answers[:, None])[:, 0]
 
     def losses(self, batch: Tensor) -> dict[str, Tensor]:
-        chances = self._head_probabilities.to(batch.device)[batch[:, 1]] if self.side_choice == "bernoulli" else 0.5
+        chances: Tensor | float = 0.5
+        if self.side_choice == "bernoulli":
+            self._head_probabilities = self._head_probabilities.to(batch.device)
+            chances = self._head_probabilities[batch[:, 1]]
         questions = Questions.of(batch, torch.rand(len(batch), device=batch.device) < chances)
         ends = torch.stack([questions.answers, questions.anchors][: 1 + self.anchor_negative], dim=1)
         if self.shared_negatives:
@@ -120,7 +123,8 @@ class LinkPredictor(Task):
         questions = Questions.both_sides(batch)
         queries = self._queries(self.entities(questions.anchors), questions)
         with torch.autocast(batch.device.type, enabled=False):  # rounded scores would tie
-            ranks = self.ranks(queries.float(), questions.answers, self._facts.answering(questions))
+            queries = queries.to(torch.promote_types(queries.dtype, torch.float32))
+            ranks = self.ranks(queries, questions.answers, self._facts.answering(questions))
         return {"sums": ranking.rank_sums(ranks, questions, self.relation_count)}
 
     def metrics(self, totals: Totals) -> dict[str, float]:
@@ -213,7 +217,7 @@ class LinkPredictor(Task):
         return nn.Embedding.from_pretrained(weights, freeze=False, sparse=self.sparse_gradients)
 
     def _scores_of_everyone(self, queries: Tensor) -> Tensor:
-        return self.score_all(queries, self.entities.weight)
+        return self.score_all(queries, self.entities.weight.to(queries.dtype))
 
     @torch.no_grad()
     def _normalise_entities(self) -> None:

@@ -24,38 +24,57 @@ class CodeBatch(NamedTuple):
     images: Tensor
 
 
+class PixelBatch(NamedTuple):
+    """A `CodeBatch` that is yet to be encoded. `views` holds the images, then their conditions if those are images."""
+
+    views: list[Tensor]
+    condition: Tensor
+    images: Tensor
+
+
+def as_codes(batch: CodeBatch | PixelBatch, stage: VQVAE) -> CodeBatch:
+    if isinstance(batch, CodeBatch):
+        return batch
+    with torch.no_grad(), torch.autocast(stage.device.type, enabled=False):
+        codes, *condition = (stage.encode(view.to(stage.device)) for view in batch.views)
+    return CodeBatch(codes, condition[0] if condition else batch.condition, batch.images)
+
+
 class CodeSet:
-    """Images with noise are never the same twice, so those are encoded batch by batch."""
+    """Images with noise are never the same twice, so those come as pixels, for the task to encode on its device.
+
+    It keeps no model, since a loader's workers get a copy of it, and they cannot use a GPU.
+    """
 
     def __init__(self, originals: ImageSet, stage: VQVAE, kind: Kind, with_images: int = 0) -> None:
-        self.originals, self.stage, self.kind, self.with_images = originals, stage, kind, with_images
-        self.path = None
+        self.originals, self.kind, self.with_images = originals, kind, with_images
+        self.code_count, self.path = stage.side**2, None
         if originals.noise is None and len(originals):
             key = fingerprint(originals.info.content, originals.rows, kind * (kind in IMAGE_KINDS), stage.fingerprint())
-            self.path = cached_folder("codes", key, self._write) / "codes"
+            self.path = cached_folder("codes", key, lambda folder: self._write(folder, stage)) / "codes"
 
     def __len__(self) -> int:
         return len(self.originals)
 
-    def __getitem__(self, indices: Tensor) -> CodeBatch:
-        if self.path is None:
-            rows = self._encoded(indices)
-        else:
-            rows = torch.from_numpy(np.memmap(self.path, np.int32, "r").reshape(len(self), -1)[indices.numpy()]).long()
-        codes, condition = rows.tensor_split([self.stage.side**2], dim=1)
-        if self.kind not in IMAGE_KINDS:
-            condition = self.originals.conditions(indices)[self.kind == "vector"]
+    def __getitem__(self, indices: Tensor) -> CodeBatch | PixelBatch:
+        views = self._views(indices) if self.path is None else []
+        condition = self.originals.conditions(indices)[self.kind == "vector"]
         early = indices[indices < self.with_images]
-        return CodeBatch(codes, condition, self.originals[early].images if len(early) else torch.empty(0))
-
-    def _write(self, folder: Path) -> None:
-        with (folder / "codes").open("wb") as file:
-            for indices in torch.arange(len(self)).split(max(1, _PIXELS_AT_ONCE // self.originals.info.size**2)):
-                file.write(self._encoded(indices).int().numpy().data)
+        images = self.originals[early].images if len(early) else torch.empty(0)
+        if self.path is None:
+            return PixelBatch(views, condition, images)
+        rows = torch.from_numpy(np.memmap(self.path, np.int32, "r").reshape(len(self), -1)[indices.numpy()]).long()
+        codes, of_condition = rows.tensor_split([self.code_count], dim=1)
+        return CodeBatch(codes, of_condition if self.kind in IMAGE_KINDS else condition, images)
 
     @torch.no_grad()
-    def _encoded(self, indices: Tensor) -> Tensor:
+    def _write(self, folder: Path, stage: VQVAE) -> None:
         """Each image's codes, then those of its condition if that is an image."""
+        with (folder / "codes").open("wb") as file:
+            for indices in torch.arange(len(self)).split(max(1, _PIXELS_AT_ONCE // self.originals.info.size**2)):
+                rows = torch.cat([stage.encode(view.to(stage.device)) for view in self._views(indices)], dim=1)
+                file.write(rows.cpu().int().numpy().data)
+
+    def _views(self, indices: Tensor) -> list[Tensor]:
         batch = self.originals[indices]
-        views = [batch.images, condition_images(self.kind, batch)] if self.kind in IMAGE_KINDS else [batch.images]
-        return torch.cat([self.stage.encode(view.to(self.stage.device)) for view in views], dim=1).cpu()
+        return [batch.images, condition_images(self.kind, batch)] if self.kind in IMAGE_KINDS else [batch.images]

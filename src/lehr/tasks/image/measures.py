@@ -35,6 +35,7 @@ class CountingBaseline(nn.Module):
 
 def pixel_moments(images: Tensor) -> Tensor:
     """Σ x xᵀ over images, for x = (1, the pixels of the image shrunk to at most 14 × 14)."""
+    images = images.cpu()  # MPS has neither float64 nor pooling to any size
     pixels = nn.functional.adaptive_avg_pool2d(images, min(_FEATURE_SIDE, images.shape[-1])).flatten(1).double()
     features = nn.functional.pad(pixels, (1, 0), value=1)
     return features.T @ features

@@ -84,7 +84,8 @@ class MovingAverageCodebook(Codebook):
         self.shares.lerp_(totals[:, -1], 1 - self.decay)
         self.sums.lerp_(totals[:, :-1], 1 - self.decay)
         is_dead = self.shares < self.revive_below
-        self.shares[is_dead], self.sums[is_dead] = 2 * self.revive_below, 2 * self.revive_below * spares[is_dead]
+        self.shares.masked_fill_(is_dead, 2 * self.revive_below)
+        self.sums.copy_((2 * self.revive_below * spares).where(is_dead[:, None], self.sums))
         self.vectors.copy_((self.sums / self.shares[:, None]).where(self.shares[:, None] > 1e-20, self.vectors))
 
 

@@ -14,7 +14,7 @@ from lehr.core import Media, Prediction, Probability, Splits, Table, Task, Total
 from lehr.errors import InputError, advice
 from lehr.nn.transformer import initialise_weights
 from lehr.tasks.image import conditions, measures, outputs
-from lehr.tasks.image.codes import CodeBatch, CodeSet
+from lehr.tasks.image.codes import CodeBatch, CodeSet, PixelBatch, as_codes
 from lehr.tasks.image.prior import Prior, corrupt_codes
 from lehr.tasks.image.sampling import Sampling, sample
 from lehr.tasks.image.store import Images
@@ -81,20 +81,26 @@ class VQTransformer(Task):
             )
         if len(train) and not self.baseline.counts.any():
             for indices in torch.arange(len(train)).split(4096):
-                self.baseline.add(train[indices].codes.to(self.baseline.counts.device))
+                self.baseline.add(as_codes(train[indices], self.first_stage).codes.to(self.device))
         return replace(data, train=train, val=val, test=test)
 
     def forward(self, codes: Tensor, condition: Tensor) -> Tensor:
         """(batch, codes, codebook) logits for each of the (batch, codes) codes, given those before it."""
         return self.prior(self.prefix(condition), codes[:, :-1])
 
-    def losses(self, batch: CodeBatch) -> dict[str, Tensor]:
+    def training_step(self, batch: CodeBatch | PixelBatch, batch_idx: int) -> Tensor:
+        """Encoded here, so that the codes are the same whichever kernels the optimizer needs for `losses`."""
+        return super().training_step(as_codes(batch, self.first_stage), batch_idx)
+
+    def losses(self, batch: CodeBatch | PixelBatch) -> dict[str, Tensor]:
+        batch = as_codes(batch, self.first_stage)
         dropped = torch.rand(len(batch.codes), device=batch.codes.device) < self.condition_dropout
         inputs = corrupt_codes(batch.codes[:, :-1], self.pkeep, self.codebook_size)
         logits = self.prior(self.prefix(batch.condition, dropped), inputs)
         return {"loss": cross_entropy(logits.flatten(0, 1), batch.codes.flatten())}
 
-    def tally(self, batch: CodeBatch) -> Totals:
+    def tally(self, batch: CodeBatch | PixelBatch) -> Totals:
+        batch = as_codes(batch, self.first_stage)
         logits = self(batch.codes, batch.condition)
         totals = {
             "loss": cross_entropy(logits.flatten(0, 1), batch.codes.flatten(), reduction="sum"),

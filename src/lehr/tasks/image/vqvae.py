@@ -92,7 +92,7 @@ class VQVAE(Task):
     def tally(self, batch: Batch) -> Totals:
         codes = self.encode(batch.images)
         return {
-            "squared_error": (self.decode(codes) - batch.clean).square().sum(dtype=torch.float64),
+            "squared_error": (self.decode(codes) - batch.clean).square().cpu().sum(dtype=torch.float64),
             "pixels": torch.tensor(batch.images.numel()),
             "uses": codes.flatten().bincount(minlength=self.codebook_size),
         }

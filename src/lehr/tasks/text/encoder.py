@@ -3,6 +3,7 @@
 import math
 
 import torch
+from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor, nn
 
 from lehr.nn.transformer import Block, initialise_weights
@@ -33,18 +34,27 @@ class Encoder(nn.Module):
         """(selected, width) features, from which `logits` predicts. The last block runs at those positions alone.
 
         Args:
-            ids, segments, selected: (batch, length).
+            ids, segments, selected: (batch, length). Given on the CPU, they cost a GPU's host no wait.
             visible: see `Block`.
         """
+        wanted = selected.flatten().nonzero()[:, 0]
+        ids, segments, wanted = move_data_to_device((ids, segments, wanted), self.words.weight.device)
         states = self.words(ids) + self.positions.weight[: ids.shape[1]] + self.segments(segments)
         states = self.dropout(self.input_norm(states))
-        wanted = selected.flatten().nonzero()[:, 0]
         for block in self.blocks:
             states = block(states, visible, wanted=wanted if block is self.blocks[-1] else None)
         return self.head_norm(nn.functional.gelu(self.head(states)))
 
     def logits(self, features: Tensor) -> Tensor:
         return nn.functional.linear(features, self.words.weight, self.output_bias)
+
+
+def visibility(documents: Tensor, across_documents: bool, device: torch.device) -> Tensor | None:
+    """`Block`'s mask on `device`, from `Batch.documents`. It is None if nothing is hidden, which is faster."""
+    if (documents > 0 if across_documents else documents == documents[:, :1]).all():
+        return None
+    keys = move_data_to_device(documents, device)[:, None, None]
+    return keys > 0 if across_documents else keys == keys.mT
 
 
 def sinusoids(positions: int, width: int) -> Tensor:

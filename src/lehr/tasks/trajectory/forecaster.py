@@ -108,7 +108,7 @@ class TrajectoryForecaster(Task):
             "classes": self.posterior(forecast.context, future, forecast.log_densities(future).sum(2)).exp(),
             "count": torch.ones_like(baseline[:, 0]),
         }
-        return {name: values.double().sum(0) for name, values in for_each_window.items()}
+        return {name: values.cpu().double().sum(0) for name, values in for_each_window.items()}
 
     def metrics(self, totals: Totals) -> dict[str, float]:
         means = super().metrics({name: total for name, total in totals.items() if name != "classes"})
