@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,6 +11,8 @@ from pathlib import Path
 from lehr.errors import RunError
 
 PARTIAL_SUFFIX = ".partial"
+
+_PAUSES = [0.01 * 2**attempt for attempt in range(13)]  # over a minute in all, since a checkpoint takes long to read
 
 
 @contextmanager
@@ -31,12 +35,32 @@ def replacing(path: Path) -> Iterator[Path]:
         try:
             yield partial
             flush_to_disk(partial)
-            partial.replace(path)
+            _replace(partial, path)
             if os.name == "posix":
                 flush_to_disk(path.parent, os.O_RDONLY)
         finally:
             with suppress(OSError):
                 partial.unlink()
+
+
+def _replace(partial: Path, path: Path) -> None:
+    """Windows refuses while a reader, such as a report or a virus scanner, has the file open."""
+    for pause in _PAUSES if sys.platform == "win32" else ():
+        try:
+            partial.replace(path)
+        except PermissionError:
+            time.sleep(pause)
+        else:
+            return
+    partial.replace(path)
+
+
+def set_aside(path: Path) -> Path:
+    """A damaged file is renamed, never deleted."""
+    aside = path.with_name(f"{path.stem}.{secrets.token_hex(2)}.damaged")
+    with reporting_write_errors(aside), suppress(FileNotFoundError):
+        path.rename(aside)
+    return aside
 
 
 def remove_partial_files(folder: Path) -> None:

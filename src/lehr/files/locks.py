@@ -1,0 +1,36 @@
+"""A lock that ends with its holder, also on a file system that has no `flock`, as some Lustre mounts have not."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+
+LEASE_SECONDS = 20.0
+"""Without `flock`, a holder renews its claim, and one that has not done so for this long counts as dead."""
+
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+
+def acquire(path: Path, seconds: float = -1) -> filelock.BaseFileLock:
+    """The lock, held. It raises `filelock.Timeout` after `seconds`; by default it waits for as long as it takes."""
+    try:
+        lock: filelock.BaseFileLock = filelock.FileLock(path, fallback_to_soft=False, thread_local=False)
+        lock.acquire(seconds)
+    except OSError as error:
+        if error.errno not in _NO_FLOCK:
+            raise
+        path.touch()
+        lock = filelock.SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS, thread_local=False)
+        lock.acquire(seconds if seconds < 0 else seconds + 1.25 * LEASE_SECONDS)
+    return lock
+
+
+@contextmanager
+def holding(path: Path, seconds: float = -1) -> Iterator[None]:
+    lock = acquire(path, seconds)
+    try:
+        yield
+    finally:
+        lock.release()
