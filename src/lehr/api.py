@@ -8,7 +8,6 @@ from lehr.config import Catalog, Config, compose
 from lehr.config.signatures import bind, parameters_of
 from lehr.console import show_messages
 from lehr.storage.folder import RunFolder
-from lehr.storage.metrics import read_metrics
 from lehr.training import lifecycle, objects, stored
 
 
@@ -36,7 +35,7 @@ class Run:
 
     def history(self) -> list[dict[str, float]]:
         """The lines of metrics.jsonl, which `pandas.DataFrame` takes as they are."""
-        return read_metrics(self._folder.metrics_path)
+        return self._folder.read_history()
 
     def model(self, checkpoint: str = "best") -> Any:
         """The LightningModule, on the CPU and in evaluation mode."""

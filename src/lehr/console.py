@@ -14,6 +14,8 @@ _LOGGER = logging.getLogger("lehr")
 FILE_ONLY = {"file_only": True}
 """The `extra` of a message that the user gets in another way."""
 
+_warned: set[str] = set()
+
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -32,7 +34,15 @@ class _File(logging.FileHandler):
         """A full disk is reported once, by the next write that matters."""
 
 
+def warn_once(logger: logging.Logger, message: str) -> None:
+    """Until the next command begins."""
+    if message not in _warned:
+        logger.warning("%s", message)
+    _warned.add(message)
+
+
 def show_messages() -> None:
+    _warned.clear()
     if not any(isinstance(handler, _Console) for handler in _LOGGER.handlers):
         _LOGGER.addHandler(_Console())
     _LOGGER.setLevel(logging.INFO)

@@ -18,6 +18,10 @@ class InputError(LehrError):
     exit_code = 2
 
 
+class DamagedFile(InputError):
+    """A stored file is missing, cut short, or not what it should be."""
+
+
 class TwoReadings(InputError):
     """A file can be read in several ways. `readings` describes each, by the setting that chooses it.
 
@@ -38,7 +42,7 @@ class Interrupted(LehrError):
     """A signal stopped the run."""
 
     def __init__(self, signal_number: int, message: str = "") -> None:
-        super().__init__(message)
+        super().__init__(message or "Interrupted.")
         self.exit_code = 128 + signal_number
 
 

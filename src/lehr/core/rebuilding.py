@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from lehr.core.optimizers import OptimizerRecipe
 from lehr.errors import InputError
-from lehr.storage.checkpoints import is_data, load_tensors
+from lehr.storage.checkpoints import is_data, load_info
 from lehr.storage.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def blueprint(task: "Task") -> dict[str, Any]:
 def from_run_folder(checkpoint_path: Path) -> dict[str, Any]:
     """The blueprint of a checkpoint that has none, from the files of its run."""
     folder = RunFolder.open(checkpoint_path.absolute().parents[1])
-    whole, info = folder.read_config(), load_tensors(folder.info_path)
+    whole, info = folder.read_config(), load_info(folder)
 
     def of(config: dict[str, Any]) -> dict[str, Any]:
         model, optimizer = dict(config["model"]), dict(config["optimizer"])

@@ -114,7 +114,7 @@ class FolderLogger(RecordingLogger):
             return self.recorder
         folder, trainer = self.folder, self.trainer
         is_new_fit = trainer is not None and trainer.state.fn == "fit" and not trainer.ckpt_path
-        record = folder.read_record() if folder.holds_run else {}
+        record = folder.read_record() if folder.record_path.exists() else {}
         if "command" in record or (folder.config_path.exists() and not record):
             raise InputError(f"{folder.path} holds files that FolderLogger did not write. Choose another folder.")
         if is_new_fit and record.get("status") == "finished":

@@ -44,7 +44,7 @@ def find_runs(paths: Sequence[Path | str]) -> tuple[list[Run], list[Apart]]:
         for parent, children, files in os.walk(path, followlinks=True):
             if (real := os.path.realpath(parent)) in visited:
                 children.clear()
-            elif "run.json" in files or {"config.yaml", "metrics.jsonl"} <= set(files):
+            elif "run.json" in files or {"config.yaml", "metrics.jsonl"} <= set(files) or RunFolder(parent).identity():
                 folders.append(Path(parent))
                 children.clear()
             else:

@@ -15,7 +15,6 @@ from plotly.offline import get_plotlyjs
 from lehr.reports import tables
 from lehr.reports.finding import Apart
 from lehr.reports.grouping import Comparison, Group, Summary
-from lehr.storage.metrics import read_metrics
 
 MOST_GROUPS_DRAWN = 10
 _TRAINING_LOSS = re.compile(r"(train\w*[/_]|\w_)?loss(_epoch)?")
@@ -61,7 +60,7 @@ def _curves(comparison: Comparison) -> list[dict[str, Any]]:
     charts: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for group, colour in zip(comparison.groups, _COLOURS, strict=False):
         series: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for line in (line for run in group.runs for line in read_metrics(run.folder.metrics_path)):
+        for line in (line for run in group.runs for line in run.folder.read_history()):
             for name, value in line.items():
                 is_shown = name == comparison.monitor or name.startswith("schedule/") or _TRAINING_LOSS.fullmatch(name)
                 if is_shown and type(value) in (int, float):

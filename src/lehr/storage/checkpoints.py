@@ -4,7 +4,6 @@ import io
 import logging
 import os
 import pickle
-import secrets
 import shutil
 import zipfile
 from argparse import Namespace
@@ -19,8 +18,10 @@ import numpy as np
 import torch
 
 from lehr import credentials
-from lehr.errors import InputError
-from lehr.files.atomic import replacing, reporting_write_errors
+from lehr.errors import DamagedFile, InputError
+from lehr.files.atomic import replacing, reporting_write_errors, set_aside
+from lehr.storage.folder import RunFolder
+from lehr.storage.identity import Identity, identity_of
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +31,12 @@ Checkpoint: TypeAlias = dict[str, Any]
 
 PROGRESS_KEY = "lehr"
 """Where a run's checkpoint holds its `Progress`."""
+INFO_KEY = "lehr_data"
+"""Where it holds the content of data.pt."""
 
 HARMLESS: list[Any] = [np.ndarray, np.empty(0).__reduce__()[0], np.dtype, type(Path()), Namespace, timedelta]
 HARMLESS += [type(np.dtype(code)) for code in "?bBhHiIlLefd"]
 """What Lehr loads besides tensors and plain values. None of it runs code."""
-
-
-class DamagedFile(InputError):
-    pass
 
 
 def is_data(value: Any, also: Iterable[Any] = ()) -> bool:
@@ -87,15 +86,18 @@ class _Hiding(pickle._Pickler):
         super().save(credentials.hidden(value) if type(value) is str else value, *args, **kwargs)  # type: ignore[misc]
 
 
-def save_tensors(content: dict[str, Any], path: Path) -> None:
+def save_tensors(content: dict[str, Any], path: Path, identity: Identity | None = None) -> None:
     with reporting_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as partial, partial.open("wb") as file:
+    with replacing(path) as partial:
         try:
             hiding = SimpleNamespace(Pickler=_Hiding, __name__="pickle")
-            torch.save(content, file, hiding if credentials.are_in_use() else pickle)
+            with partial.open("wb") as file:
+                torch.save(content, file, hiding if credentials.are_in_use() else pickle)
         except RuntimeError as error:  # how torch passes on a full disk
             raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
+        if identity:
+            identity.add_to(partial)
 
 
 def load_tensors(path: Path) -> dict[str, Any]:
@@ -105,7 +107,9 @@ def load_tensors(path: Path) -> dict[str, Any]:
             content = torch.load(whole(path), map_location="cpu", weights_only=True)
         if not isinstance(content, dict):
             raise ValueError
-    except (FileNotFoundError, PermissionError) as error:
+    except FileNotFoundError as error:
+        raise DamagedFile(f"{path} is missing.") from error
+    except PermissionError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from error
     except Exception as error:
         raise DamagedFile(f"{path} is damaged, or holds more than tensors and plain values.") from error
@@ -149,10 +153,44 @@ def load_lightning_checkpoint(path: Path) -> Checkpoint:
 
 def whole(path: Path) -> Path:
     """The path, if its checksums are right. torch.load does not look at them."""
-    with suppress(zipfile.BadZipFile, EOFError, NotImplementedError), zipfile.ZipFile(path) as archive:
+    with suppress(zipfile.BadZipFile, EOFError, NotImplementedError, ValueError), zipfile.ZipFile(path) as archive:
         if archive.testzip() is None:
             return path
     raise DamagedFile(f"{path} is damaged.")
+
+
+class _OfAnotherRun(DamagedFile):
+    pass
+
+
+def _own(path: Path, run: RunFolder) -> Path:
+    if (found := identity_of(path)) and (own := run.identity()) and found.id != own.id:
+        raise _OfAnotherRun(f"{path} is from another run.")
+    return path
+
+
+def _problem(error: DamagedFile) -> str:
+    return "is from another run" if isinstance(error, _OfAnotherRun) else "is damaged"
+
+
+def load_info(run: RunFolder) -> dict[str, Any]:
+    """The content of data.pt, or the checkpoint's copy of it."""
+    try:
+        return load_tensors(_own(run.info_path, run))
+    except DamagedFile as error:
+        if not run.identity() or (info := Checkpoints(run.checkpoints).for_use("last").get(INFO_KEY)) is None:
+            raise
+        run.warn(f"{error} The checkpoint's copy of it is used.")
+        return info
+
+
+def keep_info(run: RunFolder, info: dict[str, Any], run_id: str) -> None:
+    """Write data.pt, unless it is there and whole."""
+    try:
+        whole(_own(run.info_path, run))
+    except (DamagedFile, FileNotFoundError):
+        set_aside(run.info_path)
+        save_tensors(info, run.info_path, Identity(run_id))
 
 
 class Checkpoints:
@@ -164,20 +202,20 @@ class Checkpoints:
     def path(self, name: str) -> Path:
         return self.folder / f"{name}.ckpt"
 
-    def save(self, checkpoint: Checkpoint, is_best: bool = False) -> None:
+    def save(self, checkpoint: Checkpoint, is_best: bool = False, identity: Identity | None = None) -> None:
         # best.ckpt comes first: once the newest says that this step is the best, it must be there.
         if is_best:
-            save_tensors(checkpoint, self.path("best"))
+            save_tensors(checkpoint, self.path("best"), identity)
         if (newest := self.path(self.newest)).exists():
             with replacing(self.path("previous")) as partial:
                 try:
                     os.link(newest, partial)
                 except OSError:
                     shutil.copyfile(newest, partial)
-        save_tensors(checkpoint, newest)
+        save_tensors(checkpoint, newest, identity)
 
     def load(self, name: str) -> Checkpoint:
-        checkpoint = load_tensors(self.path(name))
+        checkpoint = load_tensors(_own(self.path(name), RunFolder(self.folder.parent)))
         if not {"state_dict", "global_step", PROGRESS_KEY} <= checkpoint.keys():
             raise DamagedFile(f"{self.path(name)} is damaged, or is not from Lehr.")
         return checkpoint
@@ -198,25 +236,23 @@ class Checkpoints:
         names = [other for other in dict.fromkeys((name, "last", "previous", "best")) if self.path(other).exists()]
         if not names:
             raise InputError(f"{self.folder.parent} has no checkpoint yet. Carry it on with `lehr resume`.")
+        problem = "does not exist"
         for other in names:
             try:
                 checkpoint = self.load(other)
-            except DamagedFile:
+            except DamagedFile as error:
+                problem = _problem(error) if other == name else problem
                 continue
             if other != name:
-                problem = "is damaged" if name in names else "does not exist"
                 log.warning("%s %s, so %s.ckpt is used.", self.path(name), problem, other)
             return checkpoint
         return self.load(names[0])
 
     def _read_or_set_aside(self, name: str, read: Callable[[str], T]) -> T | None:
-        """A damaged file is moved aside, not deleted."""
         path = self.path(name)
         try:
             return read(name) if path.exists() else None
-        except DamagedFile:
-            aside = path.with_name(f"{name}.{secrets.token_hex(2)}.damaged")
-            with reporting_write_errors(aside), suppress(FileNotFoundError):  # another rank may have moved it
-                path.rename(aside)
-            log.warning("%s is damaged, and is now %s. Falling back to an earlier state.", path, aside.name)
+        except DamagedFile as error:
+            aside = set_aside(path)
+            log.warning("%s %s, and is now %s. Falling back to an earlier state.", path, _problem(error), aside.name)
             return None

@@ -1,86 +1,54 @@
-"""A run's folder, format 1. docs/runs.md describes each file."""
+"""A run's folder, format 1. Its checkpoints say what the run is, and stand in for any file that is damaged."""
 
+import hashlib
 import json
+import logging
+import math
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import filelock
-import yaml
 
+from lehr import console
 from lehr.credentials import hidden
-from lehr.errors import InputError
-from lehr.files.atomic import remove_partial_files, reporting_write_errors, write_atomically
-from lehr.released import NEWER_KEYS
-from lehr.values import Config, flatten, is_under
-
-FORMAT = 1
-
-FREE_KEYS = (
-    *("run_dir", "logger", "callbacks.progress", "data.path", "data.num_workers"),
-    *("trainer.checkpoint_minutes", "trainer.threads", "trainer.accelerator", "trainer.deterministic"),
-    *("trainer.profile", "trainer.detect_anomaly", "trainer.profiler", "trainer.default_root_dir"),
-    *("trainer.enable_progress_bar", "trainer.enable_model_summary"),
-    *("project", "hydra", "deleted"),
+from lehr.errors import DamagedFile, InputError
+from lehr.files import locks
+from lehr.files.atomic import remove_partial_files, reporting_write_errors, set_aside, write_atomically
+from lehr.storage import configs
+from lehr.storage.configs import FREE_KEYS, defining
+from lehr.storage.identity import Identity, identity_of
+from lehr.storage.metrics import read_metrics
+from lehr.storage.records import (
+    FORMAT,
+    RECORD_KEYS,
+    checked,
+    new_id,
+    new_record,
+    read_versioned,
+    tested_names,
+    with_test_metrics,
 )
-"""Keys that say where and how a run is carried out, not which run it is."""
+from lehr.values import Config
 
-_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_RECORD_KEYS = {"status": str, "step": int, "id": str, "metrics": dict, "data": dict, "timing": dict}
+# Released programs import some of these from here.
+__all__ = [
+    "FORMAT",
+    "FREE_KEYS",
+    "RunFolder",
+    "defining",
+    "fresh_path",
+    "new_id",
+    "new_record",
+    "read_versioned",
+    "tested_names",
+    "with_test_metrics",
+]
 
-
-def defining(config: Config) -> dict[str, Any]:
-    """The keys that say which run a config is, flattened."""
-    kept = {key: value for key, value in flatten(config).items() if not is_under(key, FREE_KEYS)}
-    return {key: value for key, value in kept.items() if value is not None or key not in NEWER_KEYS}
-
-
-def read_versioned(path: Path, required: dict[str, type]) -> dict[str, Any]:
-    """A JSON record in a format that this version reads."""
-    try:
-        record = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {error}.") from error
-    version = record.get("format") if isinstance(record, dict) else None
-    if isinstance(version, int) and version > FORMAT:
-        raise InputError(f"{path.parent} has format {version}, newer than this Lehr's {FORMAT}. Upgrade Lehr.")
-    if version != FORMAT or not all(isinstance(record.get(key), kind) for key, kind in required.items()):
-        raise InputError(f"{path} is damaged, or is not from Lehr.")
-    return record
-
-
-def new_id() -> str:
-    return secrets.token_hex(6)
-
-
-def new_record(data: dict[str, Any], run_id: str | None = None) -> dict[str, Any]:
-    return {
-        "status": "running",
-        "step": 0,
-        "id": run_id or new_id(),
-        "metrics": {},
-        "data": data,
-        "timing": {"train_seconds": 0.0},
-        "started": datetime.now(UTC).isoformat(timespec="seconds"),
-    }
-
-
-def tested_names(record: dict[str, Any]) -> list[str]:
-    """Which of a record's metrics are from the test. A plain module may give them any name."""
-    listed = record.get("tested")
-    return [
-        name for name in record["metrics"] if name.startswith("test/") or (isinstance(listed, list) and name in listed)
-    ]
-
-
-def with_test_metrics(record: dict[str, Any], tested: dict[str, float]) -> dict[str, Any]:
-    """A record's fields after a test. A name that validation has too gets "test/" before it."""
-    earlier = {name: value for name, value in record["metrics"].items() if name not in tested_names(record)}
-    named = {f"test/{name}" if name in earlier else name: value for name, value in tested.items()}
-    return {"metrics": earlier | named, "tested": list(named)}
+log = logging.getLogger(__name__)
 
 
 def fresh_path(model_name: str, prefix: str = "") -> Path:
@@ -98,6 +66,7 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.media = self.path / "media"
         self.lock_path = self.path / ".lock"
+        self._checkpoint_paths = [self.checkpoints / f"{name}.ckpt" for name in ("last", "previous", "best")]
 
     @classmethod
     def open(cls, path: Path | str) -> "RunFolder":
@@ -105,7 +74,7 @@ class RunFolder:
         folder = cls(path)
         if not folder.path.exists():
             raise InputError(f"{path}: no such run folder.")
-        if not folder.holds_run:
+        if not (folder.holds_run or folder.record_path.is_file()):
             inner = max(folder.path.glob("*/run.json"), default=None) if folder.path.is_dir() else None
             hint = f" Did you mean {inner.parent}?" if inner else ""
             raise InputError(f"{path} is not a run's folder: it has no run.json.{hint}")
@@ -131,14 +100,29 @@ class RunFolder:
 
     @property
     def holds_run(self) -> bool:
-        """run.json is written last when a run is set up, so the other files are there whenever it is."""
-        return self.record_path.is_file()
+        """run.json is written last when a run is set up. One that is damaged before it has saved may start again."""
+        if any(path.is_file() for path in self._checkpoint_paths):
+            return True
+        if not self.record_path.is_file():
+            return False
+        try:
+            record = self._record()[0]
+        except InputError as error:
+            return not isinstance(error, DamagedFile)
+        try:
+            configs.require_whole(self._config()[0], self.config_path)
+        except InputError as error:
+            return record["step"] > 0 or "command" not in record or not isinstance(error, DamagedFile)
+        return True
 
     def refuse_if_foreign(self) -> None:
         """Never write among files that are not a run's. A scheduler's or a shell's log may lie there."""
         if (self.path / "sweep.json").exists():
             raise InputError(f"run_dir={self.path} holds a sweep. Choose another.")
-        if self.holds_run or self.lock_path.exists() or not self.path.exists():
+        if self.holds_run:
+            self.read_record()
+            return
+        if self.lock_path.exists() or not self.path.exists():
             return
         if not self.path.is_dir() or any(entry.suffix not in (".out", ".err") for entry in self.path.iterdir()):
             raise InputError(f"run_dir={self.path} exists and is not a run's folder. Choose a new or empty one.")
@@ -152,12 +136,11 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The sole right to write. The system releases it however the process ends."""
-        lock = filelock.FileLock(self.lock_path)
+        """The sole right to write. It is released however the process ends."""
         with reporting_write_errors(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
-                lock.acquire(timeout=0.5)
+                lock = locks.acquire(self.lock_path, 0.5)
             except filelock.Timeout:
                 raise InputError(f"{self.path} is in use: another process is running it.") from None
         try:
@@ -168,33 +151,108 @@ class RunFolder:
         finally:
             lock.release()
 
+    def identity(self) -> Identity | None:
+        """That of the newest checkpoint, passing over any that was copied here from another run."""
+        found = [each for each in map(identity_of, self._checkpoint_paths) if each and each.record]
+        ids = [each.id for each in found]
+        if len(set(ids)) > 1:
+            with suppress(InputError):
+                ids += [read_versioned(self.record_path, RECORD_KEYS)["id"]] * 3
+        return max(found, key=lambda each: ids.count(each.id), default=None)
+
     def read_record(self) -> dict[str, Any]:
-        return read_versioned(self.record_path, _RECORD_KEYS)
+        record, fault = self._record()
+        if fault:
+            self.warn(f"{fault} It is rebuilt from the run's other files, without test results until it is resumed.")
+        return record
 
     def write_record(self, record: dict[str, Any]) -> None:
         record = record | {key: hidden(record[key]) for key in ("error", "command") if key in record}
         write_atomically(self.record_path, json.dumps({"format": FORMAT} | record, indent=2) + "\n")
 
     def read_config(self) -> Config:
-        """Plain values alone: a stored config is data, and must not read the environment."""
-        try:
-            config = yaml.load(text := self.config_path.read_bytes(), _SAFE_LOADER)
-        except (OSError, yaml.YAMLError) as error:
-            raise InputError(f"cannot read {self.config_path}: {error}") from error
-        if not isinstance(config, dict):
-            raise InputError(f"{self.config_path} is not a config.")
-        if b"*" in text and any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, _SAFE_LOADER)):
-            raise InputError(f"{self.config_path} holds a YAML alias, which a stored config may not.")
-        for key, value in flatten(config).items():
-            if "${" in str(value):
-                raise InputError(f"{self.config_path}: {key} holds an interpolation, which a stored config may not.")
+        config, fault = self._config()
+        if fault:
+            self.warn(f"{fault} The checkpoint's own config is used.")
         return config
 
     def read_own_config(self) -> Config:
         """The config of a run that Lehr trained, and can therefore make again."""
-        if "command" not in self.read_record():
+        if "command" not in (record := self.read_record()):
             raise InputError(f"{self.path} was written by FolderLogger, which keeps metrics and no model.")
-        return self.read_config()
+        try:
+            return configs.require_whole(self.read_config(), self.config_path)
+        except DamagedFile as error:
+            raise DamagedFile(
+                f"{error} No checkpoint of this run holds its config.\n"
+                f"To write it again, repeat the command that started the run: {' '.join(map(str, record['command']))}"
+            ) from error
 
     def write_config(self, config: Config) -> None:
-        write_atomically(self.config_path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        write_atomically(self.config_path, configs.as_text(config))
+
+    def read_history(self, lines: int | None = None, step: float = math.inf) -> list[dict[str, Any]]:
+        """The log, which should have at least `lines` up to `step`; by default, as many as run.json says."""
+        history, lines = read_metrics(self.metrics_path), self._record()[0].get("lines") if lines is None else lines
+        if isinstance(lines, int) and (lost := lines - sum(line["step"] <= step for line in history)) > 0:
+            self.warn(f"{self.metrics_path} has lost {lost} of its {lines} lines, which stay missing.")
+        return history
+
+    def repair(self) -> None:
+        """Write what stands in for a damaged run.json or config.yaml. Call it with the folder locked."""
+        (record, record_fault), (config, config_fault) = self._record(), self._config()
+        if record_fault:
+            set_aside(self.record_path)
+            self.write_record(record)
+        if config_fault:
+            set_aside(self.config_path)
+            self.write_config(config)
+
+    def warn(self, message: str) -> None:
+        """Once, though a command reads a file many times."""
+        console.warn_once(log, message)
+
+    def _record(self) -> tuple[dict[str, Any], str | None]:
+        """With the fault of run.json, if something else had to stand in for it."""
+        identity = self.identity()
+        try:
+            record = read_versioned(self.record_path, RECORD_KEYS)
+            if identity and identity.id != record["id"]:
+                raise DamagedFile(f"{self.record_path} is from another run than the checkpoints.")
+        except DamagedFile as fault:
+            stored = checked(identity.record, RECORD_KEYS, self.record_path) if identity else self._guessed(fault)
+            return stored | {"status": "pruned" if stored.get("stop_reason") == "pruned" else "interrupted"}, str(fault)
+        return record, None
+
+    def _guessed(self, fault: DamagedFile) -> dict[str, Any]:
+        """The record of a run that has no checkpoint yet, or only those of the first release."""
+        try:
+            configs.require_whole(self._config()[0], self.config_path)
+        except DamagedFile:
+            raise DamagedFile(f"{fault} Nothing else in {self.path} says which of Lehr's runs this is.") from fault
+        names = (path.name.rpartition("-")[2] for path in self.path.glob("wandb/*run-*-" + "[0-9a-f]" * 12))
+        run_id = next(names, hashlib.sha256(self.config_path.read_bytes()).hexdigest()[:12])
+        record = new_record({"train": None} if self.info_path.exists() else {}, run_id)
+        step = max((line["step"] for line in read_metrics(self.metrics_path)), default=0)
+        return record | {"format": FORMAT, "command": [], "step": step}
+
+    def _config(self) -> tuple[Config, str | None]:
+        identity = self.identity()
+        try:
+            text = self._config_text()
+            if identity and text != identity.config.encode():
+                for change in configs.renamed_classes(identity.config, text, self.config_path):
+                    self.warn(f"{self.config_path} has {change}, which must be the same class by another name.")
+            return configs.parsed(text, self.config_path), None
+        except DamagedFile as fault:
+            if identity is None:
+                raise
+            return configs.parsed(identity.config.encode(), self.checkpoints), str(fault)
+
+    def _config_text(self) -> bytes:
+        try:
+            return self.config_path.read_bytes()
+        except FileNotFoundError as error:
+            raise DamagedFile(f"{self.config_path} is missing.") from error
+        except OSError as error:
+            raise InputError(f"cannot read {self.config_path}: {error.strerror}.") from error

@@ -30,9 +30,12 @@ class MetricsLog:
         self.path = path
         self.length = len(read_metrics(path))
 
-    def rewind(self, length: int) -> None:
-        """Keep the lines that there were when a checkpoint was saved. The rest will be logged again."""
-        kept = read_metrics(self.path)[:length]
+    def rewind(self, length: int, step: float = math.inf) -> None:
+        """Keep the lines that there were when a checkpoint was saved. The rest will be logged again.
+
+        If earlier lines have been lost, the checkpoint's `step` keeps later ones from being counted in their place.
+        """
+        kept = [line for line in read_metrics(self.path)[:length] if line["step"] <= step]
         write_atomically(self.path, "".join(map(_text, kept)))
         self.length = len(kept)
 

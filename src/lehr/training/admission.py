@@ -6,21 +6,19 @@ from typing import Any
 
 from lehr.config import Catalog, Config
 from lehr.core.data import SPLITS
-from lehr.errors import InputError
-from lehr.storage.checkpoints import save_tensors
-from lehr.storage.folder import RunFolder, new_record
+from lehr.errors import DamagedFile, InputError
+from lehr.files.atomic import set_aside
+from lehr.storage.checkpoints import keep_info, save_tensors
+from lehr.storage.configs import LIMIT_KEYS, READING_KEYS
+from lehr.storage.folder import RunFolder
+from lehr.storage.identity import Identity
+from lehr.storage.records import new_record
 from lehr.training import stages
 from lehr.training.assembly import Assembly
 from lehr.training.checkpointing import limits
 from lehr.training.plan import Plan, check
 from lehr.training.provenance import provenance
 from lehr.values import differences, spelled
-
-LIMIT_KEYS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_time")
-_WAYS_OF_READING = tuple(
-    f"data.{key}" for key in ("delimiter", "header", "columns", "quoting", "split_names", "value_range")
-)
-"""The fingerprint says whether they gave the same examples."""
 
 
 def admit(
@@ -35,12 +33,12 @@ def admit(
     if not folder.holds_run:
         _set_up(folder, assembly, command, run_id)
     record, steps = folder.read_record(), assembly.plan.trainer.max_steps
-    config: Config = folder.read_own_config() | {"logger": None, "run_dir": str(folder.path)}
+    config = _stored_config(folder, assembly, command) | {"logger": None, "run_dir": str(folder.path)}
     gone = {name: each for name, each in (config.get("callbacks") or {}).items() if name not in assembly.plan.callbacks}
     # Checked anew, so that a key which is newer than the run gets its default.
     stored = check(config | {"callbacks": (config.get("callbacks") or {}) | dict.fromkeys(gone)}, catalog)
     config = stored.as_config()
-    free_keys = (*free_keys, *_WAYS_OF_READING * assembly.has_splits)
+    free_keys = (*free_keys, *READING_KEYS * assembly.has_splits)
     if changed := differences(
         config | {"callbacks": config["callbacks"] | gone}, assembly.plan.as_config(), ignoring=free_keys
     ):
@@ -49,7 +47,7 @@ def admit(
         if changed.keys() & set(LIMIT_KEYS):
             remedy += f" To extend this run: {extend_command(folder, stored, catalog)}"
         raise InputError("\n".join([f"{folder.path} holds a run with another config:", *lines[:8], remedy]))
-    if assembly.has_splits and (now := assembly.fingerprint) != (then := record["data"].get("fingerprint")):
+    if assembly.has_splits and (then := record["data"].get("fingerprint")) not in (None, now := assembly.fingerprint):
         raise InputError(
             f"the data has changed since {folder.path} began{or_reads_differently(folder)}:\n"
             f"its fingerprint was {then}, and is {now}.\n"
@@ -59,7 +57,31 @@ def admit(
         raise InputError(f"trainer.max_steps={steps}, but the run is at {record['step']}.")
     if 0 < (epochs := assembly.plan.trainer.max_epochs or 0) < record.get("epoch", 0):
         raise InputError(f"trainer.max_epochs={epochs:g}, but the run has done {record['epoch']}.")
+    _repair(folder, assembly)
     return record["status"] != "finished" or limits(stored) != limits(assembly.plan)
+
+
+def _stored_config(folder: RunFolder, assembly: Assembly, command: Sequence[str]) -> Config:
+    """Where no checkpoint holds it, only the very command that started the run can give it again."""
+    try:
+        return folder.read_own_config()
+    except DamagedFile:
+        if len(command) < 2 or list(command) != folder.read_record()["command"]:
+            raise
+    folder.warn(f"{folder.config_path} is damaged or missing. It is written again, from the run's own command.")
+    set_aside(folder.config_path)
+    folder.write_config(assembly.plan.as_config())
+    return folder.read_own_config()
+
+
+def _repair(folder: RunFolder, assembly: Assembly) -> None:
+    folder.repair()
+    record = folder.read_record()
+    if "fingerprint" not in record["data"]:
+        folder.warn("With the run's record, its data's fingerprint was lost. The data is taken to be unchanged.")
+        folder.write_record(provenance(assembly.plan.trainer) | record | {"data": _described(assembly)})
+    if assembly.has_splits:
+        keep_info(folder, vars(assembly.data.splits.info), record["id"])
 
 
 def or_reads_differently(folder: RunFolder) -> str:
@@ -81,13 +103,20 @@ def extend_command(folder: RunFolder, plan: Plan, catalog: Catalog) -> str:
 
 
 def _set_up(folder: RunFolder, assembly: Assembly, command: Sequence[str], run_id: str | None) -> None:
+    record = new_record(_described(assembly), run_id) | {"command": list(command), "reading": 2}
+    if folder.record_path.exists():
+        folder.warn(f"{folder.path} was damaged before its first checkpoint, so the run starts again.")
+        set_aside(folder.record_path)
     folder.write_config(assembly.plan.as_config())
-    data: dict[str, Any] = {"fingerprint": assembly.fingerprint}
     if assembly.has_splits:
-        splits = assembly.data.splits
-        save_tensors(vars(splits.info), folder.info_path)
-        data |= {name: len(getattr(splits, name)) for name in SPLITS} | splits.counts
+        save_tensors(vars(assembly.data.splits.info), folder.info_path, Identity(record["id"]))
     if source := stages.named_run(assembly.plan):
         stages.copy_run(source, folder.first_stage)
-    record = new_record(data, run_id) | {"command": list(command), "reading": 2}
     folder.write_record(record | provenance(assembly.plan.trainer))
+
+
+def _described(assembly: Assembly) -> dict[str, Any]:
+    data: dict[str, Any] = {"fingerprint": assembly.fingerprint}
+    if assembly.has_splits:
+        data |= {name: len(getattr(assembly.data.splits, name)) for name in SPLITS} | assembly.data.splits.counts
+    return data

@@ -18,12 +18,12 @@ from lehr.config.signatures import parameters_of
 from lehr.core import DataModule, Splits, Task, fingerprint, streams
 from lehr.core.data import SPLITS
 from lehr.core.internals import lightning_of, set_logged_hyperparameters
-from lehr.errors import InputError, TwoReadings
+from lehr.errors import DamagedFile, InputError, TwoReadings
 from lehr.loggers import FolderLogger
 from lehr.loggers.base import RunLogger
-from lehr.storage.checkpoints import load_tensors
+from lehr.storage.checkpoints import load_info
 from lehr.storage.folder import RunFolder
-from lehr.training import machine
+from lehr.training import launch, machine
 from lehr.training.components import is_a
 from lehr.training.plan import Plan, check
 from lehr.training.restoring import load_weights
@@ -120,7 +120,13 @@ def _overrides(instance: object, base: type, name: str) -> bool:
 
 def assemble_stored(config: Config, catalog: Catalog, folder: RunFolder, may_use_copy: bool = False) -> Assembly:
     """A run from before files of two readings were refused gets the reading that it had."""
-    is_early, info = "reading" not in folder.read_record(), stored_info(folder)
+    is_early, info = "reading" not in folder.read_record(), None
+    try:
+        info = stored_info(folder)
+    except DamagedFile as error:
+        if not folder.read_record()["data"].get("fingerprint"):  # which alone shows that it is made as it was
+            raise
+        folder.warn(f"{error} It is made again from the data.")
     while True:
         try:
             return assemble(config, catalog, info, is_early and may_use_copy)
@@ -133,7 +139,7 @@ def assemble_stored(config: Config, catalog: Catalog, folder: RunFolder, may_use
 
 def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = None, as_stored: bool = False) -> Assembly:
     """With `info`, the fields of a stored run's `Splits.info`, the data is read for that run's model."""
-    config = machine.with_launched_ranks(config)
+    config = launch.with_launched_ranks(config)
     plan = check(config, catalog)
     parts = {key: part for key, part in (("model", plan.model), ("data", plan.data)) if part and part.given is None}
     settled = {key: part.cls.settle(part.arguments) for key, part in parts.items() if is_a(part.cls, Task, DataModule)}
@@ -211,7 +217,7 @@ def _seeded_setup(data: Any, seed: int, stage: str | None = None) -> None:
 
 def stored_info(folder: RunFolder) -> dict[str, Any] | None:
     """The content of data.pt, which a run has if its data is a Lehr `DataModule`."""
-    return load_tensors(folder.info_path) if "train" in folder.read_record()["data"] else None
+    return load_info(folder) if "train" in folder.read_record()["data"] else None
 
 
 def info_of(plan: Plan, fields: dict[str, Any] | None) -> Any:

@@ -20,7 +20,10 @@ from lehr.core.task_metrics import has_passed
 from lehr.errors import InputError, Interrupted, Pruned, advice
 from lehr.loggers.recorder import LineLogger, Recorder, finite
 from lehr.signals import StopRequest
-from lehr.storage.checkpoints import HARMLESS, PROGRESS_KEY, Checkpoint, Checkpoints, is_data
+from lehr.storage import configs
+from lehr.storage.checkpoints import HARMLESS, INFO_KEY, PROGRESS_KEY, Checkpoint, Checkpoints, is_data
+from lehr.storage.identity import Identity
+from lehr.storage.records import FORMAT
 from lehr.training import ranks, savers
 from lehr.training.assembly import Assembly
 from lehr.training.plan import Plan
@@ -49,10 +52,11 @@ class Progress:
     saved_files: list[str] | None = None
     """Of the run's `ModelCheckpoint`s."""
 
-    def record(self, recorder: Recorder, step: int) -> None:
-        """Bring run.json into line with the checkpoint at `step`."""
-        best: dict[str, Any] = {"best_step": self.best_step, "metrics": self.best_metrics, "tested": []}
-        recorder.update(step=step, stop_reason=self.stop_reason, timing={"train_seconds": self.train_seconds}, **best)
+    def as_record(self, step: int) -> dict[str, Any]:
+        """What run.json says beside the checkpoint at `step`."""
+        best = {"best_step": self.best_step, "metrics": self.best_metrics, "tested": []}
+        timing = {"train_seconds": self.train_seconds}
+        return {"step": step, "stop_reason": self.stop_reason, "timing": timing, "lines": self.lines} | best
 
 
 def limits(plan: Plan) -> list[Any]:
@@ -81,6 +85,7 @@ class RunCheckpoints(ExactResume):
         self.progress, self.request, self.pruner, self.recorder = progress, request, pruner, lines.recorder
         self.checkpoints = Checkpoints(self.recorder.folder.checkpoints) if self.recorder else self.checkpoints
         self.has_validated = self.is_judged = self.is_best = self.is_checked = False
+        self.config_text = configs.as_text(plan.as_config())
         progress.stop_reason = progress.ended_under = None
 
     @property
@@ -131,7 +136,7 @@ class RunCheckpoints(ExactResume):
             trainer.val_check_batch = 1 if is_last or has_passed(self.interval, previous, step) else sys.maxsize
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.defer_signals()
+        super().on_validation_start(trainer, pl_module)
         require_finite_weights(pl_module)
         self.has_validated = not trainer.sanity_checking
 
@@ -166,28 +171,35 @@ class RunCheckpoints(ExactResume):
         self.is_best = self.progress.best_step == trainer.global_step
         super().on_fit_end(trainer, pl_module)
 
-    def checkpoint(self, trainer: Trainer, epoch_stage: str | None = None) -> Checkpoint:
-        self.lines.end_line()
-        return super().checkpoint(trainer, epoch_stage)
+    def checkpoint(
+        self, trainer: Trainer, epoch_stage: str | None = None, before_validation: bool = False
+    ) -> Checkpoint:
+        if not before_validation:  # which adds to this step's line
+            self.lines.end_line()
+        return super().checkpoint(trainer, epoch_stage, before_validation)
 
     def write(self, trainer: Trainer, checkpoint: Checkpoint) -> None:
         require_finite_weights(trainer.lightning_module)
         if not self.is_checked:
             self.require_loadable(checkpoint)
         if self.recorder:
-            self.progress.train_seconds, self.progress.lines = (
-                self.hooks.run.train_seconds,
-                self.lines.state_dict()["lines"],
-            )
-            self.progress.saved_files = savers.saved_files(trainer, self.recorder.folder.path)
-            self.checkpoints.save(checkpoint | {PROGRESS_KEY: asdict(self.progress)}, self.is_best)
-            self.recorder.record |= {} if self.assembly.plan.is_task else {"epoch": checkpoint["epoch"]}
-            self.progress.record(self.recorder, trainer.global_step)
+            self._write_to(self.recorder, trainer, checkpoint)
         self.is_judged, self.is_best, self.is_checked = False, False, True
         self.hooks.began = time.perf_counter()
 
     def stop(self, trainer: Trainer, signal_number: int, exit_code: int) -> None:
         raise Interrupted(signal_number)
+
+    def _write_to(self, recorder: Recorder, trainer: Trainer, checkpoint: Checkpoint) -> None:
+        assembly, progress = self.assembly, self.progress
+        progress.train_seconds, progress.lines = self.hooks.run.train_seconds, self.lines.state_dict()["lines"]
+        progress.saved_files = savers.saved_files(trainer, recorder.folder.path)
+        fields = progress.as_record(trainer.global_step)
+        fields |= {} if assembly.plan.is_task else {"epoch": checkpoint["epoch"]}
+        info = {INFO_KEY: vars(assembly.data.splits.info)} if assembly.has_splits else {}
+        identity = Identity(recorder.record["id"], self.config_text, recorder.record | fields | {"format": FORMAT})
+        self.checkpoints.save(checkpoint | info | {PROGRESS_KEY: asdict(progress)}, self.is_best, identity)
+        recorder.update(**fields)
 
     def _judge(self, trainer: Trainer, between_epochs: bool) -> None:
         """Note whether this is the best step so far."""

@@ -1,13 +1,12 @@
 """A first stage that another run has trained. The run that builds on it keeps a copy in its first_stage/ folder."""
 
-from pathlib import Path
-
 from lehr.config import Catalog, Config
 from lehr.core import Task
 from lehr.errors import InputError
 from lehr.files.atomic import write_output
-from lehr.storage.checkpoints import Checkpoints, load_tensors, save_tensors
+from lehr.storage.checkpoints import Checkpoints, load_info, save_tensors
 from lehr.storage.folder import RunFolder
+from lehr.storage.identity import Identity
 from lehr.training.assembly import info_of
 from lehr.training.plan import Plan, check
 
@@ -36,7 +35,7 @@ def with_named_first_stage(config: Config, catalog: Catalog) -> Config:
 def load_first_stage(task: Task, source: RunFolder, plan: Plan) -> None:
     stage = task.get_submodule("first_stage")
     assert isinstance(stage, Task)
-    stage.require_fit(info_of(plan, load_tensors(source.info_path)))
+    stage.require_fit(info_of(plan, load_info(source)))
     try:
         stage.load_state_dict(Checkpoints(source.checkpoints).for_use("best")["state_dict"])
     except RuntimeError as error:
@@ -44,6 +43,10 @@ def load_first_stage(task: Task, source: RunFolder, plan: Plan) -> None:
 
 
 def copy_run(source: RunFolder, target: RunFolder) -> None:
-    save_tensors(Checkpoints(source.checkpoints).for_use("best"), Checkpoints(target.checkpoints).path("best"))
-    for path in filter(Path.exists, (source.config_path, source.info_path, source.metrics_path, source.record_path)):
-        write_output(target.path / path.name, path.read_bytes())
+    best, record = Checkpoints(source.checkpoints).for_use("best"), source.read_record()
+    save_tensors(best, Checkpoints(target.checkpoints).path("best"), source.identity())
+    save_tensors(load_info(source), target.info_path, Identity(record["id"]))
+    if source.metrics_path.exists():
+        write_output(target.metrics_path, source.metrics_path.read_bytes())
+    target.write_config(source.read_config())
+    target.write_record(record)
