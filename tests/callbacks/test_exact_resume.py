@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import multiprocessing
 import os
 import random
@@ -69,6 +70,9 @@ class Keeping(ExactResume):
 
 
 class KeepingAll(Keeping):
+    def on_validation_end(self, trainer, pl_module):
+        self._validation_seconds = math.inf  # so also before every validation
+
     def is_due(self, trainer, between_epochs):
         return True  # so also inside an accumulation, and between epochs
 
@@ -303,7 +307,14 @@ def test_a_new_run_does_not_replace_the_checkpoints_of_another():
     ids=str,
 )
 def test_when_it_saves(options, steps):
-    fit(case(), "run", kind=Keeping, options=options)
+    fit(case(limit_val_batches=0), "run", kind=Keeping, options=options)
+    assert list(map(saved_step, kept())) == steps
+
+
+@pytest.mark.parametrize(("quick", "steps"), [(0, [3, 6, 9, 9]), (1e9, [3, 9])])
+def test_it_saves_before_a_validation_unless_little_time_is_at_stake(quick, steps, monkeypatch):
+    monkeypatch.setattr("lehr.callbacks.exact_resume.callback.QUICK_SECONDS", quick)
+    fit(case(), "run", kind=Keeping, options={"minutes": 60})
     assert list(map(saved_step, kept())) == steps
 
 

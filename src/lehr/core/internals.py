@@ -127,6 +127,46 @@ def return_to_batch(trainer: Trainer, loops: dict[str, Any]) -> None:
         fetcher.fetched = batches_done(trainer)
 
 
+def call_before_validations(trainer: Trainer, call: Callable[[], None] | None) -> None:
+    """When a batch is over and a validation is due. Every public hook comes after the module is changed for it."""
+    loop: Any = trainer.fit_loop.epoch_loop
+
+    def is_due(fetcher: Any) -> bool:
+        assert call is not None
+        if (due := type(loop)._should_check_val_fx(loop, fetcher)) and not loop.restarting:
+            call()
+        return due
+
+    vars(loop).pop("_should_check_val_fx", None)
+    if call:
+        loop._should_check_val_fx = is_due
+
+
+def validate_first(trainer: Trainer, prepare: Callable[[], None]) -> None:
+    """Have the loops, even if they have reached a limit, call `prepare` in place of their next batch, and validate."""
+    loops: list[Any] = [trainer.fit_loop, trainer.fit_loop.epoch_loop]
+    outer, inner = map(type, loops)
+
+    class Entered(outer):  # type: ignore[misc, valid-type]
+        done = False
+
+    class WithoutBatch(inner):  # type: ignore[misc, valid-type]
+        done = False
+
+        def advance(self, data_fetcher: Any) -> None:
+            loops[0].__class__, loops[1].__class__ = outer, inner
+            prepare()
+            usual = loops[1]._should_check_val_fx
+
+            def once(fetcher: Any) -> bool:
+                loops[1]._should_check_val_fx = usual
+                return trainer.enable_validation
+
+            loops[1]._should_check_val_fx = once
+
+    loops[0].__class__, loops[1].__class__ = Entered, WithoutBatch
+
+
 def logging_state(trainer: Trainer) -> dict[str, Any]:
     """What `self.log` has gathered and no checkpoint holds: the latest values, and the sums of `on_epoch`."""
     loop, results = trainer.fit_loop.epoch_loop, {}

@@ -137,6 +137,13 @@ class LineLogger(RecordingLogger):
         with warnings.catch_warnings(action="ignore"):  # that a run is in progress already
             return getattr(WandbLogger(experiment=run), name)
 
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"step": self.step, "line": dict(self.line)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.step, self.line = state.get("step", 0), dict(state.get("line", {}))
+
     def withdraw(self, names: set[str]) -> None:
         self.line = {name: value for name, value in self.line.items() if name not in names}
 

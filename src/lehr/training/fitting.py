@@ -1,18 +1,18 @@
 """Fitting and evaluating an assembly: the one path that every module takes."""
 
-import signal
 from dataclasses import dataclass
 from typing import Literal
 
 from lehr.callbacks import NaNGuard, RunState, ScheduledValues
 from lehr.callbacks.base import StepHooks
+from lehr.callbacks.progress import Progress as ProgressLines
 from lehr.config.resolving import scheduled_key
 from lehr.core import Totals
 from lehr.core.internals import lightning_of
 from lehr.core.task_metrics import TaskMetrics
-from lehr.errors import InputError, Interrupted, Pruned
+from lehr.errors import InputError, Pruned
 from lehr.loggers.recorder import LineLogger, Recorder
-from lehr.signals import StopRequest
+from lehr.signals import StopRequest, promptly
 from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint
 from lehr.training import ranks
 from lehr.training.assembly import Assembly
@@ -38,7 +38,8 @@ def fit(
         return progress.stop_reason
     if start and plan.is_task:
         restore(module, plan, start)
-    _prepare(assembly)
+    with promptly():
+        _prepare(assembly)
 
     hooks = _hooks(assembly)
     hooks.run.train_seconds = progress.train_seconds
@@ -54,7 +55,7 @@ def fit(
     # A frozen part is rightly in evaluation mode. Lightning's warning is for one that trains so.
     resting = (part for part in module.modules() if not part.training)
     is_frozen = not any(weight.requires_grad for part in resting for weight in part.parameters())
-    with lightning_messages(*[r"Found \d+ module\(s\) in eval mode"] * (plan.is_task and is_frozen)):
+    with lightning_messages(*[r"Found \d+ module\(s\) in eval mode"] * (plan.is_task and is_frozen)), promptly():
         trainer = build_trainer(
             plan, assembly.trainer_arguments, callbacks, [*assembly.loggers, lines], assembly.folder, start
         )
@@ -75,8 +76,6 @@ def fit(
                 trainer.fit(module, datamodule=assembly.data, ckpt_path=START if start else None)
         except Pruned:
             pass
-        except lightning_of(module, ".utilities.exceptions").SIGTERMException:  # just before `checkpoints` took over
-            raise Interrupted(signal.SIGTERM) from None
     if progress.best_step is None and progress.stop_reason != PRUNED:
         if plan.ckpt_path:
             raise InputError(
@@ -99,16 +98,17 @@ def evaluate(
     plan, module = assembly.plan, assembly.task
     if plan.is_task:
         restore(module, plan, checkpoint)
-    _prepare(assembly)
     metrics = TaskMetrics(module)
     lines = LineLogger(recorder, lambda: recorder.record["step"] if recorder else 0, has_epochs=False)
     callbacks = [
         Restoring(plan, checkpoint),
         *[metrics] * plan.is_task,
         *assembly.callbacks.values(),
+        *[ProgressLines()] * (not assembly.callbacks),  # `lehr eval` builds none of the run's
         _hooks(assembly, checkpoint["global_step"]),
     ]
-    with lightning_messages():
+    with lightning_messages(), promptly():
+        _prepare(assembly)
         loggers, alone = [*assembly.loggers, lines], not assembly.shares_evaluation
         trainer = build_trainer(plan, assembly.trainer_arguments, callbacks, loggers, assembly.folder, alone=alone)
         measure = trainer.test if split == "test" else trainer.validate

@@ -1,6 +1,7 @@
 """Saving between two batches, and entering an epoch again at that place."""
 
 import itertools
+import math
 import signal
 import sys
 import time
@@ -11,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from lehr.callbacks.exact_resume import limits
+from lehr.callbacks.exact_resume.agreement import agreed
 from lehr.callbacks.exact_resume.attributes import decode, encode
 from lehr.callbacks.exact_resume.loaders import Loaders, linked
 from lehr.callbacks.exact_resume.module_state import ModuleState, digest
@@ -28,6 +29,7 @@ from lehr.storage.checkpoints import Checkpoint, Checkpoints, as_data, is_data
 from lehr.storage.study import CURRENT_TRIAL
 
 STATE_KEY = "exact_resume"
+QUICK_SECONDS = 2.0
 
 
 class Stopped(SystemExit):
@@ -40,8 +42,8 @@ class ExactResume(Callback):
         resume = ExactResume("checkpoints", every_n_steps=100)
         Trainer(callbacks=[resume]).fit(model, data, ckpt_path=resume.latest)
 
-    It also saves on SIGTERM or Ctrl-C, and when training ends. The global generators of torch, NumPy and Python are
-    reseeded for each epoch, fetch and step, so nothing depends on what was drawn before a stop.
+    It also saves before a validation, on a stop signal, and when training ends. The global generators of torch, NumPy
+    and Python are reseeded for each epoch, fetch and step, so nothing depends on what was drawn before a stop.
 
     Args:
         dirpath: the folder for `latest.ckpt` and `previous.ckpt`.
@@ -99,7 +101,8 @@ class ExactResume(Callback):
         self._replay: Replay | None = None
         self._cut_short: Checkpoint | None = None
         self._final: tuple[Checkpoint, set[int]] | None = None
-        self._is_inside_epoch = self._has_loaded = False
+        self._is_inside_epoch = self._has_loaded = self._is_saved = False
+        self._latest_step, self._validation_seconds = 0, math.inf
         self._saves_inside_epochs = False  # the Tuner runs the loop without the callbacks' hooks
         self._seed = torch.initial_seed() if self.seed is None else self.seed
         self._module_state = ModuleState(pl_module)
@@ -109,7 +112,7 @@ class ExactResume(Callback):
             internals.resume_from(trainer, latest)
         # It must save before, and restore after, whatever the other callbacks do at the same point.
         trainer.callbacks = [self, *(other for other in trainer.callbacks if other is not self)]
-        for loaders, batches in ((self._train, self._training_batches), (self._val, self._validation_batches)):
+        for loaders, batches in ((self._train, self._training_pass), (self._val, self._validation_batches)):
             route = internals.Route(self._before_loading, loaders.standing_in_for, batches)
             internals.reroute(trainer, route, training=loaders is self._train)
 
@@ -126,6 +129,8 @@ class ExactResume(Callback):
         self._resumed["averaged"] = checkpoint["state_dict"] if "averaging_state" in checkpoint else {}
         self._seed = self._resumed["seed"]
         trainer.should_stop = self._resumed.get("stop") == _length(trainer)
+        if self._resumed.get("validates"):
+            internals.validate_first(trainer, self._take_up_validation)
 
     def on_fit_start(self, trainer: Any, pl_module: LightningModule) -> None:
         self._module_state = ModuleState(pl_module)
@@ -140,7 +145,9 @@ class ExactResume(Callback):
 
     def on_train_start(self, trainer: Any, pl_module: LightningModule) -> None:
         self.defer_signals()
-        self._saved_step, self._saved_at = trainer.global_step, time.monotonic()
+        self._saved_step = self._latest_step = trainer.global_step
+        self._saved_at = time.monotonic()
+        internals.call_before_validations(trainer, self._before_validation)
         self._first_batch = internals.batches_done(trainer, in_all=True)
         self._digest = limits.data_digest(trainer, [each.loader for each in self._train.stand_ins])
         self._saves_inside_epochs = not limits.fetches_inside_step(trainer)
@@ -170,6 +177,19 @@ class ExactResume(Callback):
             self.between_batches(trainer, between_epochs=True)
         streams.reseed_all(self._seed, "epoch", trainer.current_epoch, device=pl_module.device)
 
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._validation_began = time.monotonic()
+
+    def on_validation_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        if trainer.state.fn == "fit":
+            self._leave_validation_if_asked(trainer, has_batch=True)
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        while trainer.state.fn == "fit" and self._leave_validation_if_asked(trainer, has_batch=False):
+            pass  # another rank has more batches
+        if not trainer.sanity_checking:
+            self._validation_seconds = time.monotonic() - self._validation_began
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Lightning ends an epoch that a limit has cut short. A run that is extended must go on inside it."""
         is_over = trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step
@@ -183,7 +203,7 @@ class ExactResume(Callback):
         for state in checkpoint[STATE_KEY]:
             state["stop"] = _length(trainer) if stopped_early else None
         self._final = checkpoint, {digest(checkpoint["state_dict"]), digest(pl_module.state_dict())}
-        self._save(trainer, checkpoint, self._agreed(trainer, False)[0])
+        self._save(trainer, checkpoint, agreed(trainer, self.request.signal_number, False)[0])
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Other `on_train_end` hooks may have changed the weights, as stochastic weight averaging does."""
@@ -202,6 +222,7 @@ class ExactResume(Callback):
             for loaders in (self._train, self._val):
                 loaders.close()
                 internals.reroute(trainer, None, training=loaders is self._train)
+            internals.call_before_validations(trainer, None)
             streams.reseed_all(self._seed, "end", device=pl_module.device)  # for a test that follows
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
@@ -218,13 +239,16 @@ class ExactResume(Callback):
         """Here a batch is wholly over, with its logging, validation and schedulers, and the next has not begun."""
         is_late = self.minutes is not None and time.monotonic() - self._saved_at >= 60 * self.minutes
         may_pause = between_epochs or not self._is_accumulating(trainer)
-        signal_number, is_late = self._agreed(trainer, is_late) if may_pause else (0, False)
+        signal_number, is_late = agreed(trainer, self.request.signal_number, is_late) if may_pause else (0, False)
         if self.is_due(trainer, between_epochs) or is_late or signal_number:
             self._save(trainer, self.checkpoint(trainer, "ready" if between_epochs else None), signal_number)
 
-    def checkpoint(self, trainer: Trainer, epoch_stage: str | None = None) -> Checkpoint:
+    def checkpoint(
+        self, trainer: Trainer, epoch_stage: str | None = None, before_validation: bool = False
+    ) -> Checkpoint:
         """Lightning's checkpoint, and for each rank all that it lacks."""
         module, is_inside = trainer.lightning_module, self._is_inside_epoch
+        is_last = before_validation and internals.epoch_is_complete(trainer)
         has_gradients = not module.automatic_optimization or (is_inside and self._is_accumulating(trainer))
         state = {
             "seed": self._seed,
@@ -232,7 +256,8 @@ class ExactResume(Callback):
             "module": self._module_state.capture(has_gradients),
             "logging": encode(internals.logging_state(trainer)),
             "loggers": [logger.state_dict() for logger in _stateful_loggers(trainer)],
-            "train": self._epoch_start if is_inside else self._train.capture(),
+            "train": self._epoch_start if is_inside and not is_last else self._train.capture(),
+            "validates": before_validation,
             "val": self._val.capture(),
             "stop": _length(trainer) if trainer.should_stop else None,
         }
@@ -242,9 +267,13 @@ class ExactResume(Callback):
             )
         return as_data(internals.dump_checkpoint(trainer, epoch_stage)) | {STATE_KEY: from_all_ranks(trainer, state)}
 
-    def _save(self, trainer: Trainer, checkpoint: Checkpoint, signal_number: int) -> None:
+    def _save(self, trainer: Trainer, checkpoint: Checkpoint, signal_number: int, counts: bool = True) -> None:
         self.write(trainer, checkpoint)
-        self._saved_step, self._saved_at = trainer.global_step, time.monotonic()
+        self._latest_step, self._saved_at = trainer.global_step, time.monotonic()
+        self._saved_step = trainer.global_step if counts else self._saved_step
+        self._wait_and_stop(trainer, signal_number)
+
+    def _wait_and_stop(self, trainer: Trainer, signal_number: int) -> None:
         is_watched = trainer.strategy.broadcast(internals.started_other_ranks(trainer))  # it also waits for the write
         if signal_number:
             self.request.signal_number = 0
@@ -252,20 +281,38 @@ class ExactResume(Callback):
 
     def stop(self, trainer: Trainer, signal_number: int, exit_code: int) -> None:
         if trainer.is_global_zero:
-            name = signal.Signals(signal_number).name
-            print(
-                f"\nStopped by {name}, and saved step {trainer.global_step:,} in {self.checkpoints.folder}.",
-                file=sys.stderr,
-            )
+            name, step = signal.Signals(signal_number).name, self._latest_step
+            saved = f", and saved step {step:,} in {self.checkpoints.folder}" if step else " before any step was saved"
+            with suppress(OSError):  # SIGHUP says that the terminal has gone
+                print(f"\nStopped by {name}{saved}.", file=sys.stderr)
         raise Stopped(exit_code)
 
-    def _agreed(self, trainer: Trainer, is_late: bool) -> tuple[int, bool]:
-        """The signal that any rank has had, and whether any rank's clock says to save."""
-        if trainer.world_size == 1:
-            return self.request.signal_number, is_late
-        flags = torch.tensor([self.request.signal_number, is_late], device=trainer.strategy.root_device)
-        dist.all_reduce(flags, dist.ReduceOp.MAX)
-        return int(flags[0]), bool(flags[1])
+    def _before_validation(self) -> None:
+        """A validation may take long, so the steps before it are saved, unless they and the last one were quick."""
+        trainer, at_stake = self._trainer, time.monotonic() - self._saved_at + self._validation_seconds
+        signal_number, is_much = agreed(trainer, self.request.signal_number, at_stake >= QUICK_SECONDS)
+        self._is_saved = self._saves_inside_epochs and bool(signal_number or is_much)
+        if self._is_saved:
+            self._save(trainer, self.checkpoint(trainer, before_validation=True), signal_number, counts=False)
+        self._reseed_for_validation()
+
+    def _reseed_for_validation(self) -> None:
+        key = (self._seed, "validation", internals.batches_done(self._trainer, in_all=True))
+        streams.reseed_all(*key, device=self._trainer.lightning_module.device)
+
+    def _take_up_validation(self) -> None:
+        next(self._pass)
+        self._is_saved = True
+        self._reseed_for_validation()
+
+    def _leave_validation_if_asked(self, trainer: Trainer, has_batch: bool) -> bool:
+        """It returns whether any rank has a batch. A quick validation is finished, so that its steps get saved."""
+        may_leave = trainer.sanity_checking or self._is_saved
+        may_leave |= self._saves_inside_epochs and time.monotonic() - self._validation_began >= QUICK_SECONDS
+        signal_number, is_on = agreed(trainer, self.request.signal_number * may_leave, has_batch)
+        if signal_number and is_on:
+            self._wait_and_stop(trainer, signal_number)
+        return is_on
 
     def _is_accumulating(self, trainer: Trainer) -> bool:
         return internals.batches_done(trainer) % trainer.accumulate_grad_batches != 0
@@ -274,14 +321,23 @@ class ExactResume(Callback):
         epoch = self._trainer.current_epoch if self._trainer.reload_dataloaders_every_n_epochs else 0
         streams.reseed_all(self._seed, "loaders", epoch)
 
+    def _training_pass(self, fetch: Callable[[], Any]) -> Iterator[Any]:
+        self._pass = self._training_batches(fetch)
+        return self._pass
+
     def _training_batches(self, fetch: Callable[[], Any]) -> Iterator[Any]:
         """It begins when Lightning asks for the epoch's first batch, after every hook of the epoch's start."""
-        trainer = self._trainer
+        trainer, validates = self._trainer, self._resumed and self._resumed.get("validates")
         if self._resumed:
             self._put_back(trainer)
         self._epoch_start, self._is_inside_epoch = self._train.capture(), True
         done, device = internals.batches_done(trainer), trainer.lightning_module.device
-        batches = self._train.batches(fetch, (self._seed, "train", trainer.current_epoch), done)
+        batches: Iterator[Any] = iter(())
+        if not (validates and internals.epoch_is_complete(trainer)):
+            batches = self._train.batches(fetch, (self._seed, "train", trainer.current_epoch), done)
+        if validates:
+            yield None  # to `_take_up_validation`, in place of the batch that was over when the checkpoint was saved
+            self.between_batches(trainer, between_epochs=False)
         if trainer.num_training_batches == float("inf"):
             batches = _looking_ahead(batches, trainer)
         for number, batch in enumerate(batches, done):

@@ -221,7 +221,10 @@ class Loaders:
         """One pass, of which `done` batches are over."""
         for place, each in enumerate(self.stand_ins):
             each.key, each.to_skip, each.passes = (*key, place), done, itertools.count()
-        return itertools.islice(iter(fetch, None), done, None)
+        batches = iter(fetch, None)
+        for _ in itertools.islice(batches, done):
+            pass
+        return batches
 
     def close(self) -> None:
         for each in self.stand_ins:
