@@ -6,6 +6,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 
 from lehr import credentials
 from lehr.cli import average, dashboard, evaluate, export, inspect, predict, report, resume, train, wandb_sweep
@@ -37,22 +38,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         _dispatch(list(sys.argv[1:] if argv is None else argv))
     except Interrupted as stop:
-        print(stop, file=sys.stderr)
+        with suppress(OSError):  # SIGHUP says that the terminal has gone
+            print(stop, file=sys.stderr)
         return stop.exit_code
     except LehrError as error:
-        print("error: " + credentials.hidden(str(error)).replace("\n", "\n       "), file=sys.stderr)
-        return error.exit_code
+        return _report(error)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except Exception:
+    except Exception as error:
+        if (devices := sys.modules.get("lehr.training.devices")) and (refusal := devices.explained(error)):
+            return _report(refusal)
         if not credentials.are_in_use():
             raise
         print(credentials.hidden(traceback.format_exc()), end="", file=sys.stderr)
         return 1
     return 0
+
+
+def _report(error: LehrError) -> int:
+    print("error: " + credentials.hidden(str(error)).replace("\n", "\n       "), file=sys.stderr)
+    return error.exit_code
 
 
 def _dispatch(argv: list[str]) -> None:

@@ -1,5 +1,6 @@
 """What a run says about its device: which it is, why it is not a GPU, and what to do when it refuses some work."""
 
+import logging
 import re
 from collections import Counter
 
@@ -9,6 +10,8 @@ from lehr.errors import InputError, LehrError, RunError
 from lehr.training import gpus, machine
 from lehr.training.settings import TrainerSettings
 
+log = logging.getLogger(__name__)
+
 _PRECISIONS = {"32": "32-bit precision", "64": "64-bit precision", "16": "16-mixed", "bf16": "bf16-mixed"}
 
 _NOT_DETERMINISTIC = re.compile(r"(.+?) does not have a deterministic implementation")
@@ -17,6 +20,12 @@ _OUT_OF_GPU_MEMORY = re.compile(
 )
 _OUT_OF_MEMORY = re.compile(r"DefaultCPUAllocator: |std::bad_alloc|Storage size calculation overflowed")
 _AMOUNT = re.compile(r"(?:to allocate|buffer size:) ([\d.]+) ?(bytes|[KMGTPE]i?B)")
+
+
+def announce(settings: TrainerSettings) -> None:
+    log.info("Running on %s", describe(settings))
+    if reason := unused_gpu(settings):
+        log.warning("%s", reason)
 
 
 def describe(settings: TrainerSettings) -> str:

@@ -18,11 +18,13 @@ from lehr.core import streams
 from lehr.errors import InputError, Interrupted, LehrError, RunError
 from lehr.loggers import agent
 from lehr.loggers.recorder import Recorder, finite
-from lehr.signals import StopRequest, deferring_signals
+from lehr.signals import StopRequest, deferring_signals, promptly
 from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint, Checkpoints, load_lightning_checkpoint
-from lehr.storage.folder import FREE_KEYS, RunFolder, new_id, with_test_metrics
-from lehr.training import fitting, follower, machine, objects, ranks, stages
-from lehr.training.admission import LIMIT_KEYS, admit, extend_command, resume_command
+from lehr.storage.configs import FREE_KEYS, LIMIT_KEYS
+from lehr.storage.folder import RunFolder
+from lehr.storage.records import new_id, with_test_metrics
+from lehr.training import devices, fitting, follower, launch, objects, ranks, stages
+from lehr.training.admission import admit, extend_command, resume_command
 from lehr.training.assembly import Assembly, assemble, assemble_stored
 from lehr.training.checkpointing import PRUNED, Progress, Pruner, limits
 from lehr.training.components import is_a
@@ -55,7 +57,8 @@ def train(
     # Objects cannot be given to `lehr resume`, so fitting them again with a higher limit extends their run.
     config, free_keys = _seeded(config), (*FREE_KEYS, *(LIMIT_KEYS if catalog.holds_model else ()))
     with starting_as_hydra_job(config, catalog):
-        assembly = assemble(stages.with_named_first_stage(config, catalog), catalog)
+        with _before_training():
+            assembly = assemble(stages.with_named_first_stage(config, catalog), catalog)
         return _carry_out(assembly, catalog, command, free_keys, pruner)
 
 
@@ -86,7 +89,8 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
     config = amend(stored, arguments, catalog) | {"run_dir": str(path)}
     with as_hydra_job(config, catalog):
         try:
-            assembly = assemble_stored(config, catalog, RunFolder(path))  # with the vocabulary that it began with
+            with _before_training():
+                assembly = assemble_stored(config, catalog, RunFolder(path))  # with the vocabulary that it began with
         except InputError as error:
             if RunFolder(path).read_record()["command"] == objects.COMMAND and "_target_" in str(error):
                 raise InputError(f"{folder.path} was made from objects. Call lehr.fit with them again.") from error
@@ -111,7 +115,8 @@ def _carry_out(
     plan, logger = assembly.plan, assembly.plan.build_run_logger()
     assembly.build_callbacks()
     if not (plan.run_dir and RunFolder(plan.run_dir).holds_run):  # all bad input is found before a folder is made
-        assembly.initialise()
+        with _before_training():
+            assembly.initialise()
         if source := stages.named_run(plan):
             stages.load_first_stage(assembly.task, source, plan)
         if plan.ckpt_path:
@@ -133,15 +138,17 @@ def _carry_out(
                 other_ranks.enter_context(ranks.leading(plan.trainer, follower.follow))
                 if assembly.has_splits:
                     log.info("%s", assembly.data.splits.description)
+                devices.announce(plan.trainer)
                 if _fit(recorder, assembly, catalog, request, pruner):
                     if not assembly.shares_evaluation:
                         other_ranks.close()
                     _test(recorder, assembly)
         else:
+            folder.read_history()  # which warns of lost lines
             log.info("This run has finished. To extend it: %s", extend_command(folder, plan, catalog))
             if plan.model.given is not None:
                 restore(assembly.task, plan, Checkpoints(folder.checkpoints).for_use("best"))
-            if machine.launched_by_torchrun():
+            if launch.is_launched():
                 with ranks.leading(plan.trainer, follower.follow):
                     pass  # the other ranks are waiting to hear this
     return Outcome(folder, assembly.task.prediction_example() if plan.is_task else None)
@@ -153,7 +160,8 @@ def _fit(
     """It returns False if the run was pruned."""
     plan, folder = assembly.plan, recorder.folder
     if (start := _rewind(recorder, assembly)) is None:
-        assembly.initialise()
+        with promptly():
+            assembly.initialise()
         if plan.first_stage and plan.model.given is None:
             _supply_first_stage(folder.first_stage, assembly, catalog, request)
     _announce(recorder, assembly, start)
@@ -172,7 +180,8 @@ def _supply_first_stage(folder: RunFolder, assembly: Assembly, catalog: Catalog,
     """Unless it was copied from a run, it is trained here, as a run of its own that resumes like any other."""
     assert assembly.plan.first_stage is not None
     if stages.named_run(assembly.plan) is None:
-        stage = assemble(assembly.plan.first_stage.as_config(), catalog)
+        with promptly():
+            stage = assemble(assembly.plan.first_stage.as_config(), catalog)
         stage.place(folder.path)
         with folder.locked():
             if admit(folder, stage, catalog, (), FREE_KEYS):
@@ -188,9 +197,10 @@ def _rewind(recorder: Recorder, assembly: Assembly) -> Checkpoint | None:
     start = Checkpoints(recorder.folder.checkpoints).latest()
     start = start and upgraded(start, assembly, recorder.folder)
     progress = Progress(**start[PROGRESS_KEY]) if start else Progress()
-    recorder.record |= {"status": "running", "error": None}
-    progress.record(recorder, start["global_step"] if start else 0)
-    recorder.metrics_log.rewind(progress.lines)
+    step = start["global_step"] if start else 0
+    recorder.folder.read_history(progress.lines, step)
+    recorder.metrics_log.rewind(progress.lines, step)
+    recorder.update(status="running", error=None, **progress.as_record(step) | {"lines": recorder.metrics_log.length})
     recorder.folder.write_config(assembly.plan.as_config())
     return start
 
@@ -243,14 +253,23 @@ def _test(recorder: Recorder, assembly: Assembly) -> None:
         evaluation = fitting.evaluate(assembly, ranks.share(best), "test", recorder)
         recorder.record["timing"]["test_seconds"] = time.perf_counter() - began
         if assembly.shares_evaluation and evaluation.totals:
-            with streams.apart("media"), torch.no_grad():
+            with streams.apart("media"), torch.no_grad(), promptly():
                 media = assembly.task.cpu().eval().media(evaluation.totals, assembly.data.splits)
             recorder.save_media(recorder.record["step"], media)
         recorder.record |= with_test_metrics(recorder.record, finite(evaluation.metrics))
     else:
         restore(assembly.task, assembly.plan, best)
     recorder.metrics_log.sync()
-    recorder.update(status="finished", best_step=best_step)
+    recorder.update(status="finished", best_step=best_step, lines=recorder.metrics_log.length)
+
+
+@contextmanager
+def _before_training() -> Iterator[None]:
+    try:
+        with deferring_signals(), promptly():
+            yield
+    except Interrupted as stop:
+        raise Interrupted(stop.exit_code - 128, "Interrupted before training began. Repeat the command.") from None
 
 
 @contextmanager
@@ -287,7 +306,7 @@ def _reporting_the_end(recorder: Recorder, catalog: Catalog) -> Iterator[None]:
         exit_code = 1
         log.error("%s", error, exc_info=not isinstance(error, LehrError), extra=console.FILE_ONLY)
         with suppress(RunError):  # the first fault is the one to report
-            recorder.update(status="failed", error=str(error) or type(error).__name__)
+            recorder.update(status="failed", error=str(devices.explained(error) or error) or type(error).__name__)
         raise
     finally:
         with recorder.copying() as logger:

@@ -12,9 +12,6 @@ from lehr.training.settings import TrainerSettings
 
 _THREADS_AT_START = torch.get_num_threads()
 
-launched_by_torchrun = launch.is_launched
-with_launched_ranks = launch.with_launched_ranks
-
 
 def thread_count(settings: TrainerSettings) -> int:
     """Idle OpenMP threads spin, so more threads than cores would slow every rank many times over."""
@@ -28,12 +25,12 @@ def set_up(settings: TrainerSettings) -> None:
     keep_freed_memory()
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
     # torch.use_deterministic_algorithms would also import the compiler stack, which takes a second.
-    torch.set_deterministic_debug_mode(_deterministic_mode(settings))
+    torch.set_deterministic_debug_mode(deterministic_mode(settings))
     torch.sparse.check_sparse_tensor_invariants.disable()  # the default, which torch warns about unless told
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
 
 
-def _deterministic_mode(settings: TrainerSettings) -> str:
+def deterministic_mode(settings: TrainerSettings) -> str:
     """MPS lacks deterministic forms of operations as common as `gather`'s gradient, so it is strict only if asked."""
     if settings.deterministic is None:
         return "warn" if settings.device_type == "mps" else "error"

@@ -22,17 +22,28 @@ def provenance(settings: TrainerSettings) -> dict[str, Any]:
             "system": f"{platform.system()} {platform.machine()}",
             "cpu": torch.backends.cpu.get_cpu_capability(),
             "cores": psutil.cpu_count(),
-            "gpu": torch.cuda.get_device_name() if settings.device_type == "cuda" else None,
+            "gpu": _gpu(settings),
             "threads": machine.thread_count(settings),
             "ranks": settings.world_size,
+            "deterministic": machine.deterministic_mode(settings) == "error",
         },
     }
 
 
 def changes_that_affect_results(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    watched = {"versions": ("lehr", "torch", "numba"), "hardware": ("cpu", "gpu", "threads", "ranks")}
-    pairs = {key: (then.get(part, {}).get(key), now[part][key]) for part, keys in watched.items() for key in keys}
+    watched = {
+        "versions": ("lehr", "torch", "pytorch-lightning", "numpy", "numba"),
+        "hardware": ("cpu", "gpu", "threads", "ranks", "deterministic"),
+    }
+    known = [(part, key) for part, keys in watched.items() for key in keys if key in then.get(part, {})]
+    pairs = {key: (then[part][key], now[part][key]) for part, key in known}
     return [f"{key} was {old} and is {new}" for key, (old, new) in pairs.items() if old != new]
+
+
+def _gpu(settings: TrainerSettings) -> str | None:
+    if settings.device_type == "cuda":
+        return torch.cuda.get_device_name(settings.device_indices[0])
+    return "MPS" if settings.device_type == "mps" else None
 
 
 def _git() -> dict[str, Any]:

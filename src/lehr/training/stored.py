@@ -21,7 +21,7 @@ from lehr.errors import InputError
 from lehr.files.atomic import reporting_write_errors
 from lehr.storage.checkpoints import Checkpoints
 from lehr.storage.folder import RunFolder
-from lehr.training import fitting, follower, objects, ranks
+from lehr.training import devices, fitting, follower, objects, ranks
 from lehr.training.admission import or_reads_differently
 from lehr.training.assembly import Assembly, assemble, assemble_stored, build_data, build_task, info_of, stored_info
 from lehr.training.hydra_job import as_hydra_job
@@ -97,9 +97,10 @@ def _evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> 
         log.info("%s", assembly.data.splits.description)
         if len(getattr(assembly.data.splits, options.split)) == 0:
             raise InputError(f"the data's {options.split} split is empty.")
-        is_other = assembly.fingerprint != folder.read_record()["data"].get("fingerprint")
+        is_other = folder.read_record()["data"].get("fingerprint") not in (None, assembly.fingerprint)
         if is_other and is_own_data:
             log.warning("The data has changed since this run was trained%s.", or_reads_differently(folder))
+    devices.announce(assembly.plan.trainer)
     if options.robustness:
         if not assembly.shares_evaluation:
             raise InputError("robustness= needs a Task, and data that has perturbations, as images do.")
