@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from types import ModuleType
@@ -14,6 +14,9 @@ from typing import Any
 import psutil
 
 from lehr.signals import STOP_SIGNALS
+
+SRUN_TASKS = "SLURM_STEP_NUM_TASKS"
+"""The variable by which a process knows that srun has started others with it."""
 
 
 def usable_cores() -> int:
@@ -24,18 +27,28 @@ def usable_cores() -> int:
 class Worker:
     """Calls `function(argument)`, which returns a fault's message or None. It gets SIGTERM if its parent dies."""
 
-    def __init__(self, function: Callable[[Any], str | None], argument: Any, preload: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        function: Callable[[Any], str | None],
+        argument: Any,
+        preload: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
         context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
-        context.set_forkserver_preload(["lehr.training.preload", *preload])
-        self.connection, theirs = context.Pipe(duplex=False)
-        self.process = context.Process(target=_work, args=(function, argument, theirs, dict(os.environ)))
-        with _without_main():
+        if sys.platform != "win32":
+            context.set_forkserver_preload(["lehr.training.preload", *preload])
+        self.connection, sender = context.Pipe(duplex=False)
+        orders, self.orders = context.Pipe(duplex=False)
+        environment = {name: value for name, value in os.environ.items() if name != SRUN_TASKS} | dict(variables or {})
+        self.process = context.Process(target=_work, args=(function, argument, sender, orders, environment))
+        with sender, orders, _without_main():
             self.process.start()
-        theirs.close()
         self.sentinel = self.process.sentinel
 
     def stop(self) -> None:
-        self.process.terminate()
+        """It raises SIGTERM in itself. One from outside would kill it on Windows, with no time to save."""
+        with suppress(OSError):  # it has ended
+            self.orders.send(None)
 
     def kill(self) -> None:
         with suppress(ValueError):  # its result has been taken
@@ -45,7 +58,7 @@ class Worker:
     def result(self) -> str | None:
         self.process.join()
         message, code = None, self.process.exitcode
-        with self.connection, suppress(EOFError):
+        with self.connection, self.orders, suppress(EOFError, BrokenPipeError):
             message = self.connection.recv() if self.connection.poll() else None
         self.process.close()
         return message or describe_exit(code)
@@ -58,14 +71,18 @@ def describe_exit(code: int) -> str | None:
 
 
 def _work(
-    function: Callable[[Any], str | None], argument: Any, sender: Connection, environment: dict[str, str]
+    function: Callable[[Any], str | None],
+    argument: Any,
+    sender: Connection,
+    orders: Connection,
+    environment: dict[str, str],
 ) -> None:
     os.environ.clear()
     os.environ.update(environment)
     for number in STOP_SIGNALS:  # which the server ignores
         signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
     multiprocessing.set_start_method(None, force=True)  # a DataLoader's workers start as they do anywhere else
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    threading.Thread(target=_stop_when_told, args=(orders,), daemon=True).start()
     try:
         message = function(argument)
     except KeyboardInterrupt:
@@ -73,10 +90,10 @@ def _work(
     sender.send(message and message[:2000])  # short enough never to fill the pipe
 
 
-def _stop_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)
+def _stop_when_told(orders: Connection) -> None:
+    with suppress(EOFError, OSError):  # the parent has died
+        orders.recv()
+    signal.raise_signal(signal.SIGTERM)
 
 
 @contextmanager

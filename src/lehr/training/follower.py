@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, Literal, cast
 
 import cloudpickle
+import torch.distributed as dist
 
 from lehr.config import Catalog, Config
-from lehr.errors import InputError, Interrupted, LehrError
+from lehr.errors import InputError, Interrupted, LehrError, RunError
 from lehr.signals import StopRequest, deferring_signals
 from lehr.storage.checkpoints import Checkpoint
 from lehr.training import fitting, ranks
@@ -52,6 +53,8 @@ def follow(membership: ranks.Membership | None = None) -> str | None:
                 with as_hydra_job(job.config, job.catalog):
                     _do(job, request)
     except (LehrError, RuntimeError) as error:
+        if membership is None and isinstance(error, dist.DistError):
+            raise RunError(f"rank 0 has ended, or cannot be reached: {str(error).splitlines()[0]}") from error
         if membership is None:
             raise
         return None if isinstance(error, Interrupted) else str(error)  # for rank 0 to report, unless it is the cause
