@@ -7,7 +7,7 @@ import os
 import shlex
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -20,6 +20,7 @@ import optuna
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
@@ -29,7 +30,7 @@ from lehr.config.resolving import unresolved
 from lehr.errors import Interrupted, Pruned, RunError
 from lehr.files.atomic import write_output
 from lehr.storage.study import CURRENT_TRIAL, Trial
-from lehr.sweeps import reruns
+from lehr.sweeps import gpus, reruns
 from lehr.sweeps.dimensions import Dimension, extreme_jobs
 from lehr.sweeps.folder import SweepFolder
 from lehr.sweeps.jobs import Job, Outcome
@@ -89,10 +90,12 @@ class _Calls:
         """Hydra numbers a batch's jobs in a row."""
         trials = {job.number: job.trial for job in jobs}
         launcher = Plugins.instance().instantiate_launcher(context, partial(self.call, task, trials), config)
-        place = f"hydra.sweep.dir={typed(str(self.folder))}"
         for _, pairs in groupby(enumerate(jobs), lambda pair: pair[1].number - pair[0]):
             row = [job for _, job in pairs]
-            launcher.launch([[*self.arguments, *job.own_arguments, place] for job in row], row[0].number)
+            launcher.launch(list(map(self.overrides, row)), row[0].number)
+
+    def overrides(self, job: Job) -> list[str]:
+        return [*self.arguments, *job.own_arguments, f"hydra.sweep.dir={typed(str(self.folder))}"]
 
     def call(self, task: TaskFunction, trials: dict[int, Trial | None], config: DictConfig) -> Any:
         number, returned = HydraConfig.get().job.num, None
@@ -150,7 +153,16 @@ class ApplicationSweeper(Sweeper[Job]):
         launcher: Launcher[Job] = BatchLauncher(1 if is_basic else settings.n_jobs or 2, self._launch)
         if is_basic and reruns.is_possible([*arguments, *unresolved(config.hydra.overrides.hydra)]):
             cache = OmegaConf.get_cache(config)
-            launcher = LocalLauncher(settings.n_jobs or 1, lambda job: self.reruns.start(cache, self.calls, job))
+            launcher = LocalLauncher(
+                settings.n_jobs or 1,
+                lambda job, variables: self.reruns.start(variables, cache, self.calls, job),
+                self._gpus_of,
+            )
+        elif "submitit" in config.hydra.launcher._target_:
+            from lehr.sweeps.scheduler import SchedulerLauncher
+
+            section, has_ended = config.hydra.launcher, lambda job: self.outcome(job, None) is not None
+            launcher = SchedulerLauncher(launcher.n_jobs, section, folder.path, self._work_of, has_ended)
         elif is_basic:
             log.warning(
                 "Trials run one by one in this process, so a crash ends the search. hydra/launcher=joblib avoids that."
@@ -194,6 +206,24 @@ class ApplicationSweeper(Sweeper[Job]):
     def outcome(self, job: Job, fault: str | None) -> Outcome | None:
         path = self.calls.path(job.number)
         return Outcome(**json.loads(path.read_bytes())) if path.exists() else None
+
+    def _gpus_of(self, job: Job) -> int:
+        """Only an application with Lightning's `trainer.devices` says how many it needs."""
+        if "trainer" not in self.config:
+            return 0
+        config = self.context.config_loader.load_sweep_config(self.config, self.calls.overrides(job))
+        return gpus.wanted_by(trainer) if isinstance(trainer := unresolved(config).get("trainer"), dict) else 0
+
+    def _work_of(self, job: Job) -> Callable[[], None]:
+        """What Hydra's submitit launcher would submit for it."""
+        task = partial(self.calls.call, self.task, {job.number: job.trial})
+        launcher: Any = Plugins.instance().instantiate_launcher(self.context, task, self.config)
+        arguments = self.calls.overrides(job), "hydra.sweep.dir", job.number, job.name, Singleton.get_state()
+
+        def work() -> None:
+            launcher(*arguments)
+
+        return work
 
     def _launch(self, batch: list[Job]) -> list[str | None]:
         """A job that dies takes its batch with it. Those that have no outcome then run alone, to find which it was."""

@@ -2,6 +2,7 @@
 
 import multiprocessing.connection
 import signal
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ import psutil
 
 from lehr.errors import Interrupted
 from lehr.signals import STOP_SIGNALS, deferring_signals
+from lehr.sweeps import gpus
 from lehr.sweeps.jobs import Job
 
 J = TypeVar("J", bound=Job)
@@ -36,26 +38,28 @@ class Running(Protocol):
 
 
 class LocalLauncher(Launcher[J]):
-    """`start` runs a job in another process. On a signal, each is asked to stop, and waited for."""
+    """`start` runs a job in another process, with some more variables. On a signal, each is stopped and waited for."""
 
     n_jobs: int
 
-    def __init__(self, n_jobs: int, start: Callable[[J], Running]) -> None:
-        self.n_jobs, self.start = n_jobs, start
+    def __init__(self, n_jobs: int, start: Callable[[J, dict[str, str]], Running], gpus_of: Callable[[J], int]) -> None:
+        self.n_jobs, self.start, self.gpus_of = n_jobs, start, gpus_of
 
     def run(self, jobs: Iterator[J], on_end: Callable[[J, str | None], None]) -> None:
         running: dict[Any, tuple[J, Running]] = {}
+        shares = gpus.Shares(gpus.visible() if self.n_jobs > 1 else [])
         with deferring_signals() as request:
             try:
                 while not request.signal_number:
                     while len(running) < self.n_jobs and (job := next(jobs, None)):
-                        worker = self.start(job)
+                        worker = self.start(job, shares.take(job, self.gpus_of(job)))
                         running[worker.sentinel] = job, worker
                     if not running:
                         return
                     for sentinel in multiprocessing.connection.wait(list(running), timeout=0.2):
                         if not request.signal_number:
                             job, worker = running.pop(sentinel)
+                            shares.give_back(job)
                             on_end(job, worker.result())
             finally:
                 for _, worker in running.values():
@@ -77,7 +81,13 @@ class BatchLauncher(Launcher[J]):
                 on_end(job, fault)
 
 
-class _Signalled(BaseException):
+def terminate(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.terminate()
+
+
+class Signalled(BaseException):
     """Hydra would take any `Exception` for a job's fault, and go on."""
 
 
@@ -86,17 +96,16 @@ def passing_signals_on(is_busy: Callable[[], bool]) -> Iterator[None]:
     """joblib's workers would outlive a SIGTERM to this process. They get it too, and the time to save."""
 
     def stop(number: int, frame: object) -> None:
-        for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error):
-                process.terminate()
+        if sys.platform != "win32":  # where that would kill them, and the console gives each of them a Ctrl-C
+            terminate(psutil.Process().children(recursive=True))
         while is_busy():
             time.sleep(0.1)
-        raise _Signalled(number)
+        raise Signalled(number)
 
     before = {number: signal.signal(number, stop) for number in STOP_SIGNALS}
     try:
         yield
-    except _Signalled as signalled:
+    except Signalled as signalled:
         raise Interrupted(signalled.args[0]) from None
     finally:
         for number, handler in before.items():

@@ -34,10 +34,11 @@ def is_possible(overrides: Sequence[str]) -> bool:
 
 
 class Rerun:
-    def __init__(self) -> None:
+    def __init__(self, variables: dict[str, str]) -> None:
+        self.variables = variables
         self.sentinel, theirs = multiprocessing.Pipe()
         with theirs:
-            environment = os.environ | {_VARIABLE: str(theirs.fileno())}
+            environment = os.environ | variables | {_VARIABLE: str(theirs.fileno())}
             self.process = subprocess.Popen(
                 [sys.executable, *sys.orig_argv[1:]], env=environment, pass_fds=[theirs.fileno()]
             )
@@ -58,9 +59,10 @@ class Reruns:
     def __init__(self) -> None:
         self.all: list[Rerun] = []
 
-    def start(self, *arguments: Any) -> Rerun:
-        if (rerun := next((each for each in self.all if each.is_idle and each.process.poll() is None), None)) is None:
-            self.all.append(rerun := Rerun())
+    def start(self, variables: dict[str, str], *arguments: Any) -> Rerun:
+        idle = (each for each in self.all if each.is_idle and each.process.poll() is None)
+        if (rerun := next((each for each in idle if each.variables == variables), None)) is None:
+            self.all.append(rerun := Rerun(variables))
         rerun.is_idle = False
         with suppress(OSError):  # if it has died, its result says so
             rerun.sentinel.send(arguments)

@@ -56,10 +56,10 @@ class Search:
         limits = " or ".join(f"{n:g} {unit}" for unit, n in budgets.items() if n < math.inf)
         return f"A search by {self.settings.sampler_name} for {limits}"
 
-    def open(self, folder: SweepFolder, name: str, seconds: float) -> None:
+    def open(self, folder: SweepFolder, name: str, seconds: float, directories: list[str]) -> None:
         """`seconds` of the budget are spent already."""
         self.folder, self.began = folder, time.monotonic() - seconds
-        self.address = credentials.hidden(self.settings.address(folder.study_path))
+        self.address = credentials.hidden(self.settings.address(folder.study_path, directories))
         self.storage, wanted = open_storage(self.address), self.settings.directions
         self.study = optuna.create_study(study_name=name, storage=self.storage, directions=wanted, load_if_exists=True)
         if (theirs := [direction.name.lower() for direction in self.study.directions]) != wanted:

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from lehr.config.signatures import bind, parameters_of
 from lehr.errors import InputError
 from lehr.sweeps.dimensions import Dimension
+from lehr.sweeps.paths import found
 from lehr.values import Config, flatten
 
 Direction = Literal["minimize", "maximize"]
@@ -58,11 +59,11 @@ class SearchSettings:
     def distributions(self) -> dict[str, Dimension]:
         return {key: Dimension.of_distribution(key, section) for key, section in (self.search_space or {}).items()}
 
-    def address(self, journal: Path) -> str:
+    def address(self, journal: Path, directories: list[str]) -> str:
         """With a full path, since a job may change the working directory."""
         scheme, _, path = (self.storage or "").partition(":///")
         if scheme == "sqlite":
-            return f"sqlite:///{Path(path).absolute()}"
+            return f"sqlite:///{Path(found(path, directories)).absolute()}"
         return self.storage or str(journal.absolute())
 
 

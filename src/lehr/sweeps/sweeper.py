@@ -6,6 +6,7 @@ import logging
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from lehr.errors import InputError, Interrupted, RunError
@@ -35,6 +36,8 @@ class Sweeper(ABC, Generic[J]):
     ) -> None:
         self.folder, self.launcher, self.search, self.grid = folder, launcher, search, grid
         self.record: dict[str, Any] = {"errors": {}, "seconds": 0.0}
+        earlier = folder.read_record().get("directories", []) if folder.record_path.exists() else []
+        self.directories = list(dict.fromkeys([*map(str, earlier), str(Path.cwd())]))
 
     @abstractmethod
     def job(self, number: int, own_arguments: list[str], trial: Trial | None = None) -> J: ...
@@ -69,13 +72,13 @@ class Sweeper(ABC, Generic[J]):
                     f"{self.folder.path} holds another sweep, or its config files have changed:\n{theirs}\n"
                     "Choose another folder."
                 )
-        self.record |= record
+        self.record |= record | {"directories": self.directories}
         if self.search:
             settings = self.search.settings
             name = settings.study_name or (
                 self.record.setdefault("study", f"lehr-{new_id()}") if settings.storage else "lehr"
             )
-            self.search.open(self.folder, name, self.record["seconds"])
+            self.search.open(self.folder, name, self.record["seconds"], self.directories)
         self.folder.write_record(self.record)
 
     def _jobs(self) -> Iterator[J]:

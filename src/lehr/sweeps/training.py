@@ -87,7 +87,7 @@ class TrainingSweeper(Sweeper[TrainingJob]):
         pruned_on = (pruning["monitor"], pruning.get("mode")) if pruning.get("monitor") else None
         name = os.path.relpath(config["run_dir"], self.folder.path)
         alone = without_sweep(self.space.alone(arguments), self.catalog)
-        return TrainingJob(number, name, own_arguments, trial, alone, config, self.catalog, pruned_on)
+        return TrainingJob(number, name, own_arguments, trial, alone, config, self.catalog, pruned_on, self.directories)
 
     def outcome(self, job: TrainingJob, fault: str | None) -> Outcome | None:
         run = job.run

@@ -9,8 +9,10 @@ from pathlib import Path
 from lehr.config import Catalog, Config
 from lehr.credentials import hidden
 from lehr.errors import Interrupted, LehrError
+from lehr.startup import import_lightning
 from lehr.storage.folder import RunFolder
 from lehr.sweeps.jobs import Job
+from lehr.sweeps.paths import with_paths_found
 
 PRELOAD = ["lehr.sweeps.preload"]
 
@@ -26,6 +28,8 @@ class TrainingJob(Job):
     catalog: Catalog
     pruned_on: tuple[str, str | None] | None
     """The metric that its trial reports, and that metric's mode."""
+    directories: list[str]
+    """Those in which the sweep has been started, where its relative paths lie."""
 
     @property
     def run(self) -> RunFolder:
@@ -35,6 +39,16 @@ class TrainingJob(Job):
         assert self.trial and self.pruned_on
         name, mode = self.pruned_on
         return name in metrics and self.trial.should_prune(step, metrics[name], mode)
+
+
+def _config_of(job: TrainingJob) -> Config:
+    """Checking a config makes its paths absolute, and so shows which of its values are paths."""
+    from lehr.training.hydra_job import as_hydra_job
+    from lehr.training.plan import check
+
+    with as_hydra_job(job.config, job.catalog):
+        checked = check(job.config, job.catalog).as_config()
+        return with_paths_found(job.config, checked, job.directories)
 
 
 def check_jobs(jobs: list[TrainingJob]) -> str | None:
@@ -49,7 +63,7 @@ def check_jobs(jobs: list[TrainingJob]) -> str | None:
     for job in jobs:
         try:
             with as_hydra_job(job.config, catalog):
-                config = with_named_first_stage(job.config, catalog)
+                config = with_named_first_stage(_config_of(job), catalog)
                 check(config, catalog).build_run_logger()
                 here = config | {"trainer": config["trainer"] | _ANY_MACHINE}
                 if "hydra" in config:  # its constructors may write to its folder, which is not there yet
@@ -64,6 +78,7 @@ def check_jobs(jobs: list[TrainingJob]) -> str | None:
 
 def run_job(job: TrainingJob) -> str | None:
     """The job's fault, if it had one. Its messages go to its own train.log."""
+    import_lightning()
     from lehr.training.lifecycle import train
 
     logger = logging.getLogger("lehr")
@@ -74,7 +89,7 @@ def run_job(job: TrainingJob) -> str | None:
         stderr, sys.stderr = sys.stderr, sink  # not a terminal, so no progress bar is drawn
         try:
             command = ["lehr", "train", *job.arguments, *job.catalog.as_arguments()]
-            train(job.config, job.catalog, command, job.should_prune if job.trial and job.pruned_on else None)
+            train(_config_of(job), job.catalog, command, job.should_prune if job.trial and job.pruned_on else None)
         except Interrupted as stop:
             sys.exit(stop.exit_code)
         except Exception as error:

@@ -4,9 +4,9 @@ import importlib.util
 import logging
 import multiprocessing
 import time
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from hydra._internal.callbacks import Callbacks
@@ -21,7 +21,7 @@ from lehr.config.overrides import Override, typed
 from lehr.config.placeholders import filled
 from lehr.errors import InputError, advice
 from lehr.processes import Worker
-from lehr.signals import STOP_SIGNALS
+from lehr.sweeps import gpus
 from lehr.sweeps.launchers import BatchLauncher, Launcher, LocalLauncher, passing_signals_on
 from lehr.sweeps.space import Space
 from lehr.sweeps.training_jobs import PRELOAD, TrainingJob, run_job
@@ -75,13 +75,30 @@ def launcher_for(space: Space, arguments: Sequence[str]) -> Launcher[TrainingJob
     if is_basic and executor is None:
         for key in options:
             raise InputError(f"{prefix}{key}: no such key. A launcher on this machine has only n_jobs.")
-        return LocalLauncher(max(n_jobs or 1, (space.search and space.search.n_jobs) or 1), _start)
+        return LocalLauncher(max(n_jobs or 1, (space.search and space.search.n_jobs) or 1), _start, _gpus_of)
     batch = n_jobs or asked or (_BATCH_OF_A_SEARCH if space.search else None)
-    return BatchLauncher(batch, _ThroughHydra(space, None if is_basic else node, executor, options, prefix))
+    hydra = _ThroughHydra(space, None if is_basic else node, executor, options, prefix)
+    if "submitit" not in hydra.config.hydra.launcher._target_:
+        return BatchLauncher(batch, hydra)
+    from lehr.sweeps.scheduler import SchedulerLauncher
+
+    return SchedulerLauncher(batch, hydra.config.hydra.launcher, hydra.home, _work_of, _has_ended)
 
 
-def _start(job: TrainingJob) -> Worker:
-    return Worker(run_job, job, PRELOAD)
+def _start(job: TrainingJob, variables: dict[str, str]) -> Worker:
+    return Worker(run_job, job, PRELOAD, variables)
+
+
+def _gpus_of(job: TrainingJob) -> int:
+    return gpus.wanted_by({"devices": 1} | job.config["trainer"])
+
+
+def _work_of(job: TrainingJob) -> Callable[[], str | None]:
+    return partial(run_job, job)
+
+
+def _has_ended(job: TrainingJob) -> bool:
+    return job.run.holds_run and job.run.read_record()["status"] in ("finished", "pruned")
 
 
 class _ThroughHydra:
@@ -110,43 +127,38 @@ class _ThroughHydra:
                 raise InputError(f"{prefix}{key}: no such key.{advice(key, hydra.launcher, prefix)}")
             OmegaConf.set_struct(hydra.launcher, False)
             hydra.launcher.merge_with({"name": "lehr"} if node is None else {}, options)
-        self.is_scheduler = "submitit" in hydra.launcher._target_
 
     def __call__(self, batch: list[TrainingJob]) -> list[str | None]:
         def is_busy() -> bool:
             return any(job.run.holds_run and job.run.is_in_use() for job in batch)
 
-        task: Any = _Task({job.number: job for job in batch})
+        is_here = "joblib" in self.config.hydra.launcher._target_
+        shares = gpus.Shares(gpus.visible() if is_here and self.config.hydra.launcher.n_jobs != 1 else [])
+        task: Any = _Task({job.number: (job, shares.take(job, _gpus_of(job))) for job in batch})
         launcher = Plugins.instance().instantiate_launcher(self.context, task, self.config)
         overrides = [[f"+job={job.number}", f"hydra.sweep.dir={typed(str(self.home))}"] for job in batch]
         log.info("Launching %d jobs through %s.", len(batch), type(launcher).__module__.split(".")[1])
-        if self.is_scheduler:
-            log.info("The scheduler's logs are in %s", self.config.hydra.launcher.submitit_folder.removesuffix("/%j"))
         try:
-            with nullcontext() if self.is_scheduler else passing_signals_on(is_busy):
+            with passing_signals_on(is_busy):
                 return [done.return_value for done in launcher.launch(overrides, batch[0].number)]
-        except RuntimeError as error:  # the scheduler ended one, and Hydra has stopped waiting for the rest
+        except RuntimeError as error:  # a worker has died, and Hydra has stopped waiting for the rest
             while is_busy():
                 time.sleep(2)
-            statuses = [job.run.read_record()["status"] if job.run.holds_run else None for job in batch]
-            return [None if status in ("finished", "pruned") else str(error).splitlines()[0] for status in statuses]
+            return [None if _has_ended(job) else str(error).splitlines()[0] for job in batch]
 
 
 @dataclass(frozen=True)
 class _Task:
     """Runs where the launcher puts it. The job gets a process of its own, which saves when this one is ended."""
 
-    jobs: dict[int, TrainingJob]
+    jobs: dict[int, tuple[TrainingJob, dict[str, str]]]
 
     def __call__(self, config: DictConfig) -> str | None:
         multiprocessing.set_start_method(None, force=True)  # joblib's own is unknown to the new process
-        while True:
-            worker = _start(self.jobs[config.job])
-            try:
-                worker.process.join()
-            finally:
-                worker.stop()
-                worker.process.join()
-            # After a signal it goes on for as long as the scheduler lets it, which then requeues it.
-            if worker.process.exitcode - 128 not in STOP_SIGNALS:
-                return worker.result()
+        worker = _start(*self.jobs[config.job])
+        try:
+            worker.process.join()
+        finally:
+            worker.stop()
+            worker.process.join()
+        return worker.result()
