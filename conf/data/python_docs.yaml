@@ -1,6 +1,7 @@
 # The English documentation that ships with Python
 _target_: lehr.tasks.text.data.PythonDocs
 tokenizer: ${oc.select:model.pretrained,null} # a hub name, a folder or a file; null trains a WordPiece vocabulary
+revision: ${oc.select:model.revision,null} # of a tokenizer on the hub
 vocab_size: 2000 # of a trained vocabulary
 lowercase: true # for a trained vocabulary
 seq_len: 64 # tokens in a block, with [CLS] and [SEP]

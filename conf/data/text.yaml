@@ -10,6 +10,7 @@ encoding: null # such as cp1251; by default worked out
 split_names: null # whether names such as train and test mark splits; by default they do
 quoting: null # whether quotes enclose cells; by default wherever the format says so
 tokenizer: ${oc.select:model.pretrained,null} # a hub name, a folder or a file; null trains a WordPiece vocabulary
+revision: ${oc.select:model.revision,null} # of a tokenizer on the hub
 vocab_size: 8000 # of a trained vocabulary
 lowercase: true # for a trained vocabulary
 seq_len: 128 # tokens in a block, with [CLS] and [SEP]

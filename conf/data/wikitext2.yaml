@@ -1,6 +1,7 @@
 # WikiText-2 (Merity et al. 2016; CC BY-SA 3.0)
 _target_: lehr.tasks.text.data.WikiText2
 tokenizer: ${oc.select:model.pretrained,null} # a hub name, a folder or a file; null trains a WordPiece vocabulary
+revision: ${oc.select:model.revision,null} # of a tokenizer on the hub
 vocab_size: 8000 # of a trained vocabulary
 lowercase: true # for a trained vocabulary
 seq_len: 128 # tokens in a block, with [CLS] and [SEP]

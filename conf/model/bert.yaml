@@ -10,6 +10,7 @@ name: bert
 model:
   _target_: lehr.tasks.text.MaskedLanguageModel
   pretrained: null # a name on the Hugging Face hub, or a folder; it gives the weights, the sizes and the tokenizer
+  revision: null # a branch, tag or commit on the hub; by default main. The run's config gets the commit
   layers: null # from scratch, 2
   width: null # from scratch, 128
   heads: null # from scratch, one for each 64 of the width

@@ -101,6 +101,11 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
         """Values that replace some arguments in the run's config; see `Task.settle`."""
         return {}
 
+    @classmethod
+    def settle_as(cls, arguments: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+        """`settle` for a run that exists; see `Task.settle_as`."""
+        return cls.settle(arguments)
+
     @abstractmethod
     def load(self) -> Splits[Info]:
         """Read and split the data. Raise `InputError` for what the user must mend."""

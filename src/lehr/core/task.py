@@ -62,6 +62,11 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
         """Values for arguments that were left open, such as a published model's sizes. The run's config keeps them."""
         return {}
 
+    @classmethod
+    def settle_as(cls, arguments: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+        """`settle` for a run that exists, and has the `stored` arguments. Their source may have changed since."""
+        return cls.settle(arguments)
+
     def initialise(self) -> None:
         """Set starting weights that come from outside. Unlike the constructor, it is not called for a stored run."""
 

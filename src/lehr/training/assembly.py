@@ -3,6 +3,7 @@
 import logging
 import math
 import random
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -141,9 +142,7 @@ def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = Non
     """With `info`, the fields of a stored run's `Splits.info`, the data is read for that run's model."""
     config = launch.with_launched_ranks(config)
     plan = check(config, catalog)
-    parts = {key: part for key, part in (("model", plan.model), ("data", plan.data)) if part and part.given is None}
-    settled = {key: part.cls.settle(part.arguments) for key, part in parts.items() if is_a(part.cls, Task, DataModule)}
-    if any(settled.values()):
+    if any((settled := _settled(plan)).values()):
         config = config | {key: config[key] | values for key, values in settled.items()}
         plan = check(config, catalog)
     machine.set_up(plan.trainer)
@@ -166,6 +165,17 @@ def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = Non
         if saved := getattr(owner, "hparams_initial", None):
             set_logged_hyperparameters(owner, credentials.hidden(described(saved)))
     return Assembly(plan, data, task, arguments)
+
+
+def _settled(plan: Plan) -> dict[str, dict[str, Any]]:
+    stored: Config = {}
+    with suppress(InputError):  # there is no run yet, or `admit` says what is wrong with it
+        stored = RunFolder(plan.run_dir).read_config() if plan.run_dir else {}
+    return {
+        key: part.cls.settle_as(part.arguments, stored[key]) if stored.get(key) else part.cls.settle(part.arguments)
+        for key, part in (("model", plan.model), ("data", plan.data))
+        if part and part.given is None and is_a(part.cls, Task, DataModule)
+    }
 
 
 def _steps(plan: Plan, task: Task, data: Any) -> int:

@@ -27,7 +27,7 @@ def small(tmp_path):
 @pytest.fixture
 def published():
     try:
-        hub.require_file(TINY_BERT, "model.safetensors")
+        hub.Source(TINY_BERT).require("model.safetensors")
     except InputError:
         pytest.skip("the Hugging Face hub cannot be reached")
     return TINY_BERT

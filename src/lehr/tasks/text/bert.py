@@ -1,11 +1,12 @@
 """BERT's masked language modelling (Devlin et al. 2019)."""
 
-from dataclasses import replace
+from dataclasses import make_dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
+from pytorch_lightning.utilities import move_data_to_device
 from tokenizers import Tokenizer
 from torch import Tensor
 
@@ -13,10 +14,13 @@ from lehr.core import Media, Prediction, Probability, Splits, Table, Task, Total
 from lehr.errors import InputError
 from lehr.tasks.text import hub, interchange
 from lehr.tasks.text.blocks import Batch, Corpus
-from lehr.tasks.text.encoder import Encoder, sinusoids
+from lehr.tasks.text.encoder import Encoder, sinusoids, visibility
 from lehr.tasks.text.masking import DRAWS, Masking, fixed_draws
 from lehr.tasks.text.vocabulary import SpecialIds, ordinary_tokens
 from lehr.tasks.text.vocabulary_loss import rows_at_once, summed_loss
+
+_HostBatch = make_dataclass("_HostBatch", Batch._fields, namespace={"__module__": __name__})
+"""DDP would move a tuple's tensors to the GPU."""
 
 
 class MaskedLanguageModel(Task):
@@ -25,8 +29,6 @@ class MaskedLanguageModel(Task):
     info_type = Corpus
     schedulable = ("mask_rate", "word_dropout")
     metric_names = ("loss", "accuracy", "baseline_loss", "baseline_accuracy")
-    ordinary: Tensor
-    log_frequencies: Tensor
 
     def __init__(
         self,
@@ -51,15 +53,17 @@ class MaskedLanguageModel(Task):
         word_dropout: Probability = 0.0,
         drop_to: Literal["unknown", "random"] = "unknown",
         evaluate_as_trained: bool = False,
+        revision: str | None = None,
     ) -> None:
         super().__init__()
         self.tokenizer = Tokenizer.from_str(data.tokenizer)
         self.special, ordinary = SpecialIds.of(self.tokenizer), ordinary_tokens(self.tokenizer)
         self.sizes: dict[str, Any] = {"layers": layers, "width": width, "heads": heads, "inner_width": inner_width}
         self.sizes |= {"positions": positions, "vocab_size": vocab_size, "norm_eps": norm_eps}
-        settled = self.settle(self.sizes | {"pretrained": pretrained})
+        settled = self.settle(self.sizes | {"pretrained": pretrained, "revision": revision})
         self.sizes = {key: size or settled.get(key) or len(ordinary) for key, size in self.sizes.items()}
-        self.constructor_arguments |= self.sizes  # so that a checkpoint loads without the hub
+        self.revision = settled.get("revision", revision)
+        self.constructor_arguments |= self.sizes | {"revision": self.revision}  # so that a checkpoint needs no hub
         self.pretrained, self.head_start, self.attend_across_documents = pretrained, head_start, attend_across_documents
         self.mask_rate, self.word_dropout, self.evaluate_as_trained = mask_rate, word_dropout, evaluate_as_trained
         self.masking = Masking(
@@ -69,28 +73,43 @@ class MaskedLanguageModel(Task):
         self.encoder = Encoder(**self.sizes, dropout=dropout)
         padding = (0, self.sizes["vocab_size"] - len(ordinary))
         counts = torch.nn.functional.pad(data.token_counts * ordinary, padding) + 1  # add-one smoothing
-        self.register_buffer("ordinary", ordinary, persistent=False)
-        self.register_buffer("log_frequencies", (counts / counts.sum()).log(), persistent=False)
+        # Not buffers: they stay on the CPU.
+        self.ordinary, self.log_frequencies = ordinary, (counts / counts.sum()).log()
 
     @classmethod
     def settle(cls, arguments: dict[str, Any]) -> dict[str, Any]:
         name, given = arguments["pretrained"], {key: arguments[key] for key in interchange.SIZES if arguments[key]}
+        revision = arguments.get("revision")
+        if revision and (name is None or hub.is_local(name)):
+            raise InputError(f"model.revision={revision} needs a model.pretrained that is a name on the hub.")
         if name is None:
             width = given.get("width", 128)
             heads = next(count for count in range(max(1, width // 64), 0, -1) if width % count == 0)
             usual = {"layers": 2, "width": width, "heads": heads, "inner_width": 4 * width, "positions": 512}
             return usual | {"norm_eps": 1e-12} | given
-        is_settled = len(given) == len(interchange.SIZES)
-        return {} if is_settled else interchange.published_sizes(name) | given | {"pretrained": hub.absolute(name)}
+        if len(given) == len(interchange.SIZES) and not revision:  # a stored run's, which must need no network
+            return {}
+        source = hub.Source(hub.absolute(name), revision).pinned("config.json")
+        sizes = given if len(given) == len(interchange.SIZES) else interchange.published_sizes(source) | given
+        return sizes | {"pretrained": source.name, "revision": source.revision}
+
+    @classmethod
+    def settle_as(cls, arguments: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+        """A run keeps the commit that it began with, wherever the hub's branch is by now."""
+        name, revision = arguments["pretrained"], stored.get("revision")
+        if name and name == stored.get("pretrained") and hub.asks_for(arguments.get("revision"), revision):
+            return {key: arguments[key] or stored[key] for key in interchange.SIZES} | {"revision": revision}
+        return cls.settle(arguments)
 
     @torch.no_grad()
     def initialise(self) -> None:
         if self.pretrained:
-            for key, size in interchange.published_sizes(self.pretrained).items():
+            source = hub.Source(self.pretrained, self.revision).pinned("config.json")
+            for key, size in interchange.published_sizes(source).items():
                 if self.sizes[key] != size:
                     raise InputError(f"model.{key}={self.sizes[key]}, but {self.pretrained} has {size}. Leave it out.")
-            interchange.require_its_tokenizer(self.pretrained, self.tokenizer)
-            interchange.load_published(self.encoder, self.pretrained)
+            interchange.require_its_tokenizer(source, self.tokenizer)
+            interchange.load_published(self.encoder, source)
         elif self.head_start:
             self.encoder.positions.weight.copy_(0.03 * sinusoids(self.sizes["positions"], self.sizes["width"]))
             self.encoder.output_bias.copy_(self.log_frequencies)
@@ -102,10 +121,13 @@ class MaskedLanguageModel(Task):
         features = self.encoder(ids, segments, visible, torch.ones_like(ids, dtype=torch.bool))
         return self.encoder.logits(features).unflatten(0, ids.shape)
 
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        """Masks are drawn on the CPU, so that the host need not wait to learn how many tokens they select."""
+        return _HostBatch(*batch) if isinstance(batch, Batch) and device.type != "cpu" else batch
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        features, targets, _ = self._encode(
-            batch, self._masking_now(), torch.rand(DRAWS, *batch.ids.shape, device=self.device)
-        )
+        features, targets, _ = self._encode(batch, self._masking_now(), torch.rand(DRAWS, *batch.ids.shape))
+        targets = move_data_to_device(targets, self.device)
         total = summed_loss(features, self.encoder.words.weight, self.encoder.output_bias, targets)
         self.batch_weight = len(targets)
         return {"loss": total / max(1, len(targets))}
@@ -117,7 +139,9 @@ class MaskedLanguageModel(Task):
         )
         loss, right = torch.zeros(2, device=self.device)
         size = rows_at_once(len(targets), self.sizes["vocab_size"])
-        for rows, wanted in zip(features.split(size), targets.split(size), strict=True):
+        for rows, wanted in zip(
+            features.split(size), move_data_to_device(targets, self.device).split(size), strict=True
+        ):
             logits = self.encoder.logits(rows).float()
             right = right + (logits.max(1).indices == wanted).sum()
             loss = loss - torch.log_softmax(logits, 1, out=logits).gather(1, wanted[:, None]).sum()
@@ -159,7 +183,7 @@ class MaskedLanguageModel(Task):
                 f"the text has {ids.shape[1]} tokens, but the model has {self.sizes['positions']} positions."
             )
         features = self.encoder(ids, torch.tensor([encoding.type_ids]), None, ids == self.special.mask)
-        chances = self.encoder.logits(features).softmax(1)[:, : len(self.ordinary)]
+        chances = self.encoder.logits(features).softmax(1)[:, : len(self.ordinary)].cpu()
         best = chances.where(self.ordinary, -1).topk(min(k, int(self.ordinary.sum())))
         rows = [
             (self.tokenizer.id_to_token(id_), score, place)
@@ -189,9 +213,8 @@ class MaskedLanguageModel(Task):
     def _encode(self, batch: Batch, masking: Masking, draws: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:
         """The features and true ids at the selected positions, and what `Masking.apply` gave."""
         seen, selected = masking.apply(batch, self.ordinary, self.special, draws)
-        keys = batch.documents[:, None, None]
-        visible = keys > 0 if self.attend_across_documents else keys == keys.mT
-        features = self.encoder(seen, batch.segments, None if visible.all() else visible, selected)
+        visible = visibility(batch.documents, self.attend_across_documents, self.device)
+        features = self.encoder(seen, batch.segments, visible, selected)
         return features, batch.ids[selected], (seen, selected)
 
     def _refuse_misfits(self, data: Corpus, tokens: int) -> None:

@@ -30,7 +30,7 @@ from lehr.tasks.text import hub
 from lehr.tasks.text.blocks import Blocks, Corpus
 from lehr.tasks.text.documents import SUFFIXES, Document, DocumentReader, cut, size_of
 from lehr.tasks.text.token_store import TokenWriter
-from lehr.tasks.text.vocabulary import SpecialIds, load_tokenizer, train_tokenizer
+from lehr.tasks.text.vocabulary import TOKENIZER_FILES, SpecialIds, load_tokenizer, train_tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -55,15 +55,28 @@ class TextData(DataModule[Corpus]):
         seq_len: Annotated[int, Field(ge=5)] = 128,
         pack: bool = True,
         eval_blocks: PositiveInt | None = None,
+        revision: str | None = None,
         **loading: Any,
     ) -> None:
         super().__init__(**loading)
         self.tokenizer_name, self.vocab_size, self.lowercase = tokenizer, vocab_size, lowercase
-        self.seq_len, self.pack, self.eval_blocks = seq_len, pack, eval_blocks
+        self.seq_len, self.pack, self.eval_blocks, self.revision = seq_len, pack, eval_blocks, revision
 
     @classmethod
     def settle(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        return {"tokenizer": hub.absolute(arguments["tokenizer"])} if arguments["tokenizer"] else {}
+        name, revision = arguments["tokenizer"], arguments.get("revision")
+        if name and not hub.is_local(name):
+            return {"revision": hub.Source(name, revision).pinned(*TOKENIZER_FILES).revision}
+        if revision:
+            log.warning("data.revision=%s does nothing: data.tokenizer is not a name on the hub.", revision)
+        return {"tokenizer": hub.absolute(name)} if name else {}
+
+    @classmethod
+    def settle_as(cls, arguments: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+        name, revision = arguments["tokenizer"], stored.get("revision")
+        if name and name == stored.get("tokenizer") and hub.asks_for(arguments.get("revision"), revision):
+            return {"revision": revision}
+        return cls.settle(arguments)
 
     @abstractmethod
     def identities(self) -> dict[str, Any]:
@@ -82,7 +95,9 @@ class TextData(DataModule[Corpus]):
             log.warning(
                 "data.%s does nothing: it is for training a vocabulary, and %s has one.", key, self.tokenizer_name
             )
-        return self._splits(load_tokenizer(self.tokenizer_name).to_str() if self.tokenizer_name else None)
+        if not self.tokenizer_name:
+            return self._splits(None)
+        return self._splits(load_tokenizer(hub.Source(self.tokenizer_name, self.revision)).to_str())
 
     def load_for(self, info: Corpus) -> Splits[Corpus]:
         """With the run's tokenizer. Other text than the run's own is tested whole, unless it has a test file."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from lehr.errors import InputError
 from lehr.tasks.text import hub
 from lehr.tasks.text.encoder import Encoder
-from lehr.tasks.text.vocabulary import SpecialIds, load_tokenizer
+from lehr.tasks.text.vocabulary import TOKENIZER_FILES, SpecialIds, load_tokenizer
 
 SIZES = {
     "layers": "num_hidden_layers",
@@ -42,6 +42,9 @@ _TIED = {
     "cls.predictions.decoder.weight": "bert.embeddings.word_embeddings.weight",
     "cls.predictions.decoder.bias": "cls.predictions.bias",
 }
+_WEIGHT_FILES = [
+    f"{file}{index}" for file in ("model.safetensors", "pytorch_model.bin") for index in ("", ".index.json")
+]
 _NOT_NEEDED = ("bert.pooler.", "cls.seq_relationship.", "bert.embeddings.position_ids")
 
 
@@ -53,45 +56,61 @@ def their_names(ours: str) -> list[str]:
     return [f"{f'bert.encoder.layer.{block[1]}.' if block else ''}{name}.{kind}" for name in _MODULES[module]]
 
 
-def published_sizes(name: str) -> dict[str, Any]:
-    settings = {"layer_norm_eps": 1e-12} | hub.read_settings(hub.require_file(name, "config.json"))
+def published_sizes(source: hub.Source) -> dict[str, Any]:
+    settings = {"layer_norm_eps": 1e-12} | hub.read_settings(source.require("config.json"))
     for key, wanted in _FIXED.items():
         if settings.get(key, wanted) != wanted:
             raise InputError(
-                f"model.pretrained={name} is not a plain BERT: its {key} is {settings[key]}, not {wanted}."
+                f"model.pretrained={source} is not a plain BERT: its {key} is {settings[key]}, not {wanted}."
             )
     if missing := [key for key in SIZES.values() if key not in settings]:
-        raise InputError(f"model.pretrained={name}: its config.json has no {missing[0]}.")
+        raise InputError(f"model.pretrained={source}: its config.json has no {missing[0]}.")
     return {ours: settings[theirs] for ours, theirs in SIZES.items()}
 
 
-def require_its_tokenizer(name: str, tokenizer: Tokenizer) -> None:
-    if hub.find_file(name, "tokenizer.json", "vocab.txt") and load_tokenizer(name).get_vocab() != tokenizer.get_vocab():
-        raise InputError(f"data.tokenizer does not fit {name}: its vocabulary is another. Leave data.tokenizer out.")
+def require_its_tokenizer(source: hub.Source, tokenizer: Tokenizer) -> None:
+    if source.find(*TOKENIZER_FILES) and load_tokenizer(source).get_vocab() != tokenizer.get_vocab():
+        raise InputError(f"data.tokenizer does not fit {source}: its vocabulary is another. Leave data.tokenizer out.")
 
 
-def load_published(encoder: Encoder, name: str) -> None:
+def _read_weights(source: hub.Source) -> dict[str, Tensor]:
+    """From one file, or from the shards that an index names."""
+    paths = [first := source.require(*_WEIGHT_FILES)]
+    if first.suffix == ".json":
+        shards = hub.read_settings(first).get("weight_map")
+        if not isinstance(shards, dict) or any(Path(str(shard)).name != shard for shard in shards.values()):
+            raise InputError(f"{first} is damaged: its weight_map must name a file beside it for each weight.")
+        paths = [source.require(shard) for shard in dict.fromkeys(shards.values())]
+    weights: dict[str, Tensor] = {}
+    for path in paths:
+        try:
+            read = load_file(path) if path.suffix != ".bin" else torch.load(path, "cpu", weights_only=True)
+            for key, weight in read.items():
+                weights[key.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")] = weight
+        except Exception as error:  # each format has errors of its own
+            raise InputError(f"{path} is damaged, or holds more than tensors.") from error
+    return weights
+
+
+def load_published(encoder: Encoder, source: hub.Source) -> None:
     """Strictly: every weight must be there, and none may be left over."""
-    path = hub.require_file(name, "model.safetensors", "pytorch_model.bin")
-    try:
-        read = load_file(path) if path.suffix != ".bin" else torch.load(path, "cpu", weights_only=True)
-        theirs = {k.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias"): v for k, v in read.items()}
-    except Exception as error:  # each format has errors of its own
-        raise InputError(f"{path} is damaged, or holds more than tensors.") from error
+    theirs = _read_weights(source)
     for copy, original in _TIED.items():
         if copy in theirs and not theirs.setdefault(original, theirs[copy]).equal(theirs.pop(copy)):
-            raise InputError(f"{name} is not a plain BERT: {copy} is not tied to {original}.")
+            raise InputError(f"{source} is not a plain BERT: {copy} is not tied to {original}.")
     needed = {ours: their_names(ours) for ours in encoder.state_dict()}
     names = [name for group in needed.values() for name in group]
     unused = [key for key in theirs if key not in names and not key.startswith(_NOT_NEEDED)]
     for problem, keys in (("lacks", [key for key in names if key not in theirs]), ("has unused", unused)):
         if keys:
-            raise InputError(f"{name} {problem} weights: {', '.join(keys[:3])}{', …' * (len(keys) > 3)}")
+            raise InputError(f"{source} {problem} weights: {', '.join(keys[:3])}{', …' * (len(keys) > 3)}")
     for ours, weight in encoder.state_dict().items():
         parts = weight.chunk(len(needed[ours]))
         for key, part in zip(needed[ours], parts, strict=True):
             if theirs[key].shape != part.shape:
-                raise InputError(f"{name}: {key} is {list(theirs[key].shape)}, but the model needs {list(part.shape)}.")
+                raise InputError(
+                    f"{source}: {key} is {list(theirs[key].shape)}, but the model needs {list(part.shape)}."
+                )
             part.copy_(theirs[key])
 
 

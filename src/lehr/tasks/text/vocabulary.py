@@ -12,6 +12,7 @@ from torch import Tensor
 from lehr.errors import InputError
 from lehr.tasks.text import hub
 
+TOKENIZER_FILES = ("tokenizer.json", "vocab.txt")
 _SPELLINGS = {
     "pad": ("[PAD]", "<pad>"),
     "unk": ("[UNK]", "<unk>"),
@@ -52,16 +53,18 @@ def ordinary_tokens(tokenizer: Tokenizer) -> Tensor:
     return ordinary
 
 
-def load_tokenizer(name: str) -> Tokenizer:
+def load_tokenizer(source: hub.Source) -> Tokenizer:
     """From a hub name, a model's folder, a tokenizer.json or a vocab.txt."""
-    is_file = Path(name).expanduser().is_file()
-    path = Path(name).expanduser() if is_file else hub.require_file(name, "tokenizer.json", "vocab.txt")
-    settings_path = path.with_name("tokenizer_config.json") if is_file else hub.find_file(name, "tokenizer_config.json")
-    settings = hub.read_settings(settings_path if settings_path and settings_path.exists() else None)
+    if (path := Path(source.name).expanduser()).is_file():
+        source = hub.Source(str(path.parent))
+    else:
+        source = source.pinned(*TOKENIZER_FILES)
+        path = source.require(*TOKENIZER_FILES)
     try:
         if path.suffix == ".json":
             tokenizer = Tokenizer.from_file(str(path))
         else:
+            settings = hub.read_settings(source.find("tokenizer_config.json"))
             vocabulary = models.WordPiece.read_file(str(path))
             has_capitals = any(letter in vocabulary for letter in "AETАЕТΑΕΤ")  # Latin, Cyrillic or Greek
             lowercase = settings.get("do_lower_case", not has_capitals)
