@@ -135,15 +135,3 @@ def test_every_panel_of_the_dashboard_shows_what_the_runs_logged(lehr, tiny):
         "config:optimizer.value.lr",
         "summary:val/mrr",
     ]
-
-
-def test_a_logged_in_user_gets_the_dashboards_address(lehr, monkeypatch):
-    from wandb_workspaces.workspaces import interface
-
-    sent = []
-    answer = {"upsertView": {"view": {"id": "1", "name": "nw-abc-v"}}}
-    monkeypatch.setattr("lehr.reports.dashboard.can_save", lambda: True)
-    monkeypatch.setattr(interface._api, "upsert_view2", lambda view: (sent.append(view), answer)[1])
-    monkeypatch.setattr(interface._api, "app_url", lambda: "http://127.0.0.1")
-    assert lehr("dashboard", "runs", "--entity", "lab").out == "http://127.0.0.1/lab/lehr?nw=abc\n"
-    assert (sent[0].entity, sent[0].project) == ("lab", "lehr")

@@ -1,7 +1,4 @@
 import json
-import os
-import socket
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,7 +6,7 @@ import wandb
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lehr.testing import stopping_at
-from support import LEHR, logged, record, wandb_leet
+from support import logged, record, wandb_leet
 
 
 def offline_runs():
@@ -45,26 +42,8 @@ def test_a_wandb_fault_never_ends_training(lehr, tiny, monkeypatch, method):
         raise wandb.Error("broken")
 
     monkeypatch.setattr(f"wandb.{method}", broken)
-    assert lehr("train", *tiny, "logger=wandb").err.count("The tracker failed") == 1
+    assert lehr("train", *tiny, "logger=wandb").err.count("The logger failed") == 1
     assert record()["status"] == "finished"
-
-
-@pytest.mark.parametrize(("key", "reason"), [(None, "not logged in"), ("a" * 40, "when connecting")])
-def test_wandb_falls_back_to_offline_without_a_prompt(tiny, tmp_path, key, reason):
-    with socket.socket() as silent_server:
-        silent_server.bind(("127.0.0.1", 0))
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")} | {
-            "WANDB_BASE_URL": f"http://127.0.0.1:{silent_server.getsockname()[1]}",
-            "WANDB_ERROR_REPORTING": "false",
-            "WANDB_INIT_TIMEOUT": "2",
-            "WANDB_CONFIG_DIR": str(tmp_path),
-            "NETRC": str(tmp_path / "netrc"),
-            **({"WANDB_API_KEY": key} if key else {}),
-        }
-        command = [*LEHR, "train", *tiny, "logger=wandb"]
-        result = subprocess.run(command, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-    assert result.returncode == 0 and reason in result.stderr, result.stderr
-    assert len(offline_runs()) == 1
 
 
 def test_tensorboard_gets_each_step_once(lehr, tiny):

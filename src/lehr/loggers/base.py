@@ -9,7 +9,7 @@ from lehr.values import Config
 
 
 class RunLogger:
-    """As it stands, this is `logger=none`. A constructor must do no work, and no fault in a method ends the run."""
+    """As it stands, this is `logger=none`. A constructor only checks, and no fault in a method ends the run."""
 
     experiment: Any = None
     """The service's own object, which a module reaches as `self.logger.experiment`."""

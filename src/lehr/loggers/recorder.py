@@ -57,7 +57,7 @@ class Recorder:
             yield self.logger
         except Exception as error:
             if not self.logger_failed:
-                log.warning("The tracker failed (%s). The run goes on, and metrics.jsonl has everything.", error)
+                log.warning("The logger failed (%s). The run goes on, and metrics.jsonl has everything.", error)
             self.logger_failed = True
 
 

@@ -1,24 +1,39 @@
 """Weights & Biases, which never prompts and never holds a run up for long."""
 
 import logging
-import os
-import shlex
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from lehr.core import Table
 from lehr.loggers import agent
 from lehr.loggers.base import RunLogger
+from lehr.loggers.wandb_history import (
+    PLACE_KEY,
+    START,
+    is_for_later,
+    last_place,
+    last_place_in,
+    parts_of,
+    without_cut_parts,
+)
+from lehr.loggers.wandb_session import (
+    DEFAULT_PROJECT,
+    Session,
+    mode_of,
+    naming_a_refusal,
+    sync_command,
+    user_settings,
+    why_not_online,
+)
 from lehr.storage.folder import RunFolder
+from lehr.storage.metrics import read_metrics
 from lehr.values import Config
 
 if TYPE_CHECKING:
     import wandb
 
 log = logging.getLogger(__name__)
-
-_CONNECT_SECONDS = 15
-_UPLOAD_SECONDS = 120
 
 
 class WandbLogger(RunLogger):
@@ -33,55 +48,93 @@ class WandbLogger(RunLogger):
         mode: Literal["auto", "online", "offline"] = "auto",
         shared_folder: bool = False,
     ) -> None:
-        self.project, self.name, self.mode, self.shared_folder = project, name, mode, shared_folder
-        self.labels: dict[str, Any] = {"entity": entity, "group": group, "tags": tags or None, "notes": notes}
+        self.settings, self.shared_folder = user_settings(), shared_folder
+        self.why_not_online = why_not_online(self.settings) if mode == "auto" else f"logger.mode={mode}"
+        given = {"project": project, "entity": entity, "mode": None if mode == "auto" else mode}
+        given |= {"run_name": name, "run_group": group, "run_tags": tags, "run_notes": notes}
+        for key in filter(given.get, given):
+            with naming_a_refusal(f"logger.{key.removeprefix('run_')}"):
+                setattr(self.settings, key, given[key])
+        self.mode = mode_of(self.settings)
         self.run: wandb.Run | None = None
+        self.session: Session | None = None
+        self.has_lost_its_process, self.takes_tables = False, True
 
     @property
     def experiment(self) -> "wandb.Run | None":
         return self.run
 
     def start(self, folder: RunFolder, run_id: str, config: Config) -> None:
+        self.folder, self.run_id, self.config = folder, run_id, config
+        # Absolute, since W&B's background process may have another working directory.
+        self.home = folder.path.absolute().parent if self.shared_folder else folder.path.absolute()
+        self._begin_a_part()
+        if self.mode == "disabled":
+            log.info("W&B is disabled (%s).", self.why_not_online)
+        elif self.mode == "offline":
+            self._say_how_to_upload()
+        elif self.run:
+            log.info("W&B: %s", self.run.url)
+
+    def _say_how_to_upload(self) -> None:
+        log.info("W&B is offline (%s). To upload later: %s", self.why_not_online, sync_command(self.home / "wandb"))
+
+    def _begin_a_part(self) -> None:
+        """Open W&B's run, and give it the lines of metrics.jsonl that it lacks."""
+        found, lines = parts_of(self.run_id, self.home / "wandb"), read_metrics(self.folder.metrics_path)
+        parts = without_cut_parts(found)
+        self.place = self.held = START
+        self.session = Session(self.mode)
+        if self.mode == "online" and (obstacle := self._connect(self.session, parts, bool(found or lines))):
+            self.mode, self.why_not_online = "offline", obstacle
+        if self.mode != "online":
+            self._open(resume=True)  # without it, `wandb sync` would write this part over the one before
+            self.held = last_place_in(parts) if self.mode == "offline" else START
+        is_known = self.mode == "online" or bool(found)  # `wandb clean` deletes parts that were uploaded
+        for line in lines:
+            if is_known:
+                self.log(line["step"], {name: value for name, value in line.items() if value is not None})
+            else:
+                self.place = self.place.next_at(line["step"])
+
+    def _connect(self, session: Session, parts: list[Path], is_resumed: bool) -> str | None:
+        """It returns what stands in the way, if anything does."""
+        if any(map(is_for_later, parts)):
+            return "an earlier part of this run must be uploaded first"
+        try:
+            if not session.is_logged_in():
+                return "not logged in"
+            # Syncing a part that does not resume puts each line where it was, so those that arrived are not doubled.
+            summary = self._open(resume=is_resumed).summary
+        except Exception as error:
+            log.warning("W&B failed when connecting: %s", error)
+            session.close(is_broken=True)  # the failed attempt still holds the run's id
+            self.session = Session("offline")
+            return "it could not connect"
+        self.held = last_place(dict(summary))
+        return None
+
+    def _open(self, resume: bool) -> "wandb.Run":
         import wandb
 
-        mode = os.environ.get("WANDB_MODE", "online") if self.mode == "auto" else self.mode
-        quiet = wandb.Settings(silent=True)
-        wandb.setup(quiet)
-        reason = ""
-        if mode == "online":
-            try:
-                if wandb.login(prompt=False, verify=False):
-                    self.run = self._open(folder, run_id, config, mode)
-                    log.info("W&B: %s", self.run.url)
-                    return
-                reason = " (not logged in)"
-            except Exception as error:
-                reason = f" ({type(error).__name__} when connecting)"
-                wandb.teardown()  # the failed attempt still holds the run's id
-                wandb.setup(quiet)
-        self.run = self._open(folder, run_id, config, "disabled" if mode == "disabled" else "offline")
-        if mode != "disabled":
-            runs = f"{shlex.quote(str(self._home(folder) / 'wandb'))}/offline-*"
-            log.info("W&B is offline%s. To upload later: wandb login && wandb sync %s", reason, runs)
-
-    def _home(self, folder: RunFolder) -> Path:
-        return folder.path.absolute().parent if self.shared_folder else folder.path
-
-    def _open(self, folder: RunFolder, run_id: str, config: Config, mode: Any) -> "wandb.Run":
-        import wandb
-
-        run = wandb.init(
-            id=run_id,
-            resume="allow" if mode == "online" else None,
-            project=self.project or os.environ.get("WANDB_PROJECT") or "lehr",
-            name=self.name or f"{config['name']}-{folder.path.absolute().name}",
-            dir=self._home(folder).absolute(),  # its background process may have another working directory
-            config=agent.unlocked(config),
-            mode=mode,
+        chosen = self.settings
+        self.run = wandb.init(
+            id=self.run_id,
+            resume="allow" if resume else None,
+            project=chosen.project or DEFAULT_PROJECT,
+            entity=chosen.entity,
+            name=chosen.run_name or f"{self.config['name']}-{self.folder.path.absolute().name}",
+            group=chosen.run_group,
+            tags=chosen.run_tags,
+            notes=chosen.run_notes,
+            dir=self.home,
+            config=agent.unlocked(self.config),
+            mode=self.mode,
             reinit="create_new",
             settings=wandb.Settings(
-                init_timeout=float(os.environ.get("WANDB_INIT_TIMEOUT", _CONNECT_SECONDS)),
-                finish_timeout=_UPLOAD_SECONDS,
+                init_timeout=chosen.init_timeout,
+                finish_timeout=chosen.finish_timeout,
+                finish_timeout_raises=True,
                 silent=True,
                 console="off",
                 symlink=False,  # links out of the folder would break when it is moved
@@ -89,26 +142,76 @@ class WandbLogger(RunLogger):
                 disable_code=True,
                 x_save_requirements=False,
             ),
-            **self.labels,
         )
-        run.define_metric("*", step_metric="step")  # W&B's own step starts again at 0 when an offline run resumes
-        return run
+        self.run.define_metric("*", step_metric="step")  # W&B's own step counts lines
+        return self.run
 
     def log(self, step: int, values: dict[str, Any]) -> None:
-        if self.run:
-            self.run.log({"step": step} | values)
+        if not self.run:
+            return
+        place = self.place.next_at(step)
+        if all(isinstance(value, Real) for value in values.values()):  # a line of metrics.jsonl
+            self.place, values = place, values | {PLACE_KEY: list(place)}
+        if place > self.held:
+            self._send({"step": step} | values)
+
+    def _send(self, row: dict[str, Any]) -> None:
+        try:
+            if self.run and not self.has_lost_its_process:
+                self.run.log(row)
+        except ConnectionError:  # a scheduler signals every process of a job; the checkpoint comes first
+            self.has_lost_its_process = True
+
+    def _replace_a_lost_process(self) -> None:
+        if self.has_lost_its_process and self.session:
+            self.session.close(is_broken=True)
+            self.run, self.has_lost_its_process, former = None, False, self.mode
+            self._begin_a_part()
+            if self.mode != former:
+                self._say_how_to_upload()
 
     def log_picture(self, step: int, name: str, path: Path) -> None:
         import wandb
 
-        self.log(step, {f"media/{name}": wandb.Image(str(path))})
+        self._replace_a_lost_process()
+        self._send({"step": step, f"media/{name}": wandb.Image(str(path))})
 
     def log_table(self, step: int, name: str, table: Table) -> None:
         import wandb
 
-        self.log(step, {f"media/{name}": wandb.Table(list(table.columns), [list(row) for row in table.rows])})
+        self._replace_a_lost_process()
+        try:
+            if self.takes_tables:
+                self._send({"step": step, f"media/{name}": wandb.Table(list(table.columns), [*map(list, table.rows)])})
+        except wandb.errors.CommError:  # unlike a line, each table waits for the server
+            self.takes_tables = False
+            log.warning("W&B does not answer, so it lacks this run's tables. They are in %s.", self.folder.media)
 
     def finish(self, summary: dict[str, float], exit_code: int) -> None:
-        if self.run:
-            self.run.summary.update(summary)
+        from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
+
+        try:
+            try:
+                self._end_the_part(summary, exit_code)
+            except (ConnectionError, HandleAbandonedError, MailboxClosedError):
+                self.has_lost_its_process = True
+                self._replace_a_lost_process()
+                self._end_the_part(summary, exit_code)
+        finally:
+            if self.session:
+                self.session.close()
+
+    def _end_the_part(self, summary: dict[str, float], exit_code: int) -> None:
+        if not self.run:
+            return
+        part = Path(self.run.sync_dir)
+        self.run.summary.update(summary)
+        try:
             self.run.finish(exit_code=exit_code)
+        except TimeoutError:
+            log.warning(
+                "W&B did not get the whole run within %g seconds. To send the rest%s: %s",
+                self.settings.finish_timeout,
+                ", resume the run online, or" if exit_code > 128 else "",
+                sync_command(part, "--include-online"),
+            )

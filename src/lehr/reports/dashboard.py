@@ -1,13 +1,15 @@
 """A W&B workspace whose panels show what some runs really logged."""
 
 import json
-import os
+import math
 import re
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from lehr.errors import InputError, RunError
 from lehr.files.atomic import write_output
+from lehr.loggers.wandb_session import DEFAULT_PROJECT, Session, mode_of, user_settings, why_not_online
 from lehr.reports.finding import Run
 from lehr.reports.grouping import compare
 from lehr.storage.metrics import read_metrics
@@ -40,12 +42,12 @@ def build_workspace(runs: list[Run], entity: str | None, project: str | None) ->
     media = sorted({(path.suffix, f"media/{path.stem}") for run in samples for path in run.folder.media.glob("*")})
     sections["Pictures"] = [panels.MediaBrowser(title=key, media_keys=[key]) for kind, key in media if kind == ".png"]
     sections["Tables"] = [panels.WeavePanelSummaryTable(table_name=key) for kind, key in media if kind == ".csv"]
-    logger = runs[0].config.get("logger") or {}
+    logger, settings = runs[0].config.get("logger") or {}, user_settings()
     identities = [run.record["id"] for run in runs]
     return workspaces.Workspace(
         name=f"Lehr: {', '.join(dict.fromkeys(str(run.config.get('name')) for run in runs))}",
-        entity=entity or logger.get("entity") or os.environ.get("WANDB_ENTITY") or "",
-        project=project or logger.get("project") or os.environ.get("WANDB_PROJECT") or "lehr",
+        entity=entity or logger.get("entity") or settings.entity or "",
+        project=project or logger.get("project") or settings.project or DEFAULT_PROJECT,
         sections=[
             workspaces.Section(name=title, panels=found, is_open=True) for title, found in sections.items() if found
         ],
@@ -53,21 +55,26 @@ def build_workspace(runs: list[Run], entity: str | None, project: str | None) ->
     )
 
 
-def can_save() -> bool:
-    import wandb
-
-    wandb.setup(wandb.Settings(silent=True))
-    return os.environ.get("WANDB_MODE", "online") == "online" and wandb.login(prompt=False, verify=False)
+class NotOnline(Exception):
+    """Its message says why, to follow "W&B is"."""
 
 
 def save_workspace(workspace: Any) -> str:
+    """It returns the workspace's address."""
     import wandb
 
-    try:
-        workspace.entity = workspace.entity or wandb.Api().default_entity
-        return workspace.save().url
-    except Exception as error:
-        raise RunError(f"W&B did not save the workspace: {error}") from error
+    settings = user_settings()
+    if (mode := mode_of(settings)) != "online":
+        raise NotOnline(f"{mode} ({why_not_online(settings)})")
+    with closing(Session(mode)) as session:
+        try:
+            if session.is_logged_in():
+                api = wandb.Api(timeout=math.ceil(settings.init_timeout))
+                workspace.entity = workspace.entity or api.default_entity
+                return workspace.save().url
+        except Exception as error:
+            raise RunError(f"W&B did not save the workspace: {error}") from error
+    raise NotOnline("not logged in")
 
 
 def write_definition(workspace: Any, path: Path) -> None:
