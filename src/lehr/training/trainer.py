@@ -28,6 +28,7 @@ _SILENCED = {
     "Grad strides do not match": "for one channel, both layouts are the same",
     r"The number of training batches \(\d+\) is smaller than the logging": "steps are counted across epochs",
     "Checkpoint directory .* exists and is not empty": "a resumed run's is not",
+    "You have overridden `transfer_batch_to_device` in `LightningModule` but": "the module's hook is used, as meant",
     "The `srun` command is available on your system": "a run has ranks without it",
     r".*isinstance\(treespec, LeafSpec\)": "it is torch's note to Lightning, and no user can act on it",
 }

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from pytorch_lightning.trainer.connectors import data_connector
 from safetensors.torch import load_file, save_file
 
 from families import FAMILIES
@@ -31,6 +32,11 @@ def published():
     except InputError:
         pytest.skip("the Hugging Face hub cannot be reached")
     return TINY_BERT
+
+
+def test_a_run_warns_of_nothing(lehr, small):
+    data_connector.warning_cache.clear()  # Lightning says each thing once in a process
+    assert "warning:" not in lehr("train", *small).err
 
 
 def assert_logits_equal_transformers(run, name):
