@@ -1,7 +1,7 @@
 """A resolved config is nested dictionaries of plain values; its keys are written with dots."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import PurePath
 from typing import Any, TypeAlias
@@ -12,6 +12,35 @@ OBJECT = "<object "
 """How a stored config begins to name what it cannot hold."""
 RUN = "<run>"
 """How it names the run's own folder."""
+
+
+PATH_KEYS = ("run_dir", "path", "out", "pretrained", "first_stage", "tokenizer", "ckpt_path")
+"""The last parts of the keys that hold paths."""
+
+
+class Unquoted(str):
+    """Text that was typed in quotes. They may be part of a name, as of an RDF literal's."""
+
+    as_typed: str
+
+
+def name_among(name: str, names: Container[str]) -> str:
+    return name.as_typed if isinstance(name, Unquoted) and name.as_typed in names else name
+
+
+def escaped(value: Any) -> Any:
+    """Resolved values, for OmegaConf to take as they are."""
+    if isinstance(value, dict):
+        return {key: escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(escaped, value))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def looks_interpolated(key: str, value: Any) -> bool:
+    """A path may hold `${`. In any other resolved value it is a mistake."""
+    is_path = key.rpartition(".")[2] in PATH_KEYS or (isinstance(value, str) and PurePath(value).is_absolute())
+    return "${" in str(value) and not is_path
 
 
 def with_place_named(text: str, folder: str, name: str) -> str:

@@ -11,7 +11,7 @@ from lehr.config.overrides import Override
 from lehr.config.presets import hardware, sorted_out
 from lehr.config.resolving import scheduled_key
 from lehr.errors import InputError
-from lehr.values import Config, flatten
+from lehr.values import Config, escaped, flatten
 
 _KEYS_OF_A_SOURCE = ("_target_", "name", "path")
 
@@ -19,7 +19,7 @@ _KEYS_OF_A_SOURCE = ("_target_", "name", "path")
 def amend(stored: Config, arguments: Sequence[str], catalog: Catalog) -> Config:
     """Another data option keeps the run's batch sizes and lengths."""
     choices, values = sorted_out(list(map(Override.parse, arguments)), catalog)
-    config = dict(stored)
+    config = escaped(stored)
     for choice in choices:
         if choice.key not in ("data", "logger", "trainer"):
             raise InputError(f"{choice.key}= cannot be chosen anew for a stored run.")
@@ -34,8 +34,8 @@ def amend(stored: Config, arguments: Sequence[str], catalog: Catalog) -> Config:
         if (key := scheduled_key(name, flat)) in given and isinstance(schedule, dict):
             config["schedules"] = config["schedules"] | {name: _following_its_base(name, key, config, catalog)}
     # A project's files and the new values may refer to its own keys, such as `paths`.
-    own = {key: value for key, value in (config.get("project") or {}).items() if key not in config}
-    amended = with_values(OmegaConf.create(config | own), values, catalog)
+    own = {key: value for key, value in (stored.get("project") or {}).items() if key not in config}
+    amended = with_values(OmegaConf.create(config | escaped(own)), values, catalog)
     for key in given:
         if key.partition(".")[0] in own:
             raise InputError(f"{key} would do nothing: the run has its values already. Set the key that took it.")

@@ -14,12 +14,12 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from lehr.config import hydra_section, presets, project
 from lehr.config.catalog import GROUPS, Catalog
 from lehr.config.loader import is_project
-from lehr.config.overrides import PLACES, Override
+from lehr.config.overrides import PLACES, Override, structure
 from lehr.config.placeholders import filled
 from lehr.config.resolving import Resolver, resolving, unresolved
 from lehr.errors import InputError
 from lehr.storage.folder import RunFolder, fresh_path
-from lehr.values import RUN, Config, flatten
+from lehr.values import RUN, Config, escaped, flatten, looks_interpolated
 
 _ALWAYS_THERE = ("run_dir", "schedules")
 
@@ -59,7 +59,7 @@ class Composition:
         key, is_lehrs = f"hydra.{kind}.dir", self.has_lehrs("run_dir")
         typed = [each for each in self.overrides if each.key == key or (each.key == "run_dir" and is_lehrs)]
         if typed and typed[-1].key == key and typed[-1].value is not None:
-            self.root.hydra[kind].dir = typed[-1].value
+            self.root.hydra[kind].dir = typed[-1].for_config
         elif is_lehrs and unresolved(self.root).get("run_dir") is not None:
             key = "run_dir"
         elif not self.is_project and self.composed.hydra[kind]["dir"] == hydra_section.DEFAULT_PLACES[kind]:
@@ -76,7 +76,7 @@ class Composition:
         if self.job is None:
             return Path(self.place) if self.place else fresh_path(self._selected("name"))
         sweep = self.sweep_folder
-        self.root.hydra.sweep.dir = str(sweep.expanduser().absolute())
+        self.root.hydra.sweep.dir = escaped(str(sweep.expanduser().absolute()))
         is_chosen = self.is_project or any(override.key == "hydra.sweep.subdir" for override in self.overrides)
         if is_chosen or self.composed.hydra["sweep"]["subdir"] != hydra_section.DEFAULT_PLACES["subdir"]:
             return sweep / self._selected("hydra.sweep.subdir")
@@ -88,7 +88,7 @@ class Composition:
         with suppress(InputError, KeyError, TypeError, ValueError):
             if self.job is None and (run := RunFolder(self.folder)).holds_run:
                 self.catalog.now = datetime.fromisoformat(run.read_config()["hydra"]["now"])
-        self.root.hydra.runtime.output_dir = self.root.hydra.run.dir = hydra_section.absolute(self.folder)
+        self.root.hydra.runtime.output_dir = self.root.hydra.run.dir = escaped(hydra_section.absolute(self.folder))
         return Resolver(self.root, self.catalog, is_wary=self.is_project)
 
     def config(self) -> Config:
@@ -183,7 +183,10 @@ def _set_values(config: DictConfig, values: list[Override], catalog: Catalog, is
                 deleted |= {} if is_plain else {override.key: None}
             else:
                 is_parsed = is_plain and isinstance(override.parsed_value, bool | list | dict)
-                value = override.parsed_value if is_parsed else override.value
+                value = override.parsed_value if is_parsed else override.for_config
+                was_list = is_plain and isinstance(flatten(unresolved(config)).get(override.key), list)
+                if was_list and isinstance(value, str):
+                    value = structure(value) or value
                 OmegaConf.update(config, override.key, value, force_add=True)
     return list(deleted)
 
@@ -192,7 +195,7 @@ def _checked(resolved: Config) -> Config:
     for key, value in flatten({name: each for name, each in resolved.items() if name != "project"}).items():
         if value == "???":
             raise InputError(f"{key} has no value. Add {key}=… to the command.")
-        if "${" in str(value):
+        if looks_interpolated(key, value):
             raise InputError(f"{key}={value}: a value cannot hold ${{.")
     return with_monitor(resolved)
 

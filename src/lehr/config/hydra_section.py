@@ -12,7 +12,7 @@ from hydra.types import RunMode
 from lehr.config.loader import Loader
 from lehr.config.overrides import Override
 from lehr.config.resolving import Resolver
-from lehr.values import Config, described, is_under
+from lehr.values import Config, described, escaped, is_under
 
 DEFAULT_PLACES = {
     "run": "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}",
@@ -42,7 +42,7 @@ def for_job(hydra: Config, overrides: Sequence[Override], number: int | None) ->
     job = job | {"override_dirname": form["item_sep"].join(named).replace("=", form["kv_sep"])}
     job |= {"name": "train"} if job["name"] == "UNKNOWN_NAME" else {}
     job |= {"num": number, "id": str(number)} if number is not None else {}
-    runtime = hydra["runtime"] | {"cwd": str(Path.cwd())}
+    runtime = hydra["runtime"] | {"cwd": escaped(str(Path.cwd()))}
     return hydra | {"job": job, "runtime": runtime, "overrides": hydra["overrides"] | {"task": typed}}
 
 

@@ -1,5 +1,7 @@
 """One KEY=VALUE argument, in Hydra's grammar, but with paths and stray punctuation taken as typed."""
 
+import logging
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +12,14 @@ from hydra.core.override_parser.types import Override as HydraOverride
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
+from lehr.console import warn_once
 from lehr.errors import InputError
-from lehr.values import spelled
+from lehr.values import PATH_KEYS, escaped, spelled
+
+log = logging.getLogger(__name__)
 
 _FORM = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[\w/-]+(?:[.@][\w/-]+)*)(?:=(?P<raw>.*))?", re.DOTALL)
-_PATH_KEYS = ("run_dir", "path", "out", "pretrained", "first_stage", "tokenizer", "ckpt_path")
+_QUOTED = r"""'(?:\\'|[^'])*'|"(?:\\"|[^"])*\""""
 PLACES = ("run_dir", "hydra.run.dir", "hydra.sweep.dir")
 """The keys that say where a run or a sweep goes."""
 
@@ -26,6 +31,26 @@ def typed(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{','.join(map(typed, value))}]"
     return QuotedString(value, Quote.single).with_quotes() if isinstance(value, str) else spelled(value)
+
+
+def structure(text: str) -> Any:
+    """The list or mapping that the text spells, though Hydra would want quotes around some items. Otherwise None."""
+
+    def quoted(item: re.Match[str]) -> str:
+        return item[0] if _parsed(f"[{item[0]}]") else typed(item[0].strip())
+
+    if not text.startswith(("[", "{")):
+        return None
+    bare = r"[^\[\]{},:]+" if text.startswith("{") else r"[^\[\]{},]+"
+    parsed = _parsed(re.sub(rf"\s*(?:{_QUOTED})|{bare}", quoted, text))
+    return parsed.value() if parsed and not parsed.is_sweep_override() else None
+
+
+def _parsed(raw: str) -> HydraOverride | None:
+    try:
+        return OverridesParser.create().parse_override(f"key={raw}")
+    except HydraException:
+        return None
 
 
 @dataclass(frozen=True)
@@ -57,42 +82,51 @@ class Override:
         """As Hydra's parser takes it."""
         if self.prefix == "~":
             return f"~{self.key}"
-        is_text = (parsed := self._parsed()) is None or parsed.is_sweep_override() or self.key in PLACES
+        is_text = (parsed := _parsed(self.raw)) is None or parsed.is_sweep_override() or self.key in PLACES
         return f"{self.prefix}{self.key}={typed(self.text) if is_text else self.raw}"
 
     @property
     def text(self) -> str:
         """The value as typed, less one pair of quotes around it."""
-        if len(self.raw) > 1 and self.raw[0] == self.raw[-1] and self.raw[0] in "'\"":
-            return self.raw[1:-1].replace(f"\\{self.raw[0]}", self.raw[0])
-        return self.raw
+        is_quoted = re.fullmatch(_QUOTED, self.raw)
+        return self.raw[1:-1].replace(f"\\{self.raw[0]}", self.raw[0]) if is_quoted else self.raw
 
     @property
     def sweep(self) -> HydraOverride | None:
         """Hydra's reading of the value, if it is several: `1,2`, `range(3)`, `interval(0,1)`."""
-        is_path = self.key.rpartition(".")[2] in _PATH_KEYS
+        is_path = self.key.rpartition(".")[2] in PATH_KEYS
         if (
             self.key in PLACES
             or self.key.startswith("hydra.")
             or (is_path and ("," not in self.raw or Path(self.text).exists()))
         ):
             return None
-        parsed = self._parsed()
+        parsed = _parsed(self.raw)
         return parsed if parsed and parsed.is_sweep_override() else None
-
-    def _parsed(self) -> HydraOverride | None:
-        try:
-            return OverridesParser.create().parse_override(f"key={self.raw}")
-        except HydraException:
-            return None
 
     @property
     def value(self) -> Any:
-        is_path = self.key in PLACES or self.key.rpartition(".")[2] in _PATH_KEYS
-        return self.text if is_path and self.raw != "null" else self.parsed_value
+        return self.text if self._is_path and self.raw != "null" else self.parsed_value
+
+    @property
+    def for_config(self) -> Any:
+        """In a path, `${` is an interpolation unless that much of the path exists, or it would be no sensible one."""
+        if "${" not in self.text:
+            return self.value
+        if os.path.exists(os.path.expanduser(re.sub(r"(.*\$\{[^/]*).*", r"\1", self.text))):  # noqa: PTH110, PTH111
+            return escaped(self.text)
+        for name in re.findall(r"[^\\]\$\{oc\.env:(\w+)", self.text) if self._is_path else ():
+            if Path(os.environ.get(name, "")).is_absolute():
+                warn_once(log, f"{self.key}={self.text} is taken as typed, since {name} holds an absolute path.")
+                return escaped(self.text)
+        return self.value
+
+    @property
+    def _is_path(self) -> bool:
+        return self.key in PLACES or self.key.rpartition(".")[2] in PATH_KEYS
 
     @property
     def parsed_value(self) -> Any:
         """For a class of the user's, in which `pretrained` may well be true or false."""
-        parsed = self._parsed()
+        parsed = _parsed(self.raw)
         return self.text if parsed is None or parsed.is_sweep_override() else parsed.value()

@@ -72,11 +72,9 @@ def resolving(catalog: Catalog) -> Iterator[None]:
 class Resolver:
     def __init__(self, root: DictConfig, catalog: Catalog, is_wary: bool = False) -> None:
         self.root, self.catalog, self.written = root, catalog, unresolved(root)
-        run_dir = ((self.written.get("hydra") or {}).get("runtime") or {}).get("output_dir")
+        run_dir = OmegaConf.select(root, "hydra.runtime.output_dir")
         with catalog.environment():
-            self.placeholders = Placeholders(
-                str(self.written), catalog, (run_dir != "???" and run_dir) or None, is_wary
-            )
+            self.placeholders = Placeholders(str(self.written), catalog, run_dir, is_wary)
 
     def value(self, key: Any) -> Any:
         """Of a key at the top, or of a path of keys. None if it is not there."""

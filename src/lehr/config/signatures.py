@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from lehr.config.overrides import Override
+from lehr.config.overrides import Override, structure
 from lehr.errors import InputError, advice
-from lehr.values import Config, spelled
+from lehr.values import Config, Unquoted, spelled
 
 _LENIENCY = ConfigDict(coerce_numbers_to_str=True, arbitrary_types_allowed=True)
 
@@ -27,6 +27,8 @@ class Parameter:
         try:
             converted = TypeAdapter(self.annotation, config=_LENIENCY).validate_python(value)
         except ValidationError as error:
+            if isinstance(value, str) and (items := structure(value)) is not None:
+                return self.checked(key, items)
             reasons = dict.fromkeys(problem["msg"].removeprefix("Input should be ") for problem in error.errors())
             wanted = ", or ".join(reason.partition(", unable")[0].partition(", got")[0] for reason in reasons)
             verb = "it must be " if error.errors()[0]["msg"].startswith("Input should be") else ""
@@ -96,4 +98,8 @@ def bind_text(parameters: Mapping[str, Parameter], overrides: Sequence[Override]
                 parameters[override.key].checked(override.key, override.text)
             except InputError:
                 values[override.key] = override.value
-    return bind(parameters, values)
+    arguments = bind(parameters, values)
+    for override in (each for each in overrides if arguments[each.key] == each.text != each.raw):
+        arguments[override.key] = Unquoted(override.text)
+        arguments[override.key].as_typed = override.raw
+    return arguments

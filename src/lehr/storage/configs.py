@@ -7,7 +7,7 @@ import yaml
 
 from lehr.errors import DamagedFile, InputError
 from lehr.released import NEWER_KEYS
-from lehr.values import Config, differences, flatten, is_under, spelled
+from lehr.values import Config, differences, flatten, is_under, looks_interpolated, spelled
 
 FREE_KEYS = (
     *("run_dir", "logger", "callbacks.progress", "data.path", "data.num_workers"),
@@ -51,7 +51,7 @@ def parsed(text: bytes, path: Path) -> Config:
     if b"*" in text and any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, _SAFE_LOADER)):
         raise InputError(f"{path} holds a YAML alias, which a stored config may not.")
     for key, value in flatten(config).items():
-        if "${" in str(value):
+        if looks_interpolated(key, value):
             raise InputError(f"{path}: {key} holds an interpolation, which a stored config may not.")
     return config
 

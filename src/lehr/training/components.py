@@ -22,7 +22,7 @@ from lehr.config.signatures import Parameter, bind, parameters_of, plain
 from lehr.core.internals import lightning_of
 from lehr.errors import InputError, advice
 from lehr.released import MOVED_CLASSES
-from lehr.values import OBJECT
+from lehr.values import OBJECT, escaped
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +60,9 @@ def built(value: Any, options: Mapping[str, Any] | None = None, is_config: bool 
     if names_code(value) and options.get("_recursive_", True):
         if isinstance(value, list):
             return [built(item, options) for item in value]
-        return instantiate({"_convert_": options.get("_convert_", "none")} | value)
+        return instantiate({"_convert_": options.get("_convert_", "none")} | escaped(value))
     is_config = is_config and isinstance(value, dict) and options.get("_convert_", "none") == "none"
-    return OmegaConf.create(value) if is_config else value
+    return OmegaConf.create(escaped(value)) if is_config else value
 
 
 def names_code(value: Any) -> bool:

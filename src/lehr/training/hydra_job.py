@@ -17,6 +17,7 @@ from lehr.errors import InputError
 from lehr.files.atomic import reporting_write_errors, write_output
 from lehr.storage.folder import RunFolder
 from lehr.training.plan import check
+from lehr.values import escaped
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def as_hydra_job(config: Config, catalog: Catalog) -> Iterator[None]:
             )
     runtime = {"output_dir": str(folder), "cwd": str(Path.cwd()), "choices": settings["choices"]}
     node = OmegaConf.merge(
-        OmegaConf.structured(HydraConf), {"job": job, "run": {"dir": str(folder)}, "runtime": runtime}
+        OmegaConf.structured(HydraConf), escaped({"job": job, "run": {"dir": str(folder)}, "runtime": runtime})
     )
     names = [""] if verbose is True else [verbose] if isinstance(verbose, str) else verbose or []
     outer = HydraConfig.instance().cfg

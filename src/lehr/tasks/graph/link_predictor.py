@@ -16,6 +16,7 @@ from lehr.errors import InputError, advice
 from lehr.tasks.graph import losses, negatives, ranking
 from lehr.tasks.graph.graph import Facts, Graph, KnownAnswers, Questions
 from lehr.tasks.graph.tied_lookup import table_and_rows
+from lehr.values import name_among
 
 _MOST_SCORES_AT_ONCE = 2**23
 _MOST_ENTITIES_UPDATED_DENSELY = 100_000
@@ -156,7 +157,8 @@ class LinkPredictor(Task):
         has_loops = bool(((heads == tails) & (relations == relation_id)).any())
         best = [i for i in scores.argsort(descending=True, stable=True)[: k + 1].tolist() if has_loops or i != anchor]
         rows = [(self.graph.entities[i], float(scores[i]), bool(known[i])) for i in best[:k]]
-        title = f"({head or '?'}, {relation}, {tail or '?'})"
+        known_part = [self.graph.entities[anchor], self.graph.relations[relation_id]]
+        title = f"({', '.join([*known_part, '?'] if tail is None else ['?', *known_part[::-1]])})"
         return Prediction(title, Table(("label", "score", "known"), rows))
 
     def prediction_example(self) -> list[str]:
@@ -243,7 +245,7 @@ class LinkPredictor(Task):
 
 
 def _id_of(key: str, label: str, labels: list[str]) -> int:
-    if label not in labels:
+    if (label := name_among(label, labels)) not in labels:
         kind = "relation" if key == "relation" else "entity"
         raise InputError(f"{key}={label}: the graph has no such {kind}.{advice(label, labels)}")
     return labels.index(label)

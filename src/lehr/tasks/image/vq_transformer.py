@@ -19,6 +19,7 @@ from lehr.tasks.image.prior import Prior, corrupt_codes
 from lehr.tasks.image.sampling import Sampling, sample
 from lehr.tasks.image.store import Images
 from lehr.tasks.image.vqvae import VQVAE
+from lehr.values import name_among
 
 _SAMPLES_AT_ONCE = 256
 
@@ -197,7 +198,7 @@ class VQTransformer(Task):
             if value is not None and key != wanted:
                 raise InputError(f"{key}= does not apply: this run has model.condition={self.kind}.")
         if label is not None:
-            if label not in self.images.classes:
+            if (label := name_among(label, self.images.classes)) not in self.images.classes:
                 raise InputError(f"label={label}: no such class.{advice(label, self.images.classes)}")
             return torch.full((n,), self.images.classes.index(label))
         if source is not None:
