@@ -96,13 +96,13 @@ def test_lost_lines_are_named_and_none_is_logged_twice(lehr, tiny):
     with stopping_at(11, crash=True):
         lehr("train", *tiny)
     path = Path("run/metrics.jsonl")
-    path.write_text("#" + path.read_text()[1:])
-    assert "metrics.jsonl has lost 1 of its 4 lines" in lehr("resume", "run").err
-    assert list(logged(key="train/loss")) == [4, 6, 8, 10, 12] and len(logged()) == 6
+    path.write_text(path.read_text().replace('{"step": 2', "#"))
+    assert "metrics.jsonl has lost 1 of its 5 lines" in lehr("resume", "run").err
+    assert list(logged(key="train/loss")) == [4, 6, 8, 10, 12] and len(logged()) == 7
     path.write_text(path.read_text()[:-20])
-    assert "has lost 1 of its 6 lines" in lehr("resume", "run").err
-    assert "has lost 1 of its 6 lines" in lehr("report", "run", "--html", "page.html").err
-    assert len(load("run").history()) == 5
+    assert "has lost 1 of its 7 lines" in lehr("resume", "run").err
+    assert "has lost 1 of its 7 lines" in lehr("report", "run", "--html", "page.html").err
+    assert len(load("run").history()) == 6
 
 
 @pytest.mark.parametrize("name", ["run.json", "config.yaml"])

@@ -157,3 +157,21 @@ def test_no_secret_is_stored_or_logged(tiny):
         assert secret.encode() not in stored + result.stdout + result.stderr
     commit = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True).stdout.strip()
     assert record()["git"] == {"commit": commit, "dirty": True}
+
+
+def test_a_model_too_big_for_memory_gets_a_short_message(lehr, tiny):
+    message = lehr("train", *tiny, f"model.dim={2**50}", code=1).err
+    assert "error: the machine ran out of memory" in message and "Traceback" not in message
+
+
+def test_running_out_of_memory_in_training_is_recorded(lehr, tiny):
+    lehr("train", *tiny, f"model.negatives={2**50}", code=1)
+    assert record()["status"] == "failed" and record()["error"].startswith("the machine ran out of memory")
+
+
+def test_a_run_names_its_device_and_why_it_is_no_gpu(lehr, tiny, monkeypatch):
+    monkeypatch.setattr("lehr.training.gpus.why_none_is_found", lambda: "the driver is too old.")
+    monkeypatch.setattr("lehr.training.gpus.cuda_count", lambda: 0)
+    monkeypatch.setattr("lehr.training.gpus.has_mps", lambda: False)
+    for said in (lehr("train", *tiny).err, lehr("eval", "run").err):
+        assert "Running on the CPU (1 thread), in 32-bit precision\nwarning: No GPU is used: the driver is" in said

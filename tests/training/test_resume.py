@@ -3,15 +3,18 @@ import shutil
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
+from PIL import Image
 
+from families import FAMILIES
 from lehr.storage.folder import RunFolder
 from lehr.testing import assert_same_run, stopping_at
-from support import ROOT, checkpoint, logged, record, start_training, wait_for, write_graph
+from support import ROOT, checkpoint, logged, record, start_training, wait_for, write_graph, write_rows
 
 ENDLESS = ["trainer.max_steps=1000000", "trainer.val_check_interval=1000000"]
 
@@ -151,3 +154,26 @@ def test_random_kills():
     command = [sys.executable, ROOT / "experiments/benchmarks/soak.py", "--kills", "5", "trainer.max_steps=48"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0 and result.stdout.startswith("5 kills"), result.stderr
+
+
+def test_a_resume_names_what_has_changed_that_could_change_the_result(lehr, tiny, monkeypatch):
+    crash(lehr, tiny, step=6)
+    monkeypatch.setattr("lehr.training.provenance.version", lambda name: "9" if name[0] in "np" else version(name))
+    warned = lehr("resume", "run", "trainer.deterministic=false").err
+    assert all(f"{name} was {version(name)} and is 9" in warned for name in ("numpy", "pytorch-lightning"))
+    assert "deterministic was True and is False" in warned and "torch was" not in warned
+
+
+@pytest.mark.parametrize(("key", "condition"), [("sources", "paired"), ("vectors", "vector")])
+def test_a_run_resumes_after_the_files_of_its_conditions_have_moved(lehr, tmp_path, key, condition):
+    for folder in ("images", "sources"):
+        Path(folder).mkdir()
+        for number in range(20):
+            Image.new("L", (8, 8), 10 * number + len(folder)).save(f"{folder}/{number}.png")
+    write_rows("vectors", [(f"{number}.png", number / 2) for number in range(20)])
+    arguments = [*FAMILIES["vq_transformer"](tmp_path), "data.path=images", f"data.{key}={key}", "logger=none"]
+    with stopping_at(5):
+        lehr("train", *arguments, f"model.condition={condition}", "trainer.max_steps=6", "run_dir=run", code=143)
+    Path(key).rename("moved")
+    lehr("resume", "run", f"data.{key}=moved")
+    assert record()["status"] == "finished"
