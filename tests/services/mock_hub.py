@@ -11,11 +11,11 @@ NAME, TOKEN = "lab/tiny-bert", "hf_madeup"
 
 
 class MockHub(Server):
-    """It has the one model NAME. `status` and `cuts` make it fail."""
+    """It has the one model NAME. `status` and `cuts` make it fail. A mirror does not say what a 404 means."""
 
     def __init__(self):
         self.commits, self.names, self.requests = {}, {}, []
-        self.is_gated, self.status, self.cuts = False, None, {}
+        self.is_gated, self.is_mirror, self.status, self.cuts = False, False, None, {}
 
     def publish(self, folder, name="main"):
         commit = hashlib.sha1(str(len(self.commits)).encode()).hexdigest()
@@ -37,7 +37,8 @@ class MockHub(Server):
         if (commit := self.names.get(revision, revision)) not in self.commits:
             return Reply(404, headers={"X-Error-Code": "RevisionNotFound"})
         if (content := self.commits[commit].get(file)) is None:
-            return Reply(404, headers={"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
+            about = {} if self.is_mirror else {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
+            return Reply(404, headers=about)
         about = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(content).hexdigest(), "Content-Length": len(content)}
         if method == "GET" and self.cuts.get(file):
             self.cuts[file] -= 1

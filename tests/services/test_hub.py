@@ -30,12 +30,21 @@ def write_model(folder, tokens=TOKENS, width=8, **saving):
     return model
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _clients_imported():
+    """Imported under the mock, they would keep its address and its cache for the tests that come later."""
+    for module in ("huggingface_hub.hf_api", "transformers.models.bert.modeling_bert"):
+        importlib.import_module(module)
+
+
 @pytest.fixture(autouse=True)
 def hub(_no_account_and_no_other_host, monkeypatch):
     """The client reads its variables and its proxies once, and waits for up to half a minute between its attempts."""
     constants = huggingface_hub.constants
     with MockHub() as hub, mock.patch.dict(vars(constants)):
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):  # for a loaded machine
+            monkeypatch.setenv(name, "120")
         importlib.reload(constants)
         huggingface_hub.close_session()
         for module in ("file_download", "utils._http"):
@@ -90,12 +99,23 @@ def test_each_refusal_of_the_hub_has_its_own_message(lehr, command, hub, monkeyp
     lehr(*command)
 
 
+def test_a_mirrors_bare_404_means_that_a_file_is_missing(lehr, command, hub):
+    hub.is_mirror = True
+    assert "warning:" not in lehr(*command, "run_dir=found").err
+    assert record("found")["data"]["vocabulary"] == len(TOKENS)
+    forget_downloads()
+    hub.status = 404
+    assert f"cannot find config.json for {NAME} on {hub.url}" in refusal(lehr, *command)
+
+
 def test_without_a_connection_only_what_was_downloaded_serves(lehr, command, hub, monkeypatch):
     lehr(*command, "run_dir=before")
     hub.close()
     assert "hub" not in lehr(*command, "run_dir=after").err.replace(str(Path.cwd()), "")
     forget_downloads()
     assert f"cannot reach {hub.url} (" in refusal(lehr, *command)
+    told = refusal(lehr, *command, f"model.revision=main@{hub.first}")
+    assert f"`hf download {NAME} --revision {hub.first}`" in told
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert "(HF_HUB_OFFLINE is set)" in refusal(lehr, *command)
     lehr("resume", "after", "trainer.max_steps=5")
@@ -142,6 +162,7 @@ def test_a_revision_gives_the_weights_and_the_tokenizer_and_is_recorded(lehr, co
     for run, revision, recorded, folder in [
         ("default", "null", hub.first, "first"),
         ("tag", "v2", f"v2@{second}", "second"),
+        ("recorded", f"v2@{second}", f"v2@{second}", "second"),
         ("commit", f"'{second}'", second, "second"),
     ]:
         lehr(*command, f"model.revision={revision}", "trainer.max_steps=0", f"run_dir={run}")
@@ -172,10 +193,11 @@ def test_repeating_the_command_resumes_after_the_branch_has_moved_and_offline(le
 
 
 def test_a_run_of_the_first_release_resumes_without_the_hub_and_claims_no_commit(lehr, hub):
-    """That release's run from scratch stands in for one from the hub, which it differs from in these two keys."""
+    """That release's run from scratch stands in for one from the hub, which it differs from in these three keys."""
     shutil.copytree(Path(__file__).parents[1] / "released/format1/bert", "run")
     stored = config()
     stored["model"]["pretrained"] = stored["data"]["tokenizer"] = NAME
+    stored["model"]["vocab_size"] = record()["data"]["vocabulary"]
     write("run/config.yaml", yaml.safe_dump(stored))
     assert "at step 2" in lehr("resume", "run", f"data.path={write_text('t.txt')}", "trainer.max_steps=3").err
     assert config()["model"]["revision"] is config()["data"]["revision"] is None and not hub.requests

@@ -65,7 +65,7 @@ def test_logits_equal_transformers_before_and_after_training(lehr, published, mo
     lehr("train", *common, "trainer.max_steps=0", "run_dir=before")
     assert_logits_equal_transformers("before", published)
     lehr("train", *common, "trainer.max_steps=3", "schedule@schedules.lr=constant", "run_dir=after")
-    monkeypatch.setattr(hub, "find_file", None)  # from here on, nothing may need the hub
+    monkeypatch.setattr(hub.Source, "_first_of", None)  # from here on, nothing may need the hub
     lehr("export", "after", "out=out")
     assert_logits_equal_transformers("after", "out")
     assert lehr("eval", "after", "--json").json()["test/loss"] == record("after")["metrics"]["test/loss"]

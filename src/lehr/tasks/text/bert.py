@@ -98,7 +98,7 @@ class MaskedLanguageModel(Task):
         """A run keeps the commit that it began with, wherever the hub's branch is by now."""
         name, revision = arguments["pretrained"], stored.get("revision")
         if name and name == stored.get("pretrained") and hub.asks_for(arguments.get("revision"), revision):
-            return {key: arguments[key] or stored[key] for key in interchange.SIZES} | {"revision": revision}
+            return {key: arguments[key] or stored.get(key) for key in interchange.SIZES} | {"revision": revision}
         return cls.settle(arguments)
 
     @torch.no_grad()

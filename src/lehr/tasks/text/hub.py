@@ -41,6 +41,10 @@ class Source:
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def _hub_revision(self) -> str | None:
+        return self.revision and re.sub(r".+@(?=[0-9a-f]{40}$)", "", self.revision)
+
     def pinned(self, *candidates: str) -> "Source":
         """At the commit that has one of these files now, so that no other file can come from a later one."""
         if is_local(self.name) or re.fullmatch(r"(.+@)?[0-9a-f]{40}", self.revision or ""):
@@ -50,7 +54,10 @@ class Source:
 
     def require(self, *candidates: str) -> Path:
         if (path := self._first_of(candidates)) is None:
-            raise InputError(f"cannot find {' or '.join(candidates)} for {self.name}.")
+            from huggingface_hub.constants import ENDPOINT
+
+            where = "" if is_local(self.name) else f" on {ENDPOINT}"
+            raise InputError(f"cannot find {' or '.join(candidates)} for {self.name}{where}.")
         return path
 
     def find(self, *candidates: str) -> Path | None:
@@ -71,7 +78,7 @@ class Source:
         import huggingface_hub
         from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
-        revision, file = self.revision and re.sub(r".+@(?=[0-9a-f]{40}$)", "", self.revision), candidates[0]
+        revision, file = self._hub_revision, candidates[0]
         try:
             known = {
                 each: huggingface_hub.try_to_load_from_cache(self.name, each, revision=revision) for each in candidates
@@ -82,7 +89,8 @@ class Source:
                 try:
                     return Path(huggingface_hub.hf_hub_download(self.name, file, revision=revision))
                 except EntryNotFoundError as error:
-                    if isinstance(error, LocalEntryNotFoundError):
+                    # A mirror's 404 lacks the header by which the client knows that a file is missing.
+                    if isinstance(error, LocalEntryNotFoundError) and _status(error.__cause__) != 404:
                         raise
         except Exception as error:  # its HTTP library's errors come through, and that library differs by version
             raise self._explained(error, file) from error
@@ -93,7 +101,7 @@ class Source:
 
         hub, is_unanswered = constants.ENDPOINT, isinstance(error, errors.LocalEntryNotFoundError)
         cause = error.__cause__ or error if is_unanswered else error
-        status = getattr(getattr(cause, "response", None), "status_code", None)
+        status = _status(cause)
         log_in = "log in with `hf auth login`, or set HF_TOKEN"
         if isinstance(cause, errors.GatedRepoError):
             return InputError(f"{self.name} is gated. Ask for access at {hub}/{self.name}, and {log_in}.")
@@ -112,15 +120,20 @@ class Source:
             return NoAnswer(f"{hub} failed to send {file} of {self.name} (HTTP {status}). Try again later.")
         if is_unanswered:
             why = "HF_HUB_OFFLINE is set" if isinstance(cause, errors.OfflineModeIsEnabled) else cause
+            option = f" --revision {self._hub_revision}" if self.revision else ""
             return NoAnswer(
                 f"cannot reach {hub} ({why}), and {file} of {self.name} is not in {constants.HF_HUB_CACHE}.\n"
-                f"Run `hf download {self.name}` where there is a network, or give the model's folder."
+                f"Run `hf download {self.name}{option}` where there is a network, or give the model's folder."
             )
         if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError | TimeoutError):
             return InputError(
                 f"cannot write to {constants.HF_HUB_CACHE}: {error.strerror}. Set HF_HOME to another folder."
             )
         return InputError(f"the download of {file} of {self.name} broke off ({error}). Repeat the command.")
+
+
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
 
 
 def read_settings(path: Path | None) -> dict[str, Any]:
