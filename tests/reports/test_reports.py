@@ -71,7 +71,8 @@ def test_other_data_is_never_pooled_and_runs_without_a_result_stand_apart(lehr):
     write_run("runs/other", ["optimizer.lr=0.01", "seed=9"], 0.9, fingerprint="g")
     for status in ("failed", "pruned", "finished"):
         write_run(f"runs/{status}", ["optimizer.lr=0.01", "seed=8"], 0.9, status)
-    Path("runs/finished/run.json").write_text("{")
+    for name in ("run.json", "config.yaml"):  # the first alone would be rebuilt
+        Path("runs/finished", name).write_text("{")
     result = lehr("report", "runs", "--json")
     assert [(group["data"], group["n"]) for group in result.json()] == [("f", 3), ("f", 3), ("g", 1)]
     assert all(

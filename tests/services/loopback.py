@@ -2,6 +2,7 @@
 
 import gzip
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -42,8 +43,15 @@ class Tripwire(Server):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def handle(self):
+        """A client that is killed must not put a traceback among the messages that a test reads."""
+        with suppress(ConnectionError):
+            super().handle()
+
     def serve(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        length = int(self.headers.get("Content-Length", 0))
+        if len(body := self.rfile.read(length)) < length:
+            return
         body = gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
         if (reply := self.server.answer(self.command, self.path, self.headers, body)) is None:
             return

@@ -25,6 +25,8 @@ def server(_no_account_and_no_other_host, monkeypatch):
     with MockWandb() as server:
         monkeypatch.setenv("WANDB_BASE_URL", server.url)
         monkeypatch.setenv("WANDB_API_KEY", KEY)
+        for name in ("WANDB_INIT_TIMEOUT", "WANDB__SERVICE_WAIT"):  # for a loaded machine
+            monkeypatch.setenv(name, "120")
         yield server
         wandb.teardown()
 
@@ -70,7 +72,11 @@ def after_logging(monkeypatch, step, action):
 
 
 def kill_wandbs_process():
-    (process,) = (child for child in psutil.Process().children() if child.name().startswith("wandb-core"))
+    found = []
+    for child in psutil.Process().children():  # earlier tests may have left some
+        with suppress(psutil.NoSuchProcess):
+            found += [child] * child.name().startswith("wandb-core")
+    process = max(found, key=psutil.Process.create_time)
     process.kill()
     process.wait()
 
@@ -169,7 +175,7 @@ def test_a_scheduler_may_signal_every_process_of_the_job(lehr, tiny, server):
     for each in (*psutil.Process(process.pid).children(recursive=True), process):
         with suppress(psutil.NoSuchProcess):
             each.send_signal(signal.SIGTERM)
-    message = process.communicate()[1]
+    message = process.communicate(timeout=300)[1]
     assert process.returncode == 143 and "Traceback" not in message and "failed" not in message, message
     stored = server.runs[f"me/lehr/{record()['id']}"]
     assert [line["step"] for line in stored.history] == [line["step"] for line in logged()]

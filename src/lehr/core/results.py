@@ -23,7 +23,7 @@ class Table:
 
 
 Media: TypeAlias = "dict[str, Figure | Table]"
-"""Pictures and tables by name. Each goes to the run's `media/` and to its tracker."""
+"""Pictures and tables by name. Each goes to the run's `media/` and to its logger."""
 
 
 @dataclass(frozen=True)

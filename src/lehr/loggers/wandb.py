@@ -50,7 +50,7 @@ class WandbLogger(RunLogger):
     ) -> None:
         self.settings, self.shared_folder = user_settings(), shared_folder
         self.why_not_online = why_not_online(self.settings) if mode == "auto" else f"logger.mode={mode}"
-        given = {"project": project, "entity": entity, "mode": None if mode == "auto" else mode}
+        given: dict[str, Any] = {"project": project, "entity": entity, "mode": None if mode == "auto" else mode}
         given |= {"run_name": name, "run_group": group, "run_tags": tags, "run_notes": notes}
         for key in filter(given.get, given):
             with naming_a_refusal(f"logger.{key.removeprefix('run_')}"):
