@@ -94,9 +94,8 @@ def test_a_long_validation_and_test_show_their_progress(lehr, tiny, monkeypatch)
 def test_a_closed_terminal_saves_the_run(tiny):
     ours, theirs = pty.openpty()
     become_its_session = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
-    process = subprocess.Popen(
-        [sys.executable, "-c", become_its_session, *LEHR, "train", *tiny, *ENDLESS], stdin=theirs
-    )
+    command = [sys.executable, "-c", become_its_session, *LEHR, "train", *tiny, *ENDLESS]
+    process = subprocess.Popen(command, stdin=theirs)
     os.close(theirs)
     wait_for(lambda: os.read(ours, 4096) and Path("run/metrics.jsonl").exists() and logged())
     os.close(ours)

@@ -49,6 +49,8 @@ class Callback(pl.Callback):
     """Arguments that may follow a schedule, named CALLBACK_ARGUMENT. Keep each in an attribute of its own name."""
 
     needs_dense_gradients: ClassVar[bool] = False
+    needs_whole_weights: ClassVar[bool] = False
+    """With either, it is refused under FSDP, which gives each rank a part of every weight and gradient."""
 
     run: RunState
     """Set before any hook is called. Under a stock Trainer, a subclass's `setup` must call this one's."""

@@ -8,6 +8,7 @@ from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 
 from lehr.callbacks.base import Callback
+from lehr.core import sharding
 from lehr.core.gradients import clip, gradients_of, loss_scale, total_norm
 from lehr.core.host import read_together
 from lehr.errors import RunError
@@ -26,6 +27,10 @@ def require_finite_weights(module: LightningModule) -> None:
             raise diverged(f"the weight {name} holds NaN or infinity", module.global_step)
 
 
+def _norm(trainer: Trainer, gradients: list[Tensor]) -> Tensor | float:
+    return sharding.total_norm(trainer, gradients) if sharding.is_sharded(trainer) else total_norm(gradients)
+
+
 class NaNGuard(Callback):
     """Stops the run before a non-finite loss or gradient reaches the weights, and scales one down to `max_norm`.
 
@@ -34,18 +39,18 @@ class NaNGuard(Callback):
 
     def __init__(self, max_norm: float | None = None) -> None:
         self.max_norm = max_norm
-        self.loss: Tensor | None = None
+        self.loss: Tensor | float = 0.0
 
     def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
-        total = loss.detach().sum(dtype=torch.promote_types(loss.dtype, torch.float32))
-        self.loss = total if self.loss is None else self.loss + total
+        total = loss.detach().sum() if loss.ndim else loss.detach()
+        self.loss = self.loss + (float(total) if total.is_cpu else total.float())
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
-        total, self.loss = torch.zeros((), device=pl_module.device) if self.loss is None else self.loss, None
+        total, self.loss = self.loss, 0.0
         if trainer.world_size > 1:  # so that all ranks fail together
-            total = trainer.strategy.reduce(total.float())
+            total = trainer.strategy.reduce(torch.as_tensor(total, dtype=torch.float32, device=pl_module.device))
         gradients = gradients_of(optimizer)
-        loss, norm = read_together([total, total_norm(gradients) / loss_scale(trainer, optimizer)])
+        loss, norm = read_together([total, _norm(trainer, gradients) / loss_scale(trainer, optimizer)])
         if not math.isfinite(loss):
             raise diverged(f"the loss is {loss}", trainer.global_step + 1)
         self.run.gradient_norm = norm
@@ -63,7 +68,7 @@ class GradientNorm(Callback):
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
         if not self.is_measured:
-            self.run.gradient_norm = float(total_norm(gradients_of(optimizer)) / loss_scale(trainer, optimizer))
+            self.run.gradient_norm = float(_norm(trainer, gradients_of(optimizer)) / loss_scale(trainer, optimizer))
 
     def measure(self) -> dict[str, float]:
         return {"train/gradient_norm": self.run.gradient_norm}

@@ -19,6 +19,7 @@ class WeightAverage(Callback):
     """
 
     schedulable = ("decay",)
+    needs_whole_weights = True
 
     def __init__(self, decay: Probability = 0.99) -> None:
         self.decay = decay

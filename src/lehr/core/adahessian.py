@@ -25,6 +25,7 @@ class AdaHessian(OptimizerRecipe):
     eps: PositiveFloat = 1e-4
     weight_decay: NonNegativeFloat = 0.0
     hessian_power: Annotated[float, Field(ge=0, le=1)] = 1.0
+    needs_whole_weights = True
 
     def build(self, weights: list[Parameter]) -> "AdaHessianOptimizer":
         return AdaHessianOptimizer(weights, asdict(self))

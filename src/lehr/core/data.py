@@ -19,6 +19,7 @@ from lehr.core.batches import TrainingOrder
 from lehr.core.loaders import EvaluationLoader, TrainingLoader
 from lehr.core.rebuilding import RemembersArguments
 from lehr.core.results import Media
+from lehr.core.sharding import is_sharded
 from lehr.errors import InputError
 
 Info = TypeVar("Info")
@@ -159,11 +160,11 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
 
     def val_dataloader(self) -> EvaluationLoader:
         rank, world_size = self._place()
-        return EvaluationLoader(self.splits.val, self.evaluated_at_once(), rank, world_size)
+        return EvaluationLoader(self.splits.val, self.evaluated_at_once(), rank, world_size, is_sharded(self.trainer))
 
     def test_dataloader(self) -> EvaluationLoader:
         rank, world_size = self._place()
-        return EvaluationLoader(self.splits.test, self.evaluated_at_once(), rank, world_size)
+        return EvaluationLoader(self.splits.test, self.evaluated_at_once(), rank, world_size, is_sharded(self.trainer))
 
     def teardown(self, stage: Any) -> None:
         if self._training_loader:

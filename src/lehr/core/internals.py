@@ -29,6 +29,11 @@ def lightning_of(value: object, submodule: str = "") -> Any:
     return importlib.import_module(("lightning.pytorch" if is_unified else "pytorch_lightning") + submodule)
 
 
+def trainer_of(module: LightningModule) -> Trainer | None:
+    """The public property raises for a module that has none."""
+    return module._trainer
+
+
 def batches_done(trainer: Trainer, in_all: bool = False) -> int:
     """Training batches since the epoch began, or since the run did."""
     progress = trainer.fit_loop.epoch_loop.batch_progress
@@ -82,12 +87,44 @@ def started_other_ranks(trainer: Trainer) -> bool:
 
 def dump_checkpoint(trainer: Trainer, epoch_stage: str | None = None) -> dict[str, Any]:
     """What `Trainer.save_checkpoint` would write, less the last stage that the epoch's counter has passed."""
-    checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+    of_strategy = vars(trainer.strategy)
+    usual = {key: of_strategy[key] for key in of_strategy.keys() & {"_state_dict_type"}}
+    of_strategy |= dict.fromkeys(usual, "full")  # FSDP gathers the weights, so that one file holds them
+    try:
+        checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+    finally:
+        of_strategy |= usual
     loop = checkpoint["loops"]["fit_loop"]
     loop["state_dict"].pop("combined_loader", None)  # the loaders are put back as they were when the epoch began
     for counter in loop["epoch_progress"].values() if epoch_stage else ():
         counter[epoch_stage] -= 1
     return checkpoint
+
+
+def shard_on_the_cpu(strategy: Any) -> None:
+    """Lightning's FSDP names a device by its number, and gathers by moving to the CPU, which there copies nothing."""
+    from torch.distributed import fsdp
+
+    wrapper, kind = fsdp.FullyShardedDataParallel, fsdp.StateDictType.FULL_STATE_DICT
+    whole = kind, fsdp.FullStateDictConfig(offload_to_cpu=False), fsdp.FullOptimStateDictConfig(offload_to_cpu=False)
+
+    class OnTheCpu(type(strategy)):  # type: ignore[misc]
+        def _setup_model(self, model: Any) -> Any:
+            chosen = {"mixed_precision": self.mixed_precision_config, "sharding_strategy": self.sharding_strategy}
+            model = wrapper(model, device_id=self.root_device, **chosen, **self.kwargs)
+            self.kwargs = {key: value for key, value in self.kwargs.items() if key != "auto_wrap_policy"}
+            return super()._setup_model(model)
+
+        def lightning_module_state_dict(self) -> dict[str, Any]:
+            with wrapper.state_dict_type(self.model, *whole):
+                return self.model.state_dict()
+
+        def optimizer_state(self, optimizer: Any) -> dict[str, Any]:
+            with wrapper.state_dict_type(self.model, *whole):
+                state = wrapper.optim_state_dict(self.model, optimizer)
+            return wrapper.rekey_optim_state_dict(state, fsdp.OptimStateKeyType.PARAM_ID, self.model)
+
+    strategy.__class__ = OnTheCpu
 
 
 def placed(loops: dict[str, Any], step: int, batches: int, epoch_length: int) -> dict[str, Any]:

@@ -4,8 +4,9 @@ import atexit
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import torch
 from torch.utils.data import DataLoader, Dataset
 
 from lehr.core import internals, streams
@@ -79,11 +80,17 @@ class TrainingLoader(_Loader):
         return next(self._workers)
 
 
-class EvaluationLoader(_Loader):
-    """One rank's share of a split, in which no example is repeated."""
+class Padding(NamedTuple):
+    """A batch that is computed and not counted, since under FSDP each layer waits for every rank."""
 
-    def __init__(self, examples: "Examples", batch_size: int, rank: int, world_size: int) -> None:
-        self.dataset, self.numbers = examples, (rank, world_size)
+    batch: Any
+
+
+class EvaluationLoader(_Loader):
+    """One rank's share of a split, in which no example is repeated. A short share is filled up with None."""
+
+    def __init__(self, examples: "Examples", batch_size: int, rank: int, world_size: int, pads: bool = False) -> None:
+        self.dataset, self.numbers, self.pads = examples, (rank, world_size), pads
         self.share = evaluation_batches(len(examples), batch_size, rank, world_size)
 
     def __len__(self) -> int:
@@ -92,7 +99,7 @@ class EvaluationLoader(_Loader):
     def __iter__(self) -> Iterator[Any]:
         for number, indices in zip(itertools.count(*self.numbers), self.share):
             if indices is None:
-                yield None
+                yield Padding(self.dataset[torch.zeros(1, dtype=torch.int64)]) if self.pads else None
                 continue
             with streams.apart("evaluation batch", number):
                 batch = self.dataset[indices]

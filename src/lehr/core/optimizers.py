@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import Parameter
 
+from lehr.core.sharding import whole_ndim
 from lehr.errors import InputError
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
@@ -55,8 +56,8 @@ class AdamW(Adam):
 
     def build(self, weights: list[Parameter]) -> torch.optim.Optimizer:
         groups: list[dict] = [
-            {"params": [weight for weight in weights if weight.ndim > 1]},
-            {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},
+            {"params": [weight for weight in weights if whole_ndim(weight) > 1]},
+            {"params": [weight for weight in weights if whole_ndim(weight) <= 1], "weight_decay": 0.0},
         ]
         return torch.optim.AdamW([group for group in groups if group["params"]], **asdict(self), fused=True)
 

@@ -11,8 +11,9 @@ from pytorch_lightning import Callback, LightningModule
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lehr.core import gradients, rebuilding, streams
+from lehr.core import gradients, rebuilding, sharding, streams
 from lehr.core.data import Splits
+from lehr.core.loaders import Padding
 from lehr.core.optimizers import Adam, OptimizerRecipe
 from lehr.core.results import Media, Prediction
 from lehr.core.task_metrics import TaskMetrics
@@ -44,6 +45,9 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
     first_stage_type: ClassVar["type[Task] | None"] = None
     """For a model that builds on a trained one. The constructor's `first_stage` is then such a task; keep it in
     `self.first_stage`. Lehr gives it the weights of the run `model.first_stage`, or trains one first."""
+
+    needs_whole_weights: ClassVar[bool] = False
+    """Whether it reads or changes weights outside a step, where FSDP leaves each rank only a part of them."""
 
     sparse_gradients: bool = False
     """Whether all its gradients are sparse, as those of `nn.Embedding(sparse=True)` are."""
@@ -132,8 +136,9 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
             super().configure_gradient_clipping(optimizer, gradient_clip_val, gradient_clip_algorithm)
         elif gradient_clip_val:
             found = gradients.gradients_of(optimizer)
-            norm = gradients.total_norm(found) / gradients.loss_scale(self.trainer, optimizer)
-            gradients.clip(found, norm, gradient_clip_val)
+            is_whole = not sharding.is_sharded(self.trainer)
+            norm = gradients.total_norm(found) if is_whole else sharding.total_norm(self.trainer, found)
+            gradients.clip(found, norm / gradients.loss_scale(self.trainer, optimizer), gradient_clip_val)
 
     def training_step(self, batch: Any, batch_idx: int) -> Any:
         """With `automatic_optimization` off, as several optimizers need, each of them takes a step on the loss."""
@@ -157,7 +162,9 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
         return self.batch_weight
 
     def validation_step(self, batch: Any, batch_idx: int) -> Totals:
-        if batch is None:
+        if isinstance(batch, Padding):
+            self.tally(batch.batch)
+        if batch is None or isinstance(batch, Padding):
             return {}
         # The run's seed has no part in this stream, so that all runs are measured with the same draws.
         streams.reseed("evaluation", batch_idx * self.trainer.world_size + self.global_rank, device=self.device)

@@ -10,7 +10,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from lehr.core import internals
+from lehr.core import internals, sharding
 from lehr.core.gradients import gradients_of
 from lehr.core.host import read_together
 from lehr.core.sparse_exchange import average_sparse
@@ -40,12 +40,14 @@ class TaskMetrics(Callback):
     def __init__(self, task: "Task") -> None:
         self.task, self.step, self.step_weight = task, 0, 0.0
         self.sums: dict[str, list[float]] = {}
-        self.unread: list[tuple[str, float, Tensor]] = []
+        self.unread: list[tuple[str, float, Tensor | float]] = []
         """Losses and their weights that `sums` lacks. They are left on the device until they are needed."""
         self.totals: Totals = {}
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.task.ensure_initialised()
+        if sharding.is_sharded(trainer):
+            sharding.remember_shapes(self.task)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.step = trainer.global_step
@@ -63,8 +65,9 @@ class TaskMetrics(Callback):
 
     def on_train_batch_end(self, trainer: Any, pl_module: LightningModule, *_: Any) -> None:
         weight = 1 if (given := self.task.weight_in_step()) is None else given
-        self.unread += [(name, weight, value.clone()) for name, value in self.task.latest_losses.items()]
-        if pl_module.device.type == "cpu" or len(self.unread) > _MOST_UNREAD:
+        for name, value in self.task.latest_losses.items():
+            self.unread.append((name, weight, float(value) if value.is_cpu else value.clone()))
+        if len(self.unread) > _MOST_UNREAD:
             self._read_losses()
         previous, self.step = self.step, trainer.global_step
         self.step_weight = self.step_weight + weight if self.step == previous else 0.0

@@ -4,7 +4,7 @@ import logging
 import math
 import random
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from lehr.loggers import FolderLogger
 from lehr.loggers.base import RunLogger
 from lehr.storage.checkpoints import load_info
 from lehr.storage.folder import RunFolder
-from lehr.training import launch, machine
+from lehr.training import launch, machine, sharding
 from lehr.training.components import is_a
 from lehr.training.plan import Plan, check
 from lehr.training.restoring import load_weights
@@ -57,6 +57,15 @@ class Assembly:
     def shares_evaluation(self) -> bool:
         """Lightning pads other loaders' shares with repeats, so those are tested by one process."""
         return self.has_splits and self.plan.is_task
+
+    @property
+    def is_sharded(self) -> bool:
+        return sharding.is_asked_for(self.trainer_arguments.get("strategy"))
+
+    def unsharded(self) -> "Assembly":
+        """Only training needs FSDP."""
+        arguments = {key: value for key, value in self.trainer_arguments.items() if key != "strategy"}
+        return replace(self, trainer_arguments=arguments) if self.is_sharded else self
 
     @property
     def fingerprint(self) -> str:

@@ -1,6 +1,8 @@
 """Fitting and evaluating an assembly: the one path that every module takes."""
 
-from dataclasses import dataclass
+import copy
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from lehr.callbacks import NaNGuard, RunState, ScheduledValues
@@ -14,7 +16,7 @@ from lehr.errors import InputError, Pruned
 from lehr.loggers.recorder import LineLogger, Recorder
 from lehr.signals import StopRequest, promptly
 from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint
-from lehr.training import ranks
+from lehr.training import ranks, sharding
 from lehr.training.assembly import Assembly
 from lehr.training.checkpointing import PRUNED, Progress, Pruner, RunCheckpoints, limits
 from lehr.training.components import is_a
@@ -31,6 +33,10 @@ def fit(
     pruner: Pruner | None = None,
 ) -> str | None:
     """Train from `start`, or from the beginning, to the run's end. If that came early, return the reason."""
+    if assembly.plan.trainer.max_steps == 0:
+        assembly = assembly.unsharded()
+    elif assembly.is_sharded:  # FSDP changes a module for good, and the test needs it whole
+        assembly = replace(assembly, task=copy.deepcopy(assembly.task))
     plan, module = assembly.plan, assembly.task
     progress = Progress(**start[PROGRESS_KEY]) if start else Progress()
     is_released = progress.stop_reason == PRUNED and ranks.share(pruner is None)  # outside its search, it goes on
@@ -73,7 +79,8 @@ def fit(
                 lines.log_metrics(schedules.measure() if plan.schedules else {})
                 checkpoints.on_train_end(trainer, module)
             else:
-                trainer.fit(module, datamodule=assembly.data, ckpt_path=START if start else None)
+                with _ckpt_path(assembly, start) as path:
+                    trainer.fit(module, datamodule=assembly.data, ckpt_path=path)
         except Pruned:
             pass
     if progress.best_step is None and progress.stop_reason != PRUNED:
@@ -95,7 +102,7 @@ def evaluate(
     assembly: Assembly, checkpoint: Checkpoint, split: Literal["val", "test"], recorder: Recorder | None = None
 ) -> Evaluation:
     """With a recorder, what is logged goes into the run's log, at its last step."""
-    plan, module = assembly.plan, assembly.task
+    assembly, plan, module = assembly.unsharded(), assembly.plan, assembly.task
     if plan.is_task:
         restore(module, plan, checkpoint)
     metrics = TaskMetrics(module)
@@ -114,6 +121,12 @@ def evaluate(
         measure = trainer.test if split == "test" else trainer.validate
         results = measure(module, datamodule=assembly.data, verbose=False)
     return Evaluation({name: value for result in results for name, value in result.items()}, metrics.totals)
+
+
+def _ckpt_path(assembly: Assembly, start: Checkpoint | None) -> AbstractContextManager[str | None]:
+    if assembly.folder and assembly.is_sharded:
+        return sharding.fitting_from(start, assembly.folder)
+    return nullcontext(START if start else None)
 
 
 def _prepare(assembly: Assembly) -> None:

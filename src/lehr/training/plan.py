@@ -300,6 +300,8 @@ def _first_stage(config: Config, model: type, catalog: Catalog) -> Plan | None:
         {key: parameters_of(TrainerSettings)[key] for key in _STAGE_TRAINER_KEYS}, stage.trainer, "first_stage.trainer"
     )
     shared = {key: value for key, value in config["trainer"].items() if key != "max_time"}
+    if wanted.needs_whole_weights and "fsdp" in str(shared.get("strategy")).lower():
+        del shared["strategy"]
     replaced = {"trainer": shared | {"max_epochs": None} | own, "logger": _NO_LOGGER, "first_stage": None}
     replaced |= {"ckpt_path": None, "train": True, "test": True}
     try:

@@ -12,6 +12,7 @@ from lehr.callbacks.exact_resume import STATE_KEY
 from lehr.callbacks.exact_resume.module_state import ModuleState
 from lehr.callbacks.scheduling import callback_numbers
 from lehr.core.internals import take_place
+from lehr.core.sharding import is_sharded
 from lehr.errors import InputError
 from lehr.storage.checkpoints import Checkpoint
 from lehr.training.plan import Plan
@@ -53,10 +54,15 @@ class Starting(Callback):
     def __init__(self, weights: dict[str, Any] | None) -> None:
         self.weights = weights
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_fit_start(self, trainer: Any, pl_module: LightningModule) -> None:
         if weights := self.weights:
             self.weights = None
-            load_weights(pl_module, weights)
+            if is_sharded(trainer):
+                from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+
+                set_model_state_dict(trainer.strategy.model, weights, options=StateDictOptions(full_state_dict=True))
+            else:
+                load_weights(pl_module, weights)
 
     on_validation_start = on_fit_start
 

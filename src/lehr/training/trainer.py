@@ -15,6 +15,7 @@ from typing import Any
 from lehr.core.internals import lightning_of
 from lehr.errors import InputError
 from lehr.storage.checkpoints import Checkpoint, is_data, save_tensors
+from lehr.training import sharding
 from lehr.training.components import built, is_a
 from lehr.training.plan import Plan
 from lehr.training.settings import TrainerSettings
@@ -29,6 +30,7 @@ _SILENCED = {
     r"The number of training batches \(\d+\) is smaller than the logging": "steps are counted across epochs",
     "Checkpoint directory .* exists and is not empty": "a resumed run's is not",
     "You have overridden `transfer_batch_to_device` in `LightningModule` but": "the module's hook is used, as meant",
+    r"FSDP.state_dict_type\(\) and": "it is torch's note to Lightning, and no user can act on it",
     "The `srun` command is available on your system": "a run has ranks without it",
     r".*isinstance\(treespec, LeafSpec\)": "it is torch's note to Lightning, and no user can act on it",
 }
@@ -52,6 +54,8 @@ def check_trainer(plan: Plan, arguments: dict[str, Any]) -> None:
         raise InputError("trainer.barebones turns off the logging that a run's folder is made from. Leave it out.")
     if re.match("ddp_(spawn|fork|notebook)", name := str(arguments.get("strategy"))):
         log.warning("trainer.strategy=%s runs as ddp, since Lehr starts the ranks itself.", name)
+    if sharding.is_asked_for(arguments.get("strategy")):
+        sharding.check(plan)
     if arguments or plan.trainer.precision not in ("32-true", "bf16-mixed") or not validation_interval(plan):
         try:
             with lightning_messages(), warnings.catch_warnings(action="ignore"):  # they come when it is made again
@@ -69,7 +73,7 @@ def build_trainer(
     start: Checkpoint | None = None,
     alone: bool = False,
 ) -> Any:
-    """`start` is what any `ckpt_path` will give. With `alone`, it has one device, whatever the plan says."""
+    """`start` is what the `ckpt_path` START will give. With `alone`, it has one device, whatever the plan says."""
     lightning, settings = lightning_of(plan.model.cls), plan.trainer
     options = {key: built(value) for key, value in arguments.items()}
     cls = pkgutil.resolve_name(options.pop("_target_")) if "_target_" in options else lightning.Trainer
@@ -119,6 +123,8 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _strategy(lightning: Any, chosen: Any, settings: TrainerSettings) -> Any:
+    if sharding.is_asked_for(chosen):
+        return sharding.strategy_of(lightning, chosen, settings.device_type)
     if not isinstance(chosen, str):
         return chosen
     if settings.world_size == 1:  # Lightning's DDP with one rank would only open a port

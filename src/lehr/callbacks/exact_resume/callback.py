@@ -21,6 +21,7 @@ from lehr.callbacks.exact_resume.loaders import Loaders, linked
 from lehr.callbacks.exact_resume.module_state import ModuleState, digest
 from lehr.callbacks.exact_resume.replay import Replay
 from lehr.core import internals, streams
+from lehr.core.sharding import is_sharded
 from lehr.core.task_metrics import from_all_ranks, has_passed
 from lehr.errors import InputError
 from lehr.files.atomic import remove_partial_files
@@ -202,7 +203,8 @@ class ExactResume(Callback):
         stopped_early = any(getattr(callback, "stopping_reason_message", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
         for state in checkpoint[STATE_KEY]:
             state["stop"] = _length(trainer) if stopped_early else None
-        self._final = checkpoint, {digest(checkpoint["state_dict"]), digest(pl_module.state_dict())}
+        if not is_sharded(trainer):
+            self._final = checkpoint, {digest(checkpoint["state_dict"]), digest(pl_module.state_dict())}
         self._save(trainer, checkpoint, agreed(trainer, self.request.signal_number, False)[0])
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -253,7 +255,7 @@ class ExactResume(Callback):
         state = {
             "seed": self._seed,
             "digest": getattr(self, "_digest", None),
-            "module": self._module_state.capture(has_gradients),
+            "module": self._module_state.capture(has_gradients and not is_sharded(trainer)),
             "logging": encode(internals.logging_state(trainer)),
             "loggers": [logger.state_dict() for logger in _stateful_loggers(trainer)],
             "train": self._epoch_start if is_inside and not is_last else self._train.capture(),
@@ -291,7 +293,8 @@ class ExactResume(Callback):
         """A validation may take long, so the steps before it are saved, unless they and the last one were quick."""
         trainer, at_stake = self._trainer, time.monotonic() - self._saved_at + self._validation_seconds
         signal_number, is_much = agreed(trainer, self.request.signal_number, at_stake >= QUICK_SECONDS)
-        self._is_saved = self._saves_inside_epochs and bool(signal_number or is_much)
+        can_save = self._saves_inside_epochs and not (is_sharded(trainer) and self._is_accumulating(trainer))
+        self._is_saved = can_save and bool(signal_number or is_much)
         if self._is_saved:
             self._save(trainer, self.checkpoint(trainer, before_validation=True), signal_number, counts=False)
         self._reseed_for_validation()

@@ -11,6 +11,7 @@ from torch.utils import data
 
 from lehr.callbacks.exact_resume.loaders import keeps_state, linked
 from lehr.core.internals import lightning_of
+from lehr.core.sharding import is_sharded
 
 
 def fetches_inside_step(trainer: Trainer) -> bool:
@@ -20,10 +21,13 @@ def fetches_inside_step(trainer: Trainer) -> bool:
 def obstacles(trainer: Any, loaders: list[Any]) -> Iterator[str]:
     """Each says what is in the way, and what would remove it."""
     lightning, strategy = lightning_of(trainer), trainer.strategy
-    if not isinstance(strategy, lightning.strategies.SingleDeviceStrategy) and (
+    if is_sharded(trainer):
+        if not trainer.lightning_module.automatic_optimization:
+            yield "under FSDP, gradients that outlive a batch are not saved. Let each batch end with its steps."
+    elif not isinstance(strategy, lightning.strategies.SingleDeviceStrategy) and (
         not isinstance(strategy, lightning.strategies.DDPStrategy) or "DeepSpeed" in type(strategy).__name__
     ):
-        yield f"{type(strategy).__name__} is untried. One device and DDP are exact."
+        yield f"{type(strategy).__name__} is untried. One device, DDP and FSDP are exact."
     elif trainer.world_size > 2 and not getattr(strategy.model, "find_unused_parameters", True):
         yield (
             "DDP regroups its gradients after a process's first step, which changes the sums of three ranks or more. "

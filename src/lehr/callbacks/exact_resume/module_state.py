@@ -1,8 +1,8 @@
 """What a module holds between two batches that its `state_dict` lacks."""
 
 import zlib
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
 
 import torch
 from pytorch_lightning import LightningModule
@@ -10,6 +10,9 @@ from torchmetrics import Metric, MetricCollection
 
 from lehr.callbacks.exact_resume.attributes import Attributes, decode, encode, signature
 from lehr.core import Task, internals
+from lehr.core.sharding import is_sharded, unwrapped
+
+T = TypeVar("T")
 
 
 class ModuleState:
@@ -19,23 +22,24 @@ class ModuleState:
         self.module = module
         self.watched = {
             name: Attributes(part, internals.MODULES_OWN)
-            for name, part in module.named_modules()
+            for name, part in _by_name(module.named_modules()).items()
             if not isinstance(module, Task) or isinstance(part, Metric | MetricCollection)
         }
-        self.buffers = {name: signature(buffer) for name, buffer in module.named_buffers()}
+        self.buffers = {name: signature(buffer) for name, buffer in _by_name(module.named_buffers()).items()}
 
     def unstorable(self) -> set[str]:
         return {f"{part}.{name}".lstrip(".") for part, watched in self.watched.items() for name in watched.unstorable}
 
     def capture(self, with_gradients: bool, everything: bool = False) -> dict[str, Any]:
         """Gradients outlive a batch inside an accumulation, and wherever the module steps its optimizers itself."""
-        module, weights = self.module, dict(self.module.named_parameters())
-        saved = module.state_dict().keys() if module.global_rank == 0 else ()  # each rank has statistics of its own
+        module, weights = self.module, _by_name(self.module.named_parameters())
+        # Each rank has statistics of its own. Under FSDP, no rank can take a `state_dict` alone.
+        saved = () if module.global_rank or is_sharded(internals.trainer_of(module)) else module.state_dict().keys()
         return {
             "attributes": {name: found for name, part in self.watched.items() if (found := part.changes(everything))},
             "buffers": {
                 name: encode(buffer)
-                for name, buffer in module.named_buffers()
+                for name, buffer in _by_name(module.named_buffers()).items()
                 if name not in saved and (module.global_rank or signature(buffer) != self.buffers.get(name))
             },
             "gradients": {name: encode(w.grad) for name, w in weights.items() if with_gradients and w.grad is not None},
@@ -45,7 +49,7 @@ class ModuleState:
     @torch.no_grad()
     def restore(self, state: dict[str, Any]) -> None:
         module, device, frozen = self.module, self.module.device, set(state["frozen"])
-        parts = dict(module.named_modules())
+        parts = _by_name(module.named_modules())
         for name, part in self.watched.items():
             # Pruning turns a parameter into an attribute, which must not hide the parameter again.
             own = dict(parts[name].named_parameters(recurse=False) if name in parts else ())
@@ -54,10 +58,15 @@ class ModuleState:
             owner, _, attribute = name.rpartition(".")
             if hasattr(holder := parts.get(owner), attribute):
                 setattr(holder, attribute, decode(stored, device))
-        for name, weight in module.named_parameters():
+        for name, weight in _by_name(module.named_parameters()).items():
             weight.requires_grad_(name not in frozen)
             if name in state["gradients"]:
                 weight.grad = decode(state["gradients"][name], device)
+
+
+def _by_name(parts: Iterable[tuple[str, T]]) -> dict[str, T]:
+    """A part that FSDP has wrapped comes after its wrapper, and so takes the name."""
+    return {unwrapped(name): part for name, part in parts}
 
 
 def digest(state: Mapping[str, Any]) -> int:

@@ -26,6 +26,7 @@ class LinkPredictor(Task):
     """A subclass writes `query` and `score_all`. conf/model/transe.yaml explains the arguments."""
 
     info_type = Graph
+    needs_whole_weights = True
     schedulable = ("margin", "temperature")
     metric_names = ranking.METRICS
 

@@ -26,6 +26,7 @@ class VQVAE(Task):
     """conf/model/_vqvae.yaml explains the arguments."""
 
     info_type = Images
+    needs_whole_weights = True
     schedulable = ("commitment_weight",)
     metric_names = ("psnr", "codebook_usage", "perplexity")
 
