@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -128,6 +129,38 @@ def test_a_stopped_search_goes_on_as_an_unbroken_one(number, launcher):
     run(*arguments, "hydra.sweep.dir=alone")
     assert [trial.params for trial in trials()] == [trial.params for trial in trials("alone")]
     assert "holds another sweep" in run(*arguments, "y=1", code=2)
+
+
+def test_trials_side_by_side_get_a_gpu_each(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    Path("app.py").write_text(APPLICATION.replace("config.y, os", 'os.environ["CUDA_VISIBLE_DEVICES"], os'))
+    run(*SEARCH, RANGE, "+trainer.devices=1", "hydra.sweeper.n_trials=2", "hydra.sweeper.n_jobs=2")
+    assert {number: gpu for number, _, gpu, _ in calls()} == {"0": "4", "1": "6"}
+
+
+def test_without_flock_a_search_that_died_on_another_node_goes_on():
+    no_flock = """
+import errno, fcntl, lehr.files.locks
+
+def refuse(*arguments):
+    raise OSError(errno.ENOLCK, "No locks available")
+
+fcntl.flock, lehr.files.locks.LEASE_SECONDS = refuse, 2
+"""
+    Path("app.py").write_text(no_flock + APPLICATION)
+    arguments = [*SEARCH, RANGE, "waits=1", "hydra.sweeper.n_trials=2"]
+    process = subprocess.Popen([sys.executable, "app.py", *arguments], start_new_session=True)
+    wait_for(lambda: len(calls()) == 2 or process.poll() is not None)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    leases = list(Path("sweep").rglob("*.lease"))
+    assert len(leases) == 2  # the sweep's and the trial's
+    for lease in leases:
+        lease.write_text(lease.read_text().replace(socket.gethostname(), "another-node"))
+    Path("sweep/study.lock.lease").write_text(leases[0].read_text())
+    Path("go").touch()
+    run(*arguments)
+    assert states() == "CC"
 
 
 def test_a_database_resumes_a_study_from_any_folder():

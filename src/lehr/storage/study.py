@@ -6,23 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import filelock
-
 from lehr import credentials
 from lehr.errors import InputError
+from lehr.files import locks
 
 if TYPE_CHECKING:
     import optuna
 
 
 class _Lock:
-    """Held by the system for a process, unlike Optuna's own lock file, which outlives a killed one."""
+    """It ends with its holder, unlike Optuna's own lock file, which outlives a killed process."""
 
     def __init__(self, journal: Path) -> None:
-        self.journal, self.lock = journal, filelock.FileLock(journal.with_suffix(".lock"))
+        self.journal = journal
 
     def acquire(self) -> bool:
-        self.lock.acquire()
+        self.lock = locks.acquire(self.journal.with_suffix(".lock"))
         with self.journal.open("ab+") as file:
             if file.seek(0, 2) and (file.seek(-1, 2), file.read(1))[1] != b"\n":  # a kill cut the last line short
                 file.seek(0)

@@ -8,7 +8,7 @@ import shlex
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import groupby
@@ -28,6 +28,7 @@ from lehr import credentials
 from lehr.config.overrides import typed
 from lehr.config.resolving import unresolved
 from lehr.errors import Interrupted, Pruned, RunError
+from lehr.files import locks
 from lehr.files.atomic import write_output
 from lehr.storage.study import CURRENT_TRIAL, Trial
 from lehr.sweeps import gpus, reruns
@@ -76,12 +77,12 @@ class _Calls:
     def path(self, number: int) -> Path:
         return self.folder / ".trials" / f"{number}.json"
 
-    def lock(self, number: int) -> filelock.BaseFileLock:
-        return filelock.FileLock(self.path(number).with_suffix(".lock"))
+    def lock(self, number: int, seconds: float = -1) -> AbstractContextManager[None]:
+        return locks.holding(self.path(number).with_suffix(".lock"), seconds)
 
     def is_running(self, number: int) -> bool:
         try:
-            with self.lock(number).acquire(timeout=0):
+            with self.lock(number, 0):
                 return False
         except filelock.Timeout:
             return True
