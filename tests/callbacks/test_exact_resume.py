@@ -26,6 +26,7 @@ from torch.utils.data import DataLoader, random_split
 
 import plain_modules as plain
 from lehr.callbacks import ExactResume
+from lehr.callbacks.exact_resume import Stopped
 from lehr.errors import InputError
 from lehr.loggers import FolderLogger
 from plain_modules import CASES, case, own
@@ -512,6 +513,22 @@ def test_a_search_by_the_tuner_saves_nothing(search):
     assert saved_step("run") == 6
 
 
+class Uneven(plain.Data):
+    def val_dataloader(self):
+        return DataLoader(plain.Points([4, 20][self.trainer.global_rank]), 4)
+
+
+class SignallingInValidation(plain.Classifier):
+    """Only the rank with more batches gets the signal, after the other has had its last."""
+
+    batches = 0
+
+    def validation_step(self, batch, batch_idx):
+        SignallingInValidation.batches += 1
+        if batch_idx == 1:
+            signal.raise_signal(signal.SIGTERM)
+
+
 def on_two_ranks():
     """Lightning starts this file again for the second rank, and both go through all of these runs."""
     warnings.filterwarnings("error", "This run may not resume")
@@ -528,6 +545,11 @@ def on_two_ranks():
         outcome = run(folder)
         outcome.lines, expected.lines = logged(folder), logged("alone")
         outcome.assert_equals(expected)
+    uneven = chosen | {"data": lambda: Uneven(batches=6), "model": SignallingInValidation}
+    uneven["trainer"] = chosen["trainer"] | {"use_distributed_sampler": False, "num_sanity_val_steps": 0}
+    with pytest.raises(Stopped):
+        fit(uneven, "left", options={"minutes": 60})
+    assert SignallingInValidation.batches == [1, 2][torch.distributed.get_rank()] and saved_step("left") == 3
     Path(f"compared{torch.distributed.get_rank()}").write_text(json.dumps(list(map(str, kept()))))
     run("stopped", At(3, lambda: signal.raise_signal(signal.SIGTERM)), options={"minutes": 60})
 

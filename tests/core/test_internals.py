@@ -240,3 +240,25 @@ def test_an_idle_hook_is_passed_over_and_a_busy_one_is_called(package):
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     package.Trainer(accelerator="cpu", max_steps=2, callbacks=[counting], **quiet).fit(model(), data())
     assert counting.steps == 2 and counting.on_after_backward is None
+
+
+def test_a_call_comes_before_each_validation_while_the_module_still_trains(package):
+    states = []
+
+    def listen(trainer):
+        internals.call_before_validations(trainer, lambda: states.append((trainer.global_step, trainer.training)))
+
+    fit(package, {"on_train_start": listen}, val_check_interval=2)
+    assert states == [(2, True), (5, True)]
+
+
+def test_a_loop_at_its_limit_can_still_validate_in_place_of_a_batch(package):
+    fit(package, max_steps=3).save_checkpoint("last.ckpt")
+    events = []
+    hooks = {
+        "on_load_checkpoint": lambda trainer: internals.validate_first(trainer, lambda: events.append("prepared")),
+        "on_train_batch_start": lambda trainer: events.append("batch"),
+        "on_validation_start": lambda trainer: events.append("validation"),
+    }
+    fit(package, hooks, ckpt_path="last.ckpt", max_steps=3)
+    assert events == ["prepared", "validation"]
