@@ -1,9 +1,12 @@
 import json
+import multiprocessing
 import os
 import signal
 import statistics
 import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import optuna
 import psutil
@@ -12,11 +15,14 @@ import yaml
 
 from lehr.config import Catalog, compose
 from lehr.config.composition import as_preset
+from lehr.processes import Worker
 from lehr.storage.folder import defining
 from lehr.sweeps.space import Dimension, Space, job_config
+from lehr.sweeps.training import TrainingSweeper
+from lehr.sweeps.training_jobs import run_job
 from lehr.testing import assert_same_run
 from lehr.training.plan import check
-from support import LEHR, logged, needs_data, record, wait_for, wandb_leet
+from support import LEHR, checkpoint, config, logged, needs_data, record, wait_for, wandb_leet, write_graph
 
 SLOW = ["trainer.max_steps=400", "trainer.val_check_interval=50", "trainer.log_every_n_steps=50"]
 
@@ -130,6 +136,21 @@ def test_a_dead_job_is_recorded_and_an_interrupted_grid_resumes(lehr, tiny):
     assert_same_run(Path("alone"), Path("run/002"))
 
 
+def test_a_job_saves_where_terminate_would_kill_it(tiny, monkeypatch):
+    """As on Windows, which also has no server to fork from."""
+    monkeypatch.setattr("lehr.processes.sys", SimpleNamespace(platform="win32", modules=sys.modules))
+    monkeypatch.setattr(multiprocessing.process.BaseProcess, "terminate", multiprocessing.process.BaseProcess.kill)
+    endless = ["trainer.max_steps=1000000", "trainer.val_check_interval=1000000"]
+    worker = Worker(run_job, TrainingSweeper([*tiny, *endless], Catalog()).job(0, []))
+    try:
+        wait_for(lambda: (log := Path("run/000/metrics.jsonl")).exists() and "train/loss" in log.read_text(), 300)
+        worker.stop()
+        worker.process.join(300)
+    finally:
+        worker.kill()
+    assert statuses() == ["interrupted"] and checkpoint("run/000")["global_step"] == record("run/000")["step"] > 0
+
+
 def test_a_killed_search_resumes_prunes_and_exports_its_best(lehr, tiny):
     search = [*tiny, "sweep=transe", "sweep.trials=9", "sweep.startup_trials=2", "model.loss=margin", "model.margin=2"]
     search += ["trainer.max_steps=40", "trainer.val_check_interval=10"]
@@ -153,6 +174,29 @@ def test_a_killed_search_resumes_prunes_and_exports_its_best(lehr, tiny):
     assert len(trials()) == 9
 
 
+def test_a_sweep_with_a_relative_path_resumes_from_another_directory(lehr, tiny, monkeypatch):
+    search = ["data.path=graph.tsv", "sweep.sampler=random", "sweep.trials=1", "model.margin=interval(1,2)"]
+    lehr("train", "-m", *tiny, *search)
+    home = Path.cwd()
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    write_graph(Path("graph.tsv"), seed=1)  # other data of the same name
+    lehr("resume", "../run", "sweep.trials=2")
+    assert statuses("../run") == ["finished"] * 2 and config("../run/001")["data"]["path"] == str(home / "graph.tsv")
+
+
+def test_a_sweep_that_moved_with_its_data_resumes(lehr, tiny, monkeypatch):
+    home = Path.cwd()
+    Path("before").mkdir()
+    Path("graph.tsv").rename("before/graph.tsv")
+    monkeypatch.chdir("before")
+    lehr("train", "-m", *tiny, "data.path=graph.tsv", "sweep.sampler=random", "sweep.trials=1", "model.p=1,2")
+    monkeypatch.chdir(home)
+    monkeypatch.chdir(Path("before").rename("after"))
+    lehr("resume", "run", "sweep.trials=2")
+    assert statuses() == ["finished"] * 2 and config("run/001")["data"]["path"] == str(home / "after/graph.tsv")
+
+
 def test_a_stored_sweep_is_data(lehr, tiny):
     lehr("train", "-m", *tiny, "trainer.max_steps=0")
     stored = json.loads(Path("run/sweep.json").read_text())
@@ -164,10 +208,7 @@ def test_a_stored_sweep_is_data(lehr, tiny):
 def test_a_job_that_submitit_requeues_resumes(lehr, tiny):
     sweep = subprocess.Popen([*LEHR, "train", "-m", *tiny, *SLOW, "seed=3", "hydra/launcher=submitit_local"])
     wait_for(lambda: has_checkpoint(0))
-    task = next(
-        p for p in process_of(0, sweep).parents() if "submitit.core._submit" in p.cmdline() and "-c" not in p.cmdline()
-    )
-    task.send_signal(signal.SIGUSR2)
+    process_of(0, sweep).send_signal(signal.SIGUSR2)
     assert sweep.wait(timeout=180) == 0 and "Resuming" in Path("run/000/train.log").read_text()
     lehr("train", *tiny, *SLOW, "seed=3", "run_dir=alone")
     assert_same_run(Path("alone"), Path("run/000"))

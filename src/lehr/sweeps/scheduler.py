@@ -99,7 +99,9 @@ class SchedulerLauncher(Launcher[J]):
         }
         limit = {key: options.pop(key) for key in list(options) if key.endswith("max_num_timeout")}
         wanted = self.options.get("gpus_per_node") or 0
-        calls = [ScheduledJob(self.work_of(job), self.shares.take(job, wanted)) for job in batch]
+        # submitit's local executor would show a job the machine's first GPUs, even if they are not the user's.
+        all_gpus = {gpus.VARIABLE: ",".join(self.shares.names)} if wanted and not self.is_slurm else {}
+        calls = [ScheduledJob(self.work_of(job), self.shares.take(job, wanted) or all_gpus) for job in batch]
         try:
             executor = submitit.AutoExecutor(self.folder, cluster, **limit)
             executor.update_parameters(**options)
