@@ -122,3 +122,12 @@ def test_a_run_on_a_halved_cache_is_the_same_run(family, file, lehr, tmp_path, m
         halve(path)
     assert "is damaged, and is made again" in lehr(*arguments, "run_dir=halved").err
     assert_same_run(Path("whole"), Path("halved"))
+
+
+def test_a_cache_is_made_on_a_file_system_without_flock(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    folder = cached_folder("test", tmp_path.name, lambda to: (to / "part").write_bytes(b"abc"))
+    assert (folder / "part").read_bytes() == b"abc"

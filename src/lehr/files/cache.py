@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import filelock
-
 from lehr.errors import RunError
+from lehr.files import locks
 from lehr.files.atomic import reporting_write_errors, write_atomically
 from lehr.files.locations import cache_home
 
@@ -22,7 +21,7 @@ def cached_folder(kind: str, key: str, fill: Callable[[Path], None]) -> Path:
         return folder
     with _naming_the_variable(), reporting_write_errors(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder.with_suffix(".lock")):
+        with locks.holding(folder.with_suffix(".lock")):
             if not _is_whole(folder):
                 if (folder / "checksums").exists():
                     log.warning("The cache %s is damaged, and is made again.", folder)
