@@ -66,4 +66,5 @@ jobs:
         if: runner.os == 'Windows'
         env:
           PYTHONUTF8: "1" # the tests write their own files without naming an encoding
+          PYTEST_ADDOPTS: --ignore tests/files/test_locks.py # it needs flock and fork
         run: xargs .venv/Scripts/python -m pytest --numprocesses auto <<< "$PORTABLE_TESTS"
