@@ -1,6 +1,7 @@
 ARGS ?=
 
 SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))'
+HAS_GPU := -c 'import sys, torch; sys.exit(not torch.accelerator.is_available())'
 PYTHONS := python3.11 python3.12 python3.13 python3.14 python3 python
 PYTHON ?= $(or $(shell for each in $(PYTHONS); do $$each $(SUPPORTED) 2>/dev/null && echo $$each && break; done),python3)
 
@@ -37,6 +38,7 @@ bench: .venv/installed-bench ## Measure Lehr beside its peers; ARGS="transe bert
 	$(BIN)/python experiments/benchmarks/bench.py $(ARGS)
 
 gpu-check: .venv/installed ## Check each family on a GPU: against the CPU, after a kill, and beside its peer
+	@! $(BIN)/python $(HAS_GPU) || $(MAKE) -s peers || echo "The peers could not be installed, so Lehr is timed alone."
 	$(BIN)/python experiments/gpu_check.py $(ARGS)
 
 reproduce: .venv/installed ## Run the recipes, resumably, and print ours beside the published figures

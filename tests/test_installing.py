@@ -117,6 +117,16 @@ def test_pins_leave_out_torch_and_what_belongs_to_its_build(checkout):
     assert Path("constraints.txt").read_text("utf-8").split() == kept
 
 
+@needs_make
+@pytest.mark.parametrize(("has_gpu", "pip_works"), [(False, True), (True, True), (True, False)])
+def test_the_gpu_check_gets_its_peers_if_there_is_a_gpu_and_runs_without_them(checkout, has_gpu, pip_works):
+    cases = f'*accelerator*) exit {int(not has_gpu)};; *bench*) exit {int(not pip_works)};; experiments*) echo "ran $1"'
+    write_program(".venv/bin/python", f'case "$*" in {cases};; esac')
+    printed = make("gpu-check")
+    assert Path(".venv/installed-bench").exists() == (has_gpu and pip_works)
+    assert "ran experiments/gpu_check.py" in printed and ("timed alone" in printed) == (not pip_works)
+
+
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="no actionlint")
 def test_the_workflow_passes_actionlint():
     done = subprocess.run(["actionlint", ROOT / ".github/workflows/ci.yml"], capture_output=True, text=True)

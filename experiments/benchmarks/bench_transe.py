@@ -1,8 +1,6 @@
 """TransE beside PyKEEN on FB15k-237: L1, dimension 200, batch 1024, independent negatives, Adam."""
 
-import logging
 import time
-import warnings
 
 from measuring import apart, lehr_run, show
 
@@ -12,30 +10,17 @@ BATCHES = {1: 100, 64: 20}
 
 def pykeen_figures() -> dict[str, float]:
     import torch
+    from peers import pykeen_transe
     from pykeen.evaluation import RankBasedEvaluator
-    from pykeen.models import TransE
-    from pykeen.training import SLCWATrainingLoop
-    from pykeen.triples import CoreTriplesFactory
 
     from lehr.tasks.graph.data import Benchmark
 
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore")
     graph = Benchmark("fb15k237", batch_size=1).load().info
     train, test = (split[torch.randperm(len(split))] for split in (graph.train, graph.test))
     figures = {}
     for negatives, batches in BATCHES.items():
-        factory = CoreTriplesFactory(train[: 1024 * batches], len(graph.entities), len(graph.relations))
-        model = TransE(triples_factory=factory, embedding_dim=200, scoring_fct_norm=1, random_seed=0)
-        sampling = {"negative_sampler_kwargs": {"num_negs_per_pos": negatives}}
-        loop = SLCWATrainingLoop(
-            model=model, triples_factory=factory, optimizer="adam", automatic_memory_optimization=False, **sampling
-        )
-        options = {"batch_size": 1024, "use_tqdm": False, "pin_memory": False}
-        loop.train(factory, num_epochs=1, **options)  # warm-up
-        began = time.perf_counter()
-        loop.train(factory, num_epochs=2, continue_training=True, **options)
-        figures[f"train {negatives}"] = 1024 * batches / (time.perf_counter() - began)
+        sizes = len(graph.entities), len(graph.relations)
+        model, figures[f"train {negatives}"] = pykeen_transe(train[: 1024 * batches], *sizes, 200, negatives, 1024)
 
     def seconds_for_1000(count: int, batch_size: int) -> float:
         began, known = time.perf_counter(), [graph.train, graph.val, graph.test]

@@ -1,0 +1,94 @@
+"""The specialist libraries' training, for `make bench` and `make gpu-check`. Each speed is in examples a second.
+
+transformers' batches are made beforehand, so it pays nothing for loading or masking.
+"""
+
+import logging
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def calls_a_second(work: Callable[[], object], repeats: int, device: str = "cpu") -> float:
+    """After one call to warm up."""
+    wait = torch.get_device_module(device).synchronize
+    work()
+    wait()
+    began = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    wait()
+    return repeats / (time.perf_counter() - began)
+
+
+def pykeen_transe(
+    triples: torch.Tensor, entities: int, relations: int, dim: int, negatives: int, batch: int, device: str = "cpu"
+) -> tuple[Any, float]:
+    """The model, and its speed over one epoch: L1, independent negatives, Adam."""
+    from pykeen.models import TransE
+    from pykeen.training import SLCWATrainingLoop
+    from pykeen.triples import CoreTriplesFactory
+
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    factory = CoreTriplesFactory(triples, entities, relations)
+    model = TransE(triples_factory=factory, embedding_dim=dim, scoring_fct_norm=1, random_seed=0).to(device)
+    sampling = {"negative_sampler_kwargs": {"num_negs_per_pos": negatives}}
+    loop = SLCWATrainingLoop(
+        model=model, triples_factory=factory, optimizer="adam", automatic_memory_optimization=False, **sampling
+    )
+    options, epochs = {"batch_size": batch, "use_tqdm": False, "pin_memory": False}, iter((1, 2))
+
+    def train() -> None:
+        loop.train(factory, num_epochs=(epoch := next(epochs)), continue_training=epoch > 1, **options)
+
+    return model, len(triples) * calls_a_second(train, 1, device)
+
+
+def bert_speed(
+    layers: int, width: int, vocabulary: int, batch: int, length: int, steps: int, device: str = "cpu"
+) -> float:
+    """BertForMaskedLM with 15% masked and no dropout."""
+    from transformers import BertConfig, BertForMaskedLM
+
+    sizes = {"num_hidden_layers": layers, "hidden_size": width, "num_attention_heads": max(1, width // 64)}
+    no_dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+    model = BertForMaskedLM(BertConfig(vocab_size=vocabulary, intermediate_size=4 * width, **sizes, **no_dropout))
+    ids = torch.randint(1, vocabulary, (batch, length), device=device)
+    labels = ids.where(torch.rand(ids.shape, device=device) < 0.15, -100)
+    return batch * _steps_a_second(model, lambda: model(input_ids=ids, labels=labels).loss, steps, device)
+
+
+def gpt2(layers: int, width: int, heads: int, vocabulary: int, length: int) -> Any:
+    """With no dropout, and with the exact GELU, which is one fused operation; its default form would slow it."""
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    sizes = {"vocab_size": vocabulary, "n_positions": length + 1, "n_embd": width, "n_layer": layers, "n_head": heads}
+    no_dropout = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0, "bos_token_id": None, "eos_token_id": None}
+    return GPT2LMHeadModel(GPT2Config(activation_function="gelu", **sizes, **no_dropout))
+
+
+def gpt2_speed(model: Any, batch: int, steps: int, device: str = "cpu") -> float:
+    codes = torch.randint(model.config.vocab_size, (batch, model.config.n_positions), device=device)
+
+    def loss() -> torch.Tensor:
+        logits = model(codes[:, :-1], use_cache=False).logits
+        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), codes[:, 1:].flatten())
+
+    return batch * _steps_a_second(model, loss, steps, device)
+
+
+def _steps_a_second(model: torch.nn.Module, loss: Callable[[], torch.Tensor], steps: int, device: str) -> float:
+    """With AdamW and clipping, as Lehr's presets have."""
+    optimizer = torch.optim.AdamW(model.to(device).train().parameters(), fused=True)
+
+    def step() -> None:
+        loss().backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return calls_a_second(step, steps, device)

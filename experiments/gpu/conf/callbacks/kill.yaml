@@ -1,0 +1,2 @@
+kill:
+  _target_: killing.KillAtStep
