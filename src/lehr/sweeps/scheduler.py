@@ -14,7 +14,7 @@ from typing import Any, Generic, cast
 
 import psutil
 import submitit
-from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
+from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf  # type: ignore[import-untyped]
 from omegaconf import DictConfig, OmegaConf
 from submitit.core.utils import FailedJobError, JobPaths
 
@@ -169,5 +169,6 @@ class SchedulerLauncher(Launcher[J]):
                 slurm.cancel(names)
             for name in () if self.is_slurm else left:
                 with suppress(psutil.Error):
-                    terminate([process := psutil.Process(int(name)), *process.children(recursive=True)])
+                    process = psutil.Process(int(name))
+                    terminate([process, *process.children(recursive=True)])
             time.sleep(min(0.5 + attempt / 4, _LONGEST_PAUSE))
