@@ -74,9 +74,10 @@ class Catalog:
         for folder in self.user_folders:
             if not folder.is_dir():
                 raise InputError(f"--config-dir {folder}: no such folder.")
-            if (folder / "run.json").exists():
+            if any((folder / name).exists() for name in ("run.json", "sweep.json", "checkpoints/best.ckpt")):
                 raise InputError(
-                    f"--config-dir {folder} is a run, not a folder of configs.\nTo carry it on, use `lehr resume`."
+                    f"--config-dir {folder} is a run or a sweep, not a folder of configs.\n"
+                    "To repeat a run, use `lehr rerun`; to carry either on, `lehr resume`."
                 )
         self.folders = [*self.user_folders, shipped("conf"), shipped("experiments")]
         self.root = next((_root_above(folder) for folder in self.user_folders if any(folder.glob("*.yaml"))), None)

@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import secrets
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -63,6 +64,7 @@ class RunFolder:
         self.info_path = self.path / "data.pt"
         self.metrics_path = self.path / "metrics.jsonl"
         self.log_path = self.path / "train.log"
+        self.diff_path = self.path / "code.diff"
         self.checkpoints = self.path / "checkpoints"
         self.media = self.path / "media"
         self.lock_path = self.path / ".lock"
@@ -126,6 +128,18 @@ class RunFolder:
             return
         if not self.path.is_dir() or any(entry.suffix not in (".out", ".err") for entry in self.path.iterdir()):
             raise InputError(f"run_dir={self.path} exists and is not a run's folder. Choose a new or empty one.")
+
+    def require_last_step(self) -> None:
+        """After `lehr clean`, best.ckpt stands for last.ckpt only if both were of one step."""
+        record = self.read_record()
+        step, best = record["step"], record.get("best_step")
+        if record.get("cleaned") == step != best and not self._checkpoint_paths[0].exists():
+            path = shlex.quote(str(self.path))
+            raise InputError(
+                f"`lehr clean` deleted this run's last checkpoint, of step {step}. Only the best, of step {best}, is left.\n"
+                f"To train from the best weights: lehr rerun {path} init_from={path}\n"
+                f"To train it again from the start, for longer: lehr rerun {path} trainer.max_steps=N"
+            )
 
     def is_in_use(self) -> bool:
         try:

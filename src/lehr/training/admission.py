@@ -17,7 +17,7 @@ from lehr.training import stages
 from lehr.training.assembly import Assembly
 from lehr.training.checkpointing import limits
 from lehr.training.plan import Plan, check
-from lehr.training.provenance import provenance
+from lehr.training.provenance import keep_uncommitted, provenance
 from lehr.values import differences, spelled
 
 
@@ -58,7 +58,9 @@ def admit(
     if 0 < (epochs := assembly.plan.trainer.max_epochs or 0) < record.get("epoch", 0):
         raise InputError(f"trainer.max_epochs={epochs:g}, but the run has done {record['epoch']}.")
     _repair(folder, assembly)
-    return record["status"] != "finished" or limits(stored) != limits(assembly.plan)
+    if has_work := record["status"] != "finished" or limits(stored) != limits(assembly.plan):
+        folder.require_last_step()
+    return has_work
 
 
 def _stored_config(folder: RunFolder, assembly: Assembly, command: Sequence[str]) -> Config:
@@ -112,7 +114,8 @@ def _set_up(folder: RunFolder, assembly: Assembly, command: Sequence[str], run_i
         save_tensors(vars(assembly.data.splits.info), folder.info_path, Identity(record["id"]))
     if source := stages.named_run(assembly.plan):
         stages.copy_run(source, folder.first_stage)
-    folder.write_record(record | provenance(assembly.plan.trainer))
+    keep_uncommitted(folder, record := record | provenance(assembly.plan.trainer))
+    folder.write_record(record)
 
 
 def _described(assembly: Assembly) -> dict[str, Any]:

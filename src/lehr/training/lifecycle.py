@@ -5,7 +5,7 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 
@@ -48,7 +48,11 @@ class Outcome:
 
 
 def train(
-    config: Config, catalog: Catalog, command: Sequence[str] = (), pruner: Pruner | None = None
+    config: Config,
+    catalog: Catalog,
+    command: Sequence[str] = (),
+    pruner: Pruner | None = None,
+    on_assembled: Callable[[Assembly], None] = lambda assembly: None,
 ) -> Outcome | None:
     """Train and test; the same config on an existing `run_dir` resumes. Ranks other than 0 get None."""
     if ranks.is_follower():
@@ -59,6 +63,7 @@ def train(
     with starting_as_hydra_job(config, catalog):
         with _before_training():
             assembly = assemble(stages.with_named_first_stage(config, catalog), catalog)
+        on_assembled(assembly)
         return _carry_out(assembly, catalog, command, free_keys, pruner)
 
 
@@ -79,12 +84,7 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
         return None
     stored = folder.read_own_config()
     objects.refuse_changes_to_objects(arguments, catalog)
-    for key, value in flatten(stored).items() if not (catalog.user_folders or catalog.holds_model) else ():
-        if value and _PLACE_TO_WRITE.fullmatch(key):
-            raise InputError(
-                f"{folder.config_path}: {key} says where to write, which a stored config may not by itself.\n"
-                "If the run is yours, repeat the command that started it, or add a --config-dir."
-            )
+    refuse_places_to_write(folder, stored, catalog)
     path = folder.path.absolute() if "hydra" in stored else folder.path
     config = amend(stored, arguments, catalog) | {"run_dir": str(path)}
     with as_hydra_job(config, catalog):
@@ -96,6 +96,15 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
                 raise InputError(f"{folder.path} was made from objects. Call lehr.fit with them again.") from error
             raise
         return _carry_out(assembly, catalog, (), (*FREE_KEYS, *LIMIT_KEYS))
+
+
+def refuse_places_to_write(folder: RunFolder, stored: Config, catalog: Catalog) -> None:
+    for key, value in flatten(stored).items() if not (catalog.user_folders or catalog.holds_model) else ():
+        if value and _PLACE_TO_WRITE.fullmatch(key):
+            raise InputError(
+                f"{folder.config_path}: {key} says where to write, which a stored config may not by itself.\n"
+                "If the run is yours, repeat the command that started it, or add a --config-dir."
+            )
 
 
 def start_from(weights: dict[str, torch.Tensor], config: Config, catalog: Catalog, command: Sequence[str]) -> Outcome:

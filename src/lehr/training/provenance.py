@@ -1,5 +1,6 @@
-"""Where a result came from. Neither the environment nor a git remote is read, since both may hold secrets."""
+"""Where a result came from. Neither the environment nor a git remote is stored, since both may hold secrets."""
 
+import os
 import platform
 import subprocess
 from importlib.metadata import version
@@ -8,6 +9,9 @@ from typing import Any
 import psutil
 import torch
 
+from lehr import credentials
+from lehr.files.atomic import write_atomically
+from lehr.storage.folder import RunFolder
 from lehr.training import machine
 from lehr.training.settings import TrainerSettings
 
@@ -38,6 +42,36 @@ def changes_that_affect_results(then: dict[str, Any], now: dict[str, Any]) -> li
     known = [(part, key) for part, keys in watched.items() for key in keys if key in then.get(part, {})]
     pairs = {key: (then[part][key], now[part][key]) for part, key in known}
     return [f"{key} was {old} and is {new}" for key, (old, new) in pairs.items() if old != new]
+
+
+def uncommitted() -> bytes | None:
+    """The changes to the repository's tracked Python files, for `git apply`. None outside a repository."""
+    # Unlike `git diff`, this heeds no setting of the user's that would change the text.
+    command = [
+        "git",
+        "-c",
+        "core.quotePath=false",
+        "--no-optional-locks",
+        "diff-index",
+        "--patch",
+        "HEAD",
+        "--",
+        ":/*.py",
+    ]
+    try:
+        diff = subprocess.run(command, capture_output=True, check=True, timeout=10).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+    secrets = {os.environ[name]: credentials.placeholder(name) for name in credentials.named_variables()}
+    return os.fsencode(credentials.hidden(credentials.replaced(os.fsdecode(diff), secrets)))
+
+
+def keep_uncommitted(folder: RunFolder, record: dict[str, Any]) -> None:
+    """In a file of its own, since the record goes into checkpoints, which may be uploaded."""
+    if record["git"]["dirty"] and (diff := uncommitted()) is not None:
+        write_atomically(folder.diff_path, diff)
+    else:
+        folder.diff_path.unlink(missing_ok=True)  # of a start that never got as far as its record
 
 
 def _gpu(settings: TrainerSettings) -> str | None:

@@ -19,9 +19,9 @@ from lehr.core import Examples, Prediction, Task, streams
 from lehr.core.figures import save_media
 from lehr.errors import InputError
 from lehr.files.atomic import reporting_write_errors
-from lehr.storage.checkpoints import Checkpoints
+from lehr.storage.checkpoints import Checkpoint, Checkpoints
 from lehr.storage.folder import RunFolder
-from lehr.training import devices, fitting, follower, objects, ranks
+from lehr.training import devices, fitting, folding, follower, objects, ranks
 from lehr.training.admission import or_reads_differently
 from lehr.training.assembly import Assembly, assemble, assemble_stored, build_data, build_task, info_of, stored_info
 from lehr.training.hydra_job import as_hydra_job
@@ -78,15 +78,17 @@ def _evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> 
             keys_taken = ["checkpoint", "split", "robustness", "data", "data.*", "model.*", *_EVALUATION_KEYS[2:]]
             raise InputError(f"{key} has no part in `lehr eval`.\nIt takes {', '.join(keys_taken)}.")
     objects.refuse_changes_to_objects(arguments, catalog)
-    stored = stored_plan(folder, catalog).as_config()
+    plan = stored_plan(folder, catalog)
+    stored = plan.as_config()
     stored["trainer"] |= {"accelerator": "auto", "devices": 1, "num_nodes": 1, "threads": None}
     for key in ("profiler", "callbacks", "logger", "default_root_dir", "strategy"):  # they served the training
         stored["trainer"].pop(key, None)
     stored["schedules"] = {name: value for name, value in stored["schedules"].items() if f"model.{name}" not in keys}
-    checkpoint = Checkpoints(folder.checkpoints).for_use(options.checkpoint)
+    checkpoint = _checkpoint(folder, options.checkpoint)
     info = stored_info(folder)
     is_own_data = not any(is_under(key, ["data"]) for key in keys)
     config = amend(stored, arguments, catalog)
+    folding.refuse_another_fold(plan.fold, plan.data, config)
     assembly = (
         assemble_stored(config, catalog, folder, may_use_copy=True) if is_own_data else assemble(config, catalog, info)
     )
@@ -113,6 +115,12 @@ def _evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> 
     with ranks.leading(assembly.plan.trainer, follower.follow):
         follower.send(assembly, catalog, checkpoint, split=options.split, info=info)
         return fitting.evaluate(assembly, checkpoint, options.split).metrics
+
+
+def _checkpoint(folder: RunFolder, name: str) -> Checkpoint:
+    if name == "last":
+        folder.require_last_step()
+    return Checkpoints(folder.checkpoints).for_use(name)
 
 
 def stored_plan(folder: RunFolder, catalog: Catalog) -> Plan:
@@ -147,7 +155,7 @@ def load_task(folder: RunFolder, catalog: Catalog, checkpoint: str = "best") -> 
         module = build_task(plan, info_of(plan, stored_info(folder)))
         module = copy.deepcopy(module) if plan.model.given is not None else module
         module.configure_model()
-        restore(module, plan, Checkpoints(folder.checkpoints).for_use(checkpoint))
+        restore(module, plan, _checkpoint(folder, checkpoint))
     return module.eval()
 
 
