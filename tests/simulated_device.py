@@ -203,9 +203,23 @@ class Trainer(pl.Trainer):
         super().__init__(**arguments | {"accelerator": _Accelerator(), "strategy": strategy, "callbacks": callbacks})
 
 
+def _keeping_weights(move):
+    """A weight that moves stays the same object, as on CUDA. Left on, this switch would change how weights load."""
+
+    def moving(*arguments, **options):
+        before = torch.__future__.get_swap_module_params_on_conversion()
+        torch.__future__.set_swap_module_params_on_conversion(True)
+        try:
+            return move(*arguments, **options)
+        finally:
+            torch.__future__.set_swap_module_params_on_conversion(before)
+
+    return moving
+
+
 def _install():
     backend_registration._setup_privateuseone_for_python_backend(NAME, _Backend())
-    torch.__future__.set_swap_module_params_on_conversion(True)  # a weight that moves stays the same object, as on CUDA
+    torch.nn.Module._apply = _keeping_weights(torch.nn.Module._apply)
     torch.autograd.set_multithreading_enabled(False)
     torch.Generator = _Generator
     _Operations().__enter__()

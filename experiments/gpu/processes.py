@@ -23,6 +23,7 @@ class Processes:
 
     def __init__(self, folder: Path, minutes: float) -> None:
         self.folder, self.deadline = folder, time.monotonic() + 60 * minutes
+        os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")  # it tidies up after each kill, and says so
         self.context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
         self.context.set_forkserver_preload(["lehr.training.lifecycle"])
 

@@ -35,7 +35,8 @@ def distances(queries: Tensor, table: Tensor, candidates: Tensor, p: int) -> Ten
         return plain_distances(queries, table, candidates, p)
     return _in_pieces(
         lambda rows, columns: plain_distances(queries[rows], table, candidates[rows, columns], p),
-        *candidates.shape,
+        len(candidates),
+        candidates.shape[1],
         table.shape[1],
     )
 
