@@ -9,7 +9,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from lehr import credentials
-from lehr.cli import average, dashboard, evaluate, export, inspect, predict, report, resume, train, wandb_sweep
+from lehr.cli import (
+    average,
+    clean,
+    dashboard,
+    diff,
+    evaluate,
+    export,
+    inspect,
+    predict,
+    report,
+    rerun,
+    resume,
+    runs,
+    train,
+    wandb_sweep,
+)
 from lehr.cli.parsing import command_parser
 from lehr.console import show_messages
 from lehr.errors import InputError, Interrupted, LehrError, advice
@@ -18,10 +33,14 @@ COMMANDS = {
     "train": train,
     "inspect": inspect,
     "resume": resume,
+    "rerun": rerun,
     "eval": evaluate,
     "predict": predict,
     "export": export,
     "average": average,
+    "runs": runs,
+    "diff": diff,
+    "clean": clean,
     "report": report,
     "dashboard": dashboard,
     "wandb-sweep": wandb_sweep,
@@ -83,6 +102,6 @@ def _dispatch(argv: list[str]) -> None:
         command.configure(parser)
         arguments = parser.parse_intermixed_args(train.as_parsed(argv[1:]) if command is train else argv[1:])
         if arguments.help:
-            print(parser.format_help() + (train.listing(arguments) if command is train else ""), end="")
+            print(parser.format_help() + (command.listing(arguments) if hasattr(command, "listing") else ""), end="")
         else:
             command.run(arguments)

@@ -29,6 +29,13 @@ def command_parser(name: str, description: str | None) -> argparse.ArgumentParse
     return parser
 
 
+def hide_config_flags(parser: argparse.ArgumentParser) -> None:
+    """For a command that only reads folders. The flags stay, so that one alias serves a project's every command."""
+    for action in parser._actions:
+        if action.dest in ("config_dir", "config_name"):
+            action.help = argparse.SUPPRESS
+
+
 def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", nargs="?", metavar="RUN", help="a run's folder")
 

@@ -16,6 +16,16 @@ def configure(parser: ArgumentParser) -> None:
     parsing.add_json(parser, "a list of objects")
 
 
+def listing(arguments: Namespace) -> str:
+    if arguments.run is None:
+        return "\n`lehr predict RUN --help` shows that run's keys.\n"
+    folder = parsing.folder_of(arguments)
+    import_lightning()
+    from lehr.training.usage import help_for
+
+    return "\n" + help_for(folder, parsing.catalog_of(arguments), "predict")
+
+
 def run(arguments: Namespace) -> None:
     folder = parsing.folder_of(arguments)
     import_lightning()

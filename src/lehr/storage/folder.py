@@ -136,7 +136,7 @@ class RunFolder:
         if record.get("cleaned") == step != best and not self._checkpoint_paths[0].exists():
             path = shlex.quote(str(self.path))
             raise InputError(
-                f"`lehr clean` deleted this run's last checkpoint, of step {step}. Only the best, of step {best}, is left.\n"
+                f"`lehr clean` deleted this run's last checkpoint, of step {step}. Its best is of step {best}.\n"
                 f"To train from the best weights: lehr rerun {path} init_from={path}\n"
                 f"To train it again from the start, for longer: lehr rerun {path} trainer.max_steps=N"
             )

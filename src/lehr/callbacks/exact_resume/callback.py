@@ -335,16 +335,17 @@ class ExactResume(Callback):
             self._put_back(trainer)
         self._epoch_start, self._is_inside_epoch = self._train.capture(), True
         done, device = internals.batches_done(trainer), trainer.lightning_module.device
+        epoch = 0 if trainer.overfit_batches == 1 else trainer.current_epoch  # one batch, with the same draws
         batches: Iterator[Any] = iter(())
         if not (validates and internals.epoch_is_complete(trainer)):
-            batches = self._train.batches(fetch, (self._seed, "train", trainer.current_epoch), done)
+            batches = self._train.batches(fetch, (self._seed, "train", epoch), done)
         if validates:
             yield None  # to `_take_up_validation`, in place of the batch that was over when the checkpoint was saved
             self.between_batches(trainer, between_epochs=False)
         if trainer.num_training_batches == float("inf"):
             batches = _looking_ahead(batches, trainer)
         for number, batch in enumerate(batches, done):
-            streams.reseed_all(self._seed, "step", trainer.current_epoch, number, device=device)
+            streams.reseed_all(self._seed, "step", epoch, number, device=device)
             yield batch
             if self._saves_inside_epochs:
                 self.between_batches(trainer, between_epochs=False)

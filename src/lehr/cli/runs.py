@@ -1,0 +1,202 @@
+"""List the runs under some paths, newest first. By default the path is runs/.
+
+lehr runs --status killed,failed
+lehr runs runs/transe model.dim=64,128 'val/mrr>0.3' --sort metric --limit 5
+lehr runs --show optimizer.lr,test/mrr
+lehr runs --sort metric --limit 1 --paths
+
+A condition compares a config key or a metric by =, !=, <, <=, > or >=.
+"""
+
+import operator
+import re
+import sys
+from argparse import ArgumentParser, Namespace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from lehr.cli import parsing
+from lehr.cli.printing import print_json, print_table
+from lehr.errors import InputError, advice
+from lehr.storage.configs import defining
+from lehr.storage.listing import STATUSES, Listed, list_runs
+from lehr.values import flatten, spelled
+
+_CONDITION = re.compile(r"([^=!<>]+)(!=|<=|>=|==?|<|>)(.*)", re.DOTALL)
+_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_MOST_SETTINGS, _LONGEST_NOTE = 4, 70
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("words", nargs="*", metavar="PATH or CONDITION")
+    parser.add_argument("--status", action="append", default=[], help=f"only these, of: {', '.join(STATUSES)}")
+    parser.add_argument(
+        "--sort",
+        default="age",
+        metavar="KEY",
+        help="age, metric (the best first), path, step, a key or a metric",
+    )
+    parser.add_argument("--reverse", action="store_true", help="in the other order")
+    parser.add_argument("--limit", "-n", type=int, metavar="N", help="only the first N")
+    parser.add_argument("--show", action="append", default=[], metavar="KEY,…", help="config keys or metrics to add")
+    forms = parser.add_mutually_exclusive_group()
+    forms.add_argument("--json", action="store_true", help="print a list of objects, and nothing else")
+    forms.add_argument("--paths", action="store_true", help="print a folder on each line, and nothing else")
+    parsing.hide_config_flags(parser)
+
+
+def run(arguments: Namespace) -> None:
+    conditions = [word for word in arguments.words if _CONDITION.fullmatch(word) and not Path(word).exists()]
+    paths = [Path(word) for word in arguments.words if word not in conditions]
+    paths = paths or [Path("runs" if Path("runs").is_dir() else "")]
+    statuses, shown = (
+        [name for text in texts for name in text.split(",")] for texts in (arguments.status, arguments.show)
+    )
+    for status in set(statuses) - set(STATUSES):
+        raise InputError(f"--status {status}: no such status.{advice(status, STATUSES)}")
+    if arguments.limit is not None and arguments.limit < 1:
+        raise InputError(f"--limit {arguments.limit}: it must be 1 or more.")
+    tests, found = list(map(_parsed, conditions)), list_runs(paths)
+    values = {each.path: _values(each) for each in found}
+    known = dict.fromkeys(key for each in values.values() for key in each)
+    for key in (*(key for key, _ in tests), *shown, *{arguments.sort} - {"age", "metric"}) if found else ():
+        if key not in known:
+            raise InputError(f"{key}: none of these runs has such a key or metric.{advice(key, known)}")
+    chosen = [
+        each
+        for each in found
+        if each.status in (statuses or [each.status])
+        and all(key in values[each.path] and holds(values[each.path][key]) for key, holds in tests)
+    ]
+    chosen = _sorted(chosen, arguments.sort, arguments.reverse)[: arguments.limit]
+    if arguments.json:
+        print_json(list(map(_as_json, chosen)))
+    elif arguments.paths:
+        sys.stdout.writelines(f"{each.path}\n" for each in chosen)
+    elif chosen:
+        print_table(_rows(chosen, shown))
+        counts = ", ".join(f"{count} {status}" for status, count in Counter(each.status for each in chosen).items())
+        print(f"{len(chosen)}{f' of {len(found)}' * (len(chosen) < len(found))} run{'s' * (len(found) > 1)}: {counts}")
+    else:
+        print(f"None of the {len(found)} runs matches." if found else f"No runs in {', '.join(map(str, paths))}.")
+
+
+def _values(run: Listed) -> dict[str, Any]:
+    """What a condition, `--sort` and `--show` can name. `model=` is as in `lehr train`."""
+    own = {"path": str(run.path), "status": run.status, "step": run.step}
+    return ({"model": run.config["name"]} if "name" in run.config else {}) | flatten(run.config) | run.metrics | own
+
+
+def _parsed(condition: str) -> tuple[str, Callable[[Any], bool]]:
+    key, sign, text = (part.strip() for part in _CONDITION.findall(condition)[0])
+    if sign not in _ORDERS:
+        options = [text] if text.startswith("[") else [text, *text.split(",")]
+        return key, lambda value: any(_equals(value, option) for option in options) != (sign == "!=")
+    try:
+        bound = float(text)
+    except ValueError:
+        raise InputError(f"{condition}: {sign} needs a number.") from None
+    return key, lambda value: type(value) in (int, float) and _ORDERS[sign](value, bound)
+
+
+def _equals(value: Any, text: str) -> bool:
+    """1e-3 is 0.001, and a stored path is absolute though it was typed relative."""
+    if type(value) in (int, float):
+        with suppress(ValueError):
+            return value == float(text)
+    if isinstance(value, list):
+        items = [item.strip() for item in text[1:-1].split(",") if item] if text.startswith("[") else None
+        if items is None:
+            return any(_equals(each, text) for each in value)
+        return len(items) == len(value) and all(map(_equals, value, items))
+    return spelled(value) == text or (bool(text) and value == str(Path(text).absolute()))
+
+
+def _sorted(runs: Sequence[Listed], key: str, reverse: bool) -> list[Listed]:
+    """Runs that lack the value come last either way. Those of different monitored metrics are kept apart."""
+
+    def rank(run: Listed) -> tuple[Any, ...] | None:
+        name, mode = run.monitor
+        if key == "age":
+            return run.started and (-run.started.timestamp(),)
+        if key == "metric":
+            return (name, run.metrics[name] * (-1 if mode == "max" else 1)) if name in run.metrics else None
+        if (value := _values(run).get(key)) is None:
+            return None
+        is_better_high = mode == "max" and key in run.metrics and key.partition("/")[2] == str(name).partition("/")[2]
+        return (0, -value if is_better_high else value) if type(value) in (int, float) else (1, spelled(value))
+
+    ranks = {run.path: rank(run) for run in runs}
+    ranked = sorted((run for run in runs if ranks[run.path]), key=lambda run: ranks[run.path] or (), reverse=reverse)
+    return ranked + [run for run in runs if not ranks[run.path]]
+
+
+def _rows(runs: Sequence[Listed], shown: Sequence[str]) -> list[Sequence[Any]]:
+    """A column that is empty in every row is left out."""
+    settings = {} if shown else _settings(runs)
+    rows: list[Sequence[Any]] = [("folder", "model", "status", "step", "metric", "age", *shown, "settings", "note")]
+    for run in runs:
+        name, values = run.monitor[0], _values(run)
+        metric = f"{name} {run.metrics[name]:.4f}" if name in run.metrics else ""
+        more = [run.metrics.get(key, spelled(values[key]) if key in values else "") for key in shown]
+        note = run.note if len(run.note) <= _LONGEST_NOTE else run.note[: _LONGEST_NOTE - 1] + "…"
+        start = (run.path, values.get("model", ""), run.status, "" if run.step is None else run.step)
+        rows.append((*start, metric, _age(run.started), *more, settings.get(run.path, ""), note))
+    columns = [column for column in zip(*rows, strict=True) if any(cell != "" for cell in column[1:])]
+    return list(zip(*columns, strict=True))
+
+
+def _settings(runs: Sequence[Listed]) -> dict[Path, str]:
+    """For each run, the values in which it differs from most of the listed runs of its model, typed ones first."""
+    by_model: dict[str, dict[Path, dict[str, str]]] = defaultdict(dict)
+    for run in (run for run in runs if run.config):
+        typed = {str(word).lstrip("+").partition("=")[0] for word in run.record.get("command") or ()}
+        values = defining(run.config)
+        own = {key: spelled(values[key]) for key in sorted(values, key=lambda key: key not in typed)}
+        by_model[str(run.config.get("name"))][run.path] = own
+    texts = {}
+    for configs in by_model.values():
+        keys = dict.fromkeys(key for config in configs.values() for key in config)
+        columns = {key: [config.get(key) for config in configs.values()] for key in keys}
+        # A schedule's keys mostly repeat the rate or the length.
+        others = [column for key, column in columns.items() if not key.startswith("schedules.")]
+        counts = {
+            key: Counter(value or "null" for value in column)
+            for key, column in columns.items()
+            if not (key.startswith("schedules.") and column in others)
+        }
+        for path, config in configs.items():
+            rare = [
+                f"{key}={value.rpartition('.')[2] if key.endswith('_target_') else value}"
+                for key, value in config.items()
+                if key in counts and 2 * counts[key][value] <= len(configs)
+            ]
+            texts[path] = " ".join(rare[:_MOST_SETTINGS] + ["…"] * (len(rare) > _MOST_SETTINGS))
+    return texts
+
+
+def _age(started: datetime | None) -> str:
+    if started is None:
+        return ""
+    seconds = max(0, int((datetime.now(UTC) - started).total_seconds()))
+    units = (("d", 86400), ("h", 3600), ("min", 60))
+    return next((f"{seconds // size} {unit}" for unit, size in units if seconds >= 2 * size), f"{seconds} s")
+
+
+def _as_json(run: Listed) -> dict[str, Any]:
+    return {
+        "path": str(run.path),
+        "name": run.config.get("name"),
+        "status": run.status,
+        "step": run.step,
+        "best_step": run.record.get("best_step"),
+        "monitor": run.monitor[0],
+        "metrics": run.metrics,
+        "started": run.started and run.started.isoformat(),
+        "note": run.note or None,
+        "config": {key: value for key, value in run.config.items() if key != "hydra"},
+    }
