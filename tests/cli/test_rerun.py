@@ -85,8 +85,9 @@ def test_a_sweeps_job_is_rerun_alone(lehr, tiny):
 def test_a_projects_run_is_rerun_into_its_own_folder(lehr, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples/hydra_project", tmp_path, dirs_exist_ok=True)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    place = ["hydra.run.dir=run", "hydra.job.chdir=true"]
     try:
-        lehr("train", "--config-dir", "configs", "trainer.max_epochs=2", "data.count=100", "hydra.run.dir=run")
+        lehr("train", "--config-dir", "configs", "trainer.max_epochs=2", "data.count=100", *place)
         before = snapshot("run")
         assert "--config-dir" in lehr.refuses("rerun", "run")
         lehr("rerun", "run", "--config-dir", "configs")
@@ -105,7 +106,8 @@ def test_a_rerun_stands_without_the_runs_that_it_began_from(lehr, tiny, tmp_path
     second = [argument for argument in FAMILIES["vq_transformer"](tmp_path) if not argument.startswith("first_stage")]
     lehr("train", *second, *SHORT, "model.first_stage=stage")
     shutil.rmtree("stage")
-    lehr("resume", "parent", "trainer.max_steps=24")
+    shutil.rmtree("parent")
+    lehr("train", *tiny, "seed=1", "run_dir=parent")
     lehr("clean", "child", "run", "--yes")
     for run in ("child", "run"):
         assert "own copy" in lehr("rerun", run, f"run_dir=new-{run}").err

@@ -31,6 +31,7 @@ def rerun(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Outc
             f"{folder.path} is an average of other runs. Repeat: {shlex.join(map(str, record['command']))}"
         )
     refuse_places_to_write(folder, stored, catalog)
+    folder = RunFolder(folder.path.absolute()) if "hydra" in stored else folder  # it may change the working directory
     typed = [argument.replace("hydra.run.dir=", "run_dir=", 1) for argument in arguments]
     keys = [Override.parse(argument).key for argument in typed]
     for key in (key for key in keys if key.startswith(("hydra", "sweep", "launcher"))):
