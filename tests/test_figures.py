@@ -10,8 +10,8 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 from PIL import Image
 
-from lehr.core import fonts
 from lehr.core.figures import as_typed, new_figure, save_figure
+from lehr.files import fonts
 
 pytestmark = pytest.mark.filterwarnings("error:Glyph .* missing")
 

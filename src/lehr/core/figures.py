@@ -6,10 +6,10 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lehr.core.fonts import make_legible
 from lehr.core.results import Table
 from lehr.errors import InputError
 from lehr.files.atomic import write_output
+from lehr.files.fonts import make_legible
 
 
 def new_figure(width: float, height: float, rows: int = 1, columns: int = 1) -> tuple[Figure, list[Axes]]:
