@@ -1,14 +1,20 @@
 """Lehr from Python, for notebooks and scripts. Faults are raised as `lehr.errors.LehrError`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from lehr.config import Catalog, Config, compose
+from lehr.config.mappings import Overrides, as_arguments, as_grid
 from lehr.config.signatures import bind, parameters_of
 from lehr.console import show_messages
+from lehr.errors import InputError, RunError
+from lehr.files.dataframes import dataframe
+from lehr.reports.finding import find_runs
+from lehr.reports.report import Report
 from lehr.storage.folder import RunFolder
 from lehr.training import lifecycle, objects, stored
+from lehr.values import flatten
 
 
 class Run:
@@ -34,8 +40,16 @@ class Run:
         return self._folder.read_record()["metrics"]
 
     def history(self) -> list[dict[str, float]]:
-        """The lines of metrics.jsonl, which `pandas.DataFrame` takes as they are."""
+        """The lines of metrics.jsonl."""
         return self._folder.read_history()
+
+    def to_dataframe(self) -> Any:
+        """The history, with a row for each step and a column for each metric. It needs pandas."""
+        rows: dict[float, dict[str, float]] = {}
+        for line in self.history():
+            rows.setdefault(line["step"], {}).update(line)
+        names = dict.fromkeys(["step", *(name for row in rows.values() for name in row)])
+        return dataframe(list(rows.values()), list(names))
 
     def model(self, checkpoint: str = "best") -> Any:
         """The LightningModule, on the CPU and in evaluation mode."""
@@ -50,29 +64,89 @@ class Run:
         task = stored.load_answering(self._folder, self._catalog, query.pop("checkpoint", "best"), "predict")
         return stored.ask(task, bind(parameters_of(task.predict), query)).table.records()
 
-    def evaluate(self, *overrides: str) -> dict[str, float]:
-        return stored.evaluate(self._folder, overrides, self._catalog) or {}
+    def evaluate(self, *overrides: Overrides) -> dict[str, float]:
+        return stored.evaluate(self._folder, as_arguments(overrides), self._catalog) or {}
 
     def export(self, out: Path | str, overwrite: bool = False) -> list[Path]:
-        return stored.export(self._folder, [f"out={out}", f"overwrite={overwrite}"], self._catalog)
+        return stored.export(self._folder, as_arguments([{"out": out, "overwrite": overwrite}]), self._catalog)
 
-    def resume(self, *overrides: str) -> "Run":
+    def resume(self, *overrides: Overrides) -> "Run":
         show_messages()
-        lifecycle.resume(self._folder, overrides, self._catalog)
+        lifecycle.resume(self._folder, as_arguments(overrides), self._catalog)
         return self
 
 
-def train(*overrides: str, config_dirs: Sequence[Path | str] = (), config_name: str = "train") -> Run:
-    """`lehr train`, with its KEY=VALUE arguments."""
+class Sweep:
+    """A sweep's folder. Every property reads it anew."""
+
+    def __init__(self, path: Path, catalog: Catalog) -> None:
+        self.path, self._catalog = path.absolute(), catalog
+
+    def __repr__(self) -> str:
+        return f"Sweep({str(self.path)!r})"
+
+    @property
+    def runs(self) -> list[Run]:
+        """Those that have finished."""
+        return [Run(run.folder, self._catalog) for run in find_runs([self.path])[0]]
+
+    @property
+    def best(self) -> list[Run]:
+        """The runs of the setting whose mean is best on validation: one for each seed and fold."""
+        comparisons = self.report().comparisons
+        if len(comparisons) != 1 or not comparisons[0].monitor:
+            raise InputError(
+                f"{self.path} has no one ranking: that takes runs with the same data and monitored metric."
+            )
+        return [Run(run.folder, self._catalog) for run in comparisons[0].groups[0].runs]
+
+    def report(self) -> Report:
+        return Report([self.path])
+
+
+def train(*overrides: Overrides, config_dirs: Sequence[Path | str] = (), config_name: str = "train") -> Run:
+    """`lehr train`, with its KEY=VALUE arguments, or with mappings, whose values are taken as they are."""
+    show_messages()
+    arguments, catalog = as_arguments(overrides), Catalog(config_dirs, config_name)
+    return _trained(compose(arguments, catalog), catalog, ["lehr", "train", *arguments, *catalog.as_arguments()])
+
+
+def sweep(
+    *overrides: Overrides,
+    grid: Mapping[str, Any] | None = None,
+    config_dirs: Sequence[Path | str] = (),
+    config_name: str = "train",
+) -> Sweep:
+    """`lehr train -m`. Calling it again with the same `run_dir` carries the sweep on.
+
+    Args:
+        overrides: as for `train`. Text may hold ranges, such as "seed=0,1,2".
+        grid: the values to try for each key, such as {"seed": range(3)}.
+    """
+    from lehr.sweeps.training import TrainingSweeper
+
     show_messages()
     catalog = Catalog(config_dirs, config_name)
-    return _trained(compose(overrides, catalog), catalog, ["lehr", "train", *overrides, *catalog.as_arguments()])
+    sweeper = TrainingSweeper([*as_arguments(overrides), *as_grid(grid or {})], catalog)
+    for key, target in flatten(sweeper.space.config).items():
+        if key.endswith("_target_") and str(target).startswith("__main__."):
+            raise InputError(
+                f"{key}={target}: a sweep's jobs are other processes, which lack this script's or notebook's classes.\n"
+                "Move the class into a module, or call lehr.fit in a loop and then lehr.report."
+            )
+    if faults := sweeper.sweep():
+        name, fault = next(iter(faults.items()))
+        raise RunError(
+            f"{len(faults)} of the sweep's jobs failed. lehr.report({str(sweeper.folder.path)!r}) has the others.\n"
+            f"{name}: {fault}"
+        )
+    return Sweep(sweeper.folder.path, catalog)
 
 
 def fit(
     model: Any,
     data: Any = None,
-    *overrides: str,
+    *overrides: Overrides,
     val_dataloaders: Any = None,
     test_dataloaders: Any = None,
     run_dir: Path | str | None = None,
@@ -89,7 +163,7 @@ def fit(
 
     Args:
         data: a LightningDataModule, or the training loader; None if the model has its own loaders.
-        overrides: KEY=VALUE arguments of `lehr train`, such as "schedule@schedules.lr=warmup_cosine".
+        overrides: as for `train`, such as "schedule@schedules.lr=warmup_cosine".
         seed: of the order of batches and the draws in training. The starting weights are the model's own.
         monitor, mode: the logged metric that chooses the best checkpoint; by default a `ModelCheckpoint`'s.
         callbacks: Lightning's callbacks, beside those of `callbacks=default`.
@@ -107,7 +181,7 @@ def fit(
     }
     for spelling in ("datamodule", "train_dataloaders"):  # those of `Trainer.fit`
         data = trainer.pop(spelling) if data is None and spelling in trainer else data
-    values = [*(f"{key}={value}" for key, value in named.items() if value is not None), *overrides]
+    values = [*(f"{key}={value}" for key, value in named.items() if value is not None), *as_arguments(overrides)]
     data, catalog = objects.as_datamodule(model, data, val_dataloaders, test_dataloaders), Catalog()
     return _trained(objects.config_for(model, data, given, trainer, values, catalog), catalog, objects.COMMAND)
 

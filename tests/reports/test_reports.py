@@ -7,27 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 from scipy import stats
 
-from lehr.config import Catalog, compose
+from reports.written import ODD, set_value, write_run
 from support import logged, wandb_leet
 
 SCORES = {0.01: [0.50, 0.52, 0.55], 0.1: [0.30, 0.33, 0.31]}
-ODD = "=1+1 <b>|&_50%</b></script><img src=x onerror=alert(1)>"
-
-
-def write_run(path, arguments, value, status="finished", fingerprint="f"):
-    Path(path).mkdir(parents=True)
-    Path(path, "config.yaml").write_text(yaml.safe_dump(compose([*arguments, f"run_dir={path}"], CATALOG)))
-    metrics = {"val/mrr": value, "test/mrr": 1 - value}
-    fields = {"format": 1, "status": status, "step": 20, "id": "x", "timing": {}, "data": {"fingerprint": fingerprint}}
-    Path(path, "run.json").write_text(json.dumps(fields | {"metrics": metrics}))
-    lines = [{"step": step, "val/mrr": value * step / 20, "schedule/lr": 0.1} for step in (10, 20)]
-    Path(path, "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-
-
-CATALOG = Catalog()
 
 
 @pytest.fixture(autouse=True)
@@ -40,9 +25,7 @@ def runs(_own_folder_and_seed):
 @pytest.fixture
 def odd_run():
     write_run("runs/odd", [], 0.1)
-    config = yaml.safe_load(Path("runs/odd/config.yaml").read_text())
-    config["model"]["loss"] = ODD
-    Path("runs/odd/config.yaml").write_text(yaml.safe_dump(config))
+    set_value("runs/odd", "model.loss", ODD)
 
 
 def test_seeds_are_pooled_and_ranked_on_validation(lehr):
@@ -56,15 +39,27 @@ def test_seeds_are_pooled_and_ranked_on_validation(lehr):
     summary, values = best["metrics"]["val/mrr"], SCORES[0.01]
     assert (summary["mean"], summary["std"]) == pytest.approx((stats.tmean(values), stats.tstd(values)))
     assert summary["ci95"] == pytest.approx(stats.t.interval(0.95, 2, stats.tmean(values), stats.sem(values)))
-    p = stats.ttest_ind(*SCORES.values(), equal_var=False).pvalue
-    assert f"is ahead of the next (Welch's test, p = {p:.2g})" in lehr("report", "runs").out
+    p = stats.ttest_rel(*SCORES.values()).pvalue
+    assert f"is ahead of the next (t-test paired by seed, p = {p:.2g})" in lehr("report", "runs").out
+
+
+def test_each_groups_folders_are_named_as_a_shell_expands_them(lehr):
+    write_run("runs/a b/x,y", ["optimizer.lr=0.01", "seed=3"], 0.4)
+    write_run("runs/a b/it's", ["optimizer.lr=0.01", "seed=4"], 0.4)
+    out, (best, _) = lehr("report", "runs").out, lehr("report", "runs", "--json").json()
+    assert "best run is runs/0.01/2 (val/mrr 0.5500)" in out and best["best_run"] == "runs/0.01/2"
+    named = next(csv.DictReader(io.StringIO(lehr("report", "runs", "--csv").out)))["runs"]
+    assert named in out and named in lehr("report", "runs", "--latex").out
+    if shutil.which("bash"):
+        printed = subprocess.run(["bash", "-c", rf"printf '%s\n' {named}"], capture_output=True, text=True).stdout
+        assert printed.splitlines() == best["runs"] and len(best["runs"]) == 5
 
 
 def test_a_lead_within_seed_noise_is_called_so(lehr):
     write_run("runs/close/0", ["seed=0"], 0.49)
     assert "two seeds or more" in lehr("report", "runs").out
     write_run("runs/close/1", ["seed=1"], 0.54)
-    assert "cannot be told from the next (Welch" in lehr("report", "runs").out
+    assert "cannot be told from the next (t-test paired" in lehr("report", "runs").out
 
 
 def test_other_data_is_never_pooled_and_runs_without_a_result_stand_apart(lehr):
@@ -89,7 +84,19 @@ def test_text_stays_text(lehr, odd_run):
 
 
 def test_a_report_does_not_import_torch():
-    command = [sys.executable, "-X", "importtime", "-m", "lehr", "report", "runs", "--html", "r.html"]
+    command = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "lehr",
+        "report",
+        "runs",
+        "--html",
+        "r.html",
+        "--plot",
+        "r.pdf",
+    ]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "lehr.reports.page" in imports and "torch" not in imports.replace("array_api_compat", "")
 
@@ -112,10 +119,10 @@ def test_the_page_draws_and_sorts_offline(lehr, odd_run):
         assert page.locator(".chart").first.locator(".js-fill").count() == 2
         assert ODD in page.locator("td").all_text_contents() and ODD in page.locator(".xtick").all_text_contents()
         assert page.locator("img").count() == 1 and page.locator("img").evaluate("image => image.naturalWidth") > 0
-        column = page.locator("th").all_text_contents().index("optimizer.lr") + 1
+        column = page.locator("table").first.locator("th").all_text_contents().index("optimizer.lr") + 1
         for expected in (["0.005", "0.01", "0.1"], ["0.1", "0.01", "0.005"]):
-            page.get_by_role("button", name="optimizer.lr").click()
-            assert page.locator(f"td:nth-child({column})").all_text_contents() == expected
+            page.get_by_role("button", name="optimizer.lr").first.click()
+            assert page.locator("table").first.locator(f"td:nth-child({column})").all_text_contents() == expected
         assert not faults
 
 

@@ -24,6 +24,28 @@ class Run:
     def metrics(self) -> dict[str, float]:
         return {k: v for k, v in self.record["metrics"].items() if type(v) in (int, float) and math.isfinite(v)}
 
+    @property
+    def seed(self) -> int | None:
+        return seed if type(seed := self.config.get("seed")) is int else None
+
+    @property
+    def folds(self) -> int | None:
+        """K, if this run is one fold of a K-fold cross-validation."""
+        folds, fold = self.data.get("folds"), self.data.get("fold")
+        return folds if type(folds) is int and type(fold) is int and folds > 1 else None
+
+    @property
+    def fold(self) -> int | None:
+        return self.data["fold"] if self.folds else None
+
+    @property
+    def data(self) -> Config:
+        return data if isinstance(data := self.config.get("data"), dict) else {}
+
+    @property
+    def fingerprint(self) -> str:
+        return str(self.record["data"].get("fingerprint"))
+
 
 @dataclass(frozen=True)
 class Apart:

@@ -1,74 +1,72 @@
-"""Runs that differ only by seed, as groups; and groups on the same data, as a ranked comparison."""
+"""Runs that differ only by seed and fold, as groups; and groups on the same data, as a ranked comparison."""
 
+import hashlib
 import json
 import math
-import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from scipy.special import stdtr, stdtrit
-
 from lehr.config.resolving import scheduled_key
+from lehr.reports.estimates import Difference, Scores, Summary, difference, summarise
 from lehr.reports.finding import Run
 from lehr.storage.folder import defining
-
-
-@dataclass(frozen=True)
-class Summary:
-    """`std` is the sample deviation, and `ci95` Student's interval for the mean. One run gives neither."""
-
-    n: int
-    mean: float
-    std: float | None
-    ci95: tuple[float, float] | None
-
-    @classmethod
-    def of(cls, values: list[float]) -> "Summary":
-        count, mean = len(values), statistics.fmean(values)
-        if count < 2:
-            return cls(count, mean, None, None)
-        deviation = math.sqrt(math.fsum((value - mean) ** 2 for value in values) / (count - 1))
-        reach = float(stdtrit(count - 1, 0.975)) * deviation / math.sqrt(count)
-        return cls(count, mean, deviation, (mean - reach, mean + reach))
-
-    def p_value(self, other: "Summary") -> float | None:
-        """Of Welch's two-sided test that the means are equal."""
-        if self.std is None or other.std is None:
-            return None
-        mine, theirs = self.std**2 / self.n, other.std**2 / other.n
-        if mine + theirs < 1e-100:
-            return float(self.mean == other.mean)
-        freedom = (mine + theirs) ** 2 / (mine**2 / (self.n - 1) + theirs**2 / (other.n - 1))
-        return 2 * float(stdtr(freedom, -abs(self.mean - other.mean) / math.sqrt(mine + theirs)))
 
 
 @dataclass(frozen=True)
 class Group:
     settings: dict[str, Any]
     runs: list[Run]
+    folds: int | None = None
+    """K, if its comparison spans several folds of a cross-validation."""
+
+    @cached_property
+    def scores(self) -> dict[str, Scores]:
+        found = defaultdict(list)
+        for run in self.runs:
+            for name, value in run.metrics.items():
+                found[name].append((run, value))
+        return dict(found)
 
     @cached_property
     def metrics(self) -> dict[str, Summary]:
-        values = defaultdict(list)
-        for run in self.runs:
-            for name, value in run.metrics.items():
-                values[name].append(value)
-        return {name: Summary.of(found) for name, found in values.items()}
+        return {name: summarise(found, self.folds) for name, found in self.scores.items()}
 
     @property
-    def seeds(self) -> list[str]:
-        return [str(run.config.get("seed")) for run in self.runs]
+    def own_folds(self) -> set[int]:
+        return {run.fold for run in self.runs if run.fold is not None}
+
+    @property
+    def best_run(self) -> Run | None:
+        """On validation. There is none among folds, whose scores are of different examples."""
+        monitor = self.runs[0].config["monitor"]
+        if self.folds or not (scores := self.scores.get(monitor["metric"])):
+            return None
+        return (min if monitor["mode"] == "min" else max)(scores, key=lambda score: score[1])[0]
+
+    def against(self, other: "Group", metric: str) -> Difference | None:
+        return difference(self.scores.get(metric, []), other.scores.get(metric, []), self.folds)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Groups with one data fingerprint and one monitored metric, the best on validation first."""
+    """Groups with the same data and monitored metric, the best on validation first."""
 
     fingerprint: str
+    """Of the data; for several folds, a digest of theirs."""
     monitor: str
     groups: list[Group]
+    has_changed_data: bool = False
+    """Whether other runs had other examples as the same fold of this data."""
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for group in self.groups for run in group.runs]
+
+    @property
+    def folds(self) -> int | None:
+        return self.groups[0].folds
 
     @cached_property
     def keys(self) -> list[str]:
@@ -88,40 +86,60 @@ class Comparison:
     def title(self) -> str:
         run = self.groups[0].runs[0]
         names = dict.fromkeys(str(group.settings.get("name")) for group in self.groups)
-        data = run.config["data"] if isinstance(run.config.get("data"), dict) else {}
+        data = run.data
         source = data.get("name") or data.get("path") or str(data.get("_target_", "")).rpartition(".")[2]
         source = source or run.record["data"].get("source") or "its own data"
-        return f"{', '.join(names)} on {' '.join(str(part) for part in (source, data.get('scene')) if part)}"
-
-    def notes(self) -> list[str]:
-        notes = ["Some groups hold the same seed twice, so their intervals are too narrow."]
-        notes *= any(len(set(group.seeds)) < len(group.seeds) for group in self.groups)
-        best = [group.metrics[self.monitor] for group in self.groups[:2] if self.monitor in group.metrics]
-        if len(best) < 2:
-            return notes
-        if (p := best[0].p_value(best[1])) is None:
-            return [*notes, "The best group cannot be told from the next: that takes two seeds or more of each."]
-        verdict = "is ahead of" if p < 0.05 else "cannot be told from"
-        return [*notes, f"On {self.monitor}, the best group {verdict} the next (Welch's test, p = {p:.2g})."]
+        part = f", {run.folds} folds" if self.folds else f", fold {run.fold} of {run.folds}" if run.folds else ""
+        return f"{', '.join(names)} on {' '.join(str(word) for word in (source, data.get('scene')) if word)}{part}"
 
 
 def compare(runs: list[Run]) -> list[Comparison]:
-    found: dict[tuple[str, str, str], dict[str, Group]] = defaultdict(dict)
+    found: dict[tuple[Any, ...], list[Run]] = defaultdict(list)
+    sources, changed = _sources(runs)
     for run in runs:
-        settings = {key: value for key, value in defining(run.config).items() if key != "seed"}
         monitor = run.config["monitor"]
-        groups = found[str(run.record["data"].get("fingerprint")), monitor["metric"], monitor["mode"]]
-        groups.setdefault(json.dumps(settings, sort_keys=True, default=str), Group(settings, [])).runs.append(run)
+        found[sources[run.fingerprint], run.folds, monitor["metric"], monitor["mode"]].append(run)
+    return [_comparison(together, together[0].fingerprint in changed) for together in found.values()]
 
-    def ranked(groups: list[Group], metric: str, sign: int) -> list[Group]:
-        return sorted(
-            groups, key=lambda group: sign * group.metrics[metric].mean if metric in group.metrics else math.inf
-        )
 
-    return [
-        Comparison(fingerprint, metric, ranked(list(groups.values()), metric, 1 if mode == "min" else -1))
-        for (fingerprint, metric, mode), groups in found.items()
-    ]
+def _comparison(runs: list[Run], has_changed_data: bool) -> Comparison:
+    folds = runs[0].folds if len({run.fold for run in runs}) > 1 else None
+    groups: dict[str, Group] = {}
+    for run in runs:
+        repeating = ("seed", "data.fold", "first_stage.data.fold") if run.folds else ("seed",)
+        settings = {key: value for key, value in defining(run.config).items() if key not in repeating}
+        name = json.dumps(settings, sort_keys=True, default=str)
+        groups.setdefault(name, Group(settings, [], folds)).runs.append(run)
+    monitor = runs[0].config["monitor"]
+    metric, sign = monitor["metric"], 1 if monitor["mode"] == "min" else -1
+    ranked = sorted(groups.values(), key=lambda g: sign * g.metrics[metric].mean if metric in g.metrics else math.inf)
+    marks = sorted({run.fingerprint for run in runs})
+    mark = hashlib.sha256(" ".join(marks).encode()).hexdigest()[:16] if marks[1:] else marks[0]
+    return Comparison(mark, metric, ranked, has_changed_data)
+
+
+def _sources(runs: list[Run]) -> tuple[dict[str, str], set[str]]:
+    """For each fingerprint, one that stands for all folds of its data; and those of data that has changed.
+
+    Folds are of the same data if their `data` sections differ only in `fold`. That is refuted if one fold then has two
+    fingerprints, and since nothing says which goes with the other folds, none is pooled.
+    """
+    by_section, by_fingerprint = defaultdict(set), defaultdict(set)
+    for run in (run for run in runs if run.folds):
+        section = {key: value for key, value in run.data.items() if key not in ("fold", "num_workers")}
+        by_section[json.dumps(section, sort_keys=True, default=str)].add(run.fingerprint)
+        by_fingerprint[run.fingerprint].add((run.folds, run.fold))
+    linked: list[set[str]] = []
+    for marks in by_section.values():
+        linked = [other for other in linked if not other & marks] + [marks.union(*(o for o in linked if o & marks))]
+    sources, changed = {run.fingerprint: run.fingerprint for run in runs}, set()
+    for marks in linked:
+        folds = [fold for mark in marks for fold in by_fingerprint[mark]]
+        if len(set(folds)) < len(folds):
+            changed |= marks
+        else:
+            sources |= dict.fromkeys(marks, min(marks))
+    return sources, changed
 
 
 def _follows(key: str, columns: dict[str, list[Any]]) -> bool:

@@ -2,8 +2,8 @@
 
 import base64
 import html
+import math
 import re
-import statistics
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -12,28 +12,32 @@ import jinja2
 from plotly.colors import DEFAULT_PLOTLY_COLORS
 from plotly.offline import get_plotlyjs
 
-from lehr.reports import tables
+from lehr.reports import naming, notes, tables
+from lehr.reports.curves import pooled, read_logs
 from lehr.reports.finding import Apart
-from lehr.reports.grouping import Comparison, Group, Summary
+from lehr.reports.grouping import Comparison, Group
+from lehr.reports.metrics import Choice
 
 MOST_GROUPS_DRAWN = 10
 _TRAINING_LOSS = re.compile(r"(train\w*[/_]|\w_)?loss(_epoch)?")
-_MOST_POINTS = 400
 _MOST_PICTURE_BYTES = 2**22
 _COLOURS = [colour[4:-1] for colour in DEFAULT_PLOTLY_COLORS]  # "red, green, blue"
 
 
-def render(comparisons: list[Comparison], apart: list[Apart]) -> str:
+def render(comparisons: list[Comparison], apart: list[Apart], choice: Choice) -> str:
     sections = [
         {
             "title": comparison.title,
-            "rows": tables.rows(comparison),
-            "notes": comparison.notes(),
+            "rows": tables.rows(comparison, choice.columns(comparison)),
+            "differences": tables.difference_rows(comparison, choice.columns(comparison)),
+            "method": notes.method(comparison, "std"),
+            "notes": notes.notes(comparison, choice.columns(comparison)),
             "is_cut": len(comparison.groups) > MOST_GROUPS_DRAWN,
             "legend": [
-                (_label(comparison, group), colour) for group, colour in zip(comparison.groups, _COLOURS, strict=False)
+                (naming.label(comparison, group), colour)
+                for group, colour in zip(comparison.groups, _COLOURS, strict=False)
             ],
-            "curves": _curves(comparison),
+            "curves": _curves(comparison, choice),
             "effects": [_effect(comparison, key) for key in comparison.keys],
             "pictures": [picture for group in comparison.groups[:4] for picture in _pictures(comparison, group)],
         }
@@ -45,45 +49,34 @@ def render(comparisons: list[Comparison], apart: list[Apart]) -> str:
     )
 
 
-def _label(comparison: Comparison, group: Group) -> str:
-    return " ".join(f"{tables.key_name(key)}={tables.value_text(key, group)}" for key in comparison.keys) or "all runs"
-
-
 def _chart(title: str, x_title: str, traces: list[dict[str, Any]], x_type: str = "linear") -> dict[str, Any]:
     """Plotly reads some tags in its texts, so they are escaped here as well."""
     axis = {"title": {"text": html.escape(x_title, quote=False)}, "type": x_type}
     return {"data": traces, "layout": {"title": {"text": html.escape(title, quote=False)}, "xaxis": axis}}
 
 
-def _curves(comparison: Comparison) -> list[dict[str, Any]]:
-    """For each logged value, each group's mean over seeds, in a band of one deviation."""
+def _curves(comparison: Comparison, choice: Choice) -> list[dict[str, Any]]:
+    """For each logged value, each group's mean, in a band of one deviation."""
     charts: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for group, colour in zip(comparison.groups, _COLOURS, strict=False):
-        series: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for line in (line for run in group.runs for line in run.folder.read_history()):
-            for name, value in line.items():
-                is_shown = name == comparison.monitor or name.startswith("schedule/") or _TRAINING_LOSS.fullmatch(name)
-                if is_shown and type(value) in (int, float):
-                    series[name][line["step"]].append(value)
-        for name, by_step in series.items():
-            steps = sorted(by_step)[:: len(by_step) // _MOST_POINTS + 1]
-            means, spreads = ([measure(by_step[step]) for step in steps] for measure in (statistics.fmean, _deviation))
-            edge = [m + s for m, s in zip(means, spreads, strict=True)] + [
-                m - s for m, s in zip(means, spreads, strict=True)
-            ][::-1]
-            band = {"x": steps + steps[::-1], "y": edge, "fill": "toself", "fillcolor": f"rgba({colour},0.2)"}
-            label = html.escape(_label(comparison, group), quote=False)
-            charts[name] += [band | {"mode": "none", "hoverinfo": "skip"}] * (len(group.runs) > 1)
-            mode = "lines" if len(steps) > 1 else "markers"
-            charts[name].append(
-                {"x": steps, "y": means, "mode": mode, "name": label, "marker": {"color": f"rgb({colour})"}}
-            )
+        for name, logged in read_logs(group).items():
+            is_shown = name in (comparison.monitor, *choice.names) or name.startswith("schedule/")
+            if not (is_shown or _TRAINING_LOSS.fullmatch(name)) or (curve := pooled(logged, group.folds)) is None:
+                continue
+            steps = curve.steps
+            if edges := curve.band("std"):
+                band = {"x": steps + steps[::-1], "y": _with_gaps(edges[1] + edges[0][::-1]), "fill": "toself"}
+                charts[name].append(band | {"fillcolor": f"rgba({colour},0.2)", "mode": "none", "hoverinfo": "skip"})
+            line = {"x": steps, "y": _with_gaps(curve.means), "mode": "lines" if len(steps) > 1 else "markers"}
+            label = html.escape(naming.label(comparison, group), quote=False)
+            charts[name].append(line | {"name": label, "marker": {"color": f"rgb({colour})"}})
     order = sorted(charts, key=lambda name: (name != comparison.monitor, name != "train/loss", name))
     return [_chart(name, "step", charts[name]) for name in order]
 
 
-def _deviation(values: list[float]) -> float:
-    return Summary.of(values).std or 0.0
+def _with_gaps(values: list[float]) -> list[float | None]:
+    """JSON has no NaN."""
+    return [value if math.isfinite(value) else None for value in values]
 
 
 def _effect(comparison: Comparison, key: str) -> dict[str, Any]:
@@ -98,17 +91,20 @@ def _effect(comparison: Comparison, key: str) -> dict[str, Any]:
     if values and all(type(value) in (int, float) for value in values):
         kind = "log" if min(values) > 0 and max(values) > 9 * min(values) else "linear"
     else:
-        kind, values = "category", [html.escape(tables.value_text(key, group), quote=False) for group, _, _ in points]
+        kind, values = "category", [html.escape(naming.value_text(key, group), quote=False) for group, _, _ in points]
     marker = {"size": 8, "opacity": 0.8, "color": [f"rgb({colour})" for _, _, colour in points]}
     trace = {"x": values, "y": [value for _, value, _ in points], "mode": "markers", "marker": marker}
-    return _chart(comparison.monitor, tables.key_name(key), [trace], kind)
+    return _chart(comparison.monitor, naming.key_name(key), [trace], kind)
 
 
 def _pictures(comparison: Comparison, group: Group) -> list[dict[str, str]]:
     """Of the group's first run. A link is not followed, since it could lead out of someone else's folder."""
     media = group.runs[0].folder.media
     return [
-        {"caption": f"{path.stem}: {_label(comparison, group)}", "data": base64.b64encode(path.read_bytes()).decode()}
+        {
+            "caption": f"{path.stem}: {naming.label(comparison, group)}",
+            "data": base64.b64encode(path.read_bytes()).decode(),
+        }
         for path in sorted(media.glob("*.png"))
         if path.is_file()
         and not path.is_symlink()

@@ -1,42 +1,14 @@
-"""A report as JSON, plain text, Markdown, LaTeX or CSV. In each, users' names and values stay text."""
+"""A report's figures in full: rows for a terminal or a page, JSON, and CSV."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from lehr.files.spreadsheets import to_csv
+from lehr.reports.estimates import Summary
 from lehr.reports.finding import Apart
-from lehr.reports.grouping import Comparison, Group, Summary
-from lehr.storage.folder import tested_names
-from lehr.values import spelled
-
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-_LATEX |= {
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "\n": " ",
-}
-
-
-def key_name(key: str) -> str:
-    return key.removesuffix("._target_")
-
-
-def value_text(key: str, group: Group) -> str:
-    value = group.settings.get(key, "")
-    return str(value).rpartition(".")[2] if key.endswith("_target_") else spelled(value)
-
-
-def metric_names(comparison: Comparison) -> list[str]:
-    """The monitored metric, then its test twin, then the other test metrics. Without any of them, all there are."""
-    names = dict.fromkeys(name for group in comparison.groups for name in group.metrics)
-    tested = [name for group in comparison.groups for run in group.runs for name in tested_names(run.record)]
-    wanted = dict.fromkeys([comparison.monitor, comparison.monitor.replace("val", "test", 1), *tested])
-    return [name for name in wanted if name in names] or list(names)
+from lehr.reports.grouping import Comparison, Group
+from lehr.reports.naming import folders_of, key_name, value_text
 
 
 def number(value: float) -> str:
@@ -49,89 +21,84 @@ def mean_and_deviation(summary: Summary | None) -> str:
     return number(summary.mean) + (f" ± {number(summary.std)}" if summary.std is not None else "")
 
 
-def rows(comparison: Comparison, most_metrics: int | None = None) -> list[list[str]]:
+def rows(comparison: Comparison, names: Sequence[str]) -> list[list[str]]:
     """A header and a row for each group. The first two metrics also get their 95% interval."""
-    names = metric_names(comparison)[:most_metrics]
-    has_intervals = any(len(group.runs) > 1 for group in comparison.groups)
-    table = [[*map(key_name, comparison.keys), "n"]]
-    table += [
-        [*(value_text(key, group) for key in comparison.keys), str(len(group.runs))] for group in comparison.groups
-    ]
+    groups = comparison.groups
+    columns = [*_settings(comparison, groups), ["n", *(str(len(group.runs)) for group in groups)]]
+    if comparison.folds:
+        columns.append(["folds", *(str(len(group.own_folds)) for group in groups)])
     for place, name in enumerate(names):
-        with_interval = has_intervals and place < 2
-        table[0] += [name, "95% interval"][: 1 + with_interval]
-        for row, group in zip(table[1:], comparison.groups, strict=True):
-            summary = group.metrics.get(name)
-            interval = " to ".join(map(number, summary.ci95)) if summary and summary.ci95 else ""
-            row += [mean_and_deviation(summary), interval][: 1 + with_interval]
-    return table
+        summaries = [group.metrics.get(name) for group in groups]
+        columns.append([name, *map(mean_and_deviation, summaries)])
+        if place < 2 and any(intervals := [_interval(summary and summary.ci95) for summary in summaries]):
+            columns.append(["95% interval", *intervals])
+    columns.append(["folders", *map(folders_of, groups)])
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def difference_rows(comparison: Comparison, names: Sequence[str]) -> list[list[str]]:
+    """Each other group less the best, on the first two metrics. There are no rows if nothing can be tested."""
+    best, *others = comparison.groups
+    table = [[*map(key_name, comparison.keys), "metric", "difference", "95% interval", "p", "pairs"]]
+    for group, name in ((group, name) for group in others for name in names[:2]):
+        if found := group.against(best, name):
+            figures = [number(found.mean), _interval(found.ci95), f"{found.p:.2g}", str(found.n or "none")]
+            table.append([*(value_text(key, group) for key in comparison.keys), name, *figures])
+    return table if table[1:] else []
+
+
+def _settings(comparison: Comparison, groups: list[Group]) -> list[list[str]]:
+    return [[key_name(key), *(value_text(key, group) for group in groups)] for key in comparison.keys]
+
+
+def _interval(ends: tuple[float, float] | None) -> str:
+    return " to ".join(map(number, ends or ()))
 
 
 def apart_lines(apart: list[Apart]) -> list[str]:
     return [f"{run.status}: {run.path} ({run.reason})" for run in sorted(apart, key=lambda run: (run.status, run.path))]
 
 
-def as_json(comparisons: list[Comparison]) -> list[dict[str, Any]]:
-    return [
-        {
+def as_json(comparisons: list[Comparison], only: Sequence[str] = ()) -> list[dict[str, Any]]:
+    def entry(comparison: Comparison, group: Group) -> dict[str, Any]:
+        best, names = comparison.groups[0], [name for name in only or group.metrics if name in group.metrics]
+        differences = {name: group.against(best, name) for name in names if group is not best}
+        return {
             "name": group.settings.get("name"),
             "data": comparison.fingerprint,
             "config": {key: group.settings.get(key) for key in comparison.keys},
             "n": len(group.runs),
             "seeds": [run.config.get("seed") for run in group.runs],
+            "folds": [run.fold for run in group.runs],
             "runs": [str(run.folder.path) for run in group.runs],
-            "metrics": {name: asdict(summary) for name, summary in group.metrics.items()},
+            "best_run": group.best_run and str(group.best_run.folder.path),
+            "metrics": {name: asdict(group.metrics[name]) for name in names},
+            "against_best": {
+                name: asdict(found) | {"unmatched": list(map(str, found.unmatched))}
+                for name, found in differences.items()
+                if found
+            },
         }
-        for comparison in comparisons
-        for group in comparison.groups
-    ]
+
+    return [entry(comparison, group) for comparison in comparisons for group in comparison.groups]
 
 
-def as_csv(comparisons: list[Comparison]) -> str:
+def flat_rows(comparisons: list[Comparison], only: Sequence[str] = (), as_text: bool = True) -> list[list[Any]]:
+    """A header, and a row for each group of every comparison. Without `as_text`, settings keep their types."""
     keys = list(dict.fromkeys(key for comparison in comparisons for key in comparison.keys))
-    names = list(dict.fromkeys(name for c in comparisons for group in c.groups for name in group.metrics))
+    logged = dict.fromkeys(name for c in comparisons for group in c.groups for name in group.metrics)
+    names = [name for name in only or logged if name in logged]
     figures = [f"{name} {part}" for name in names for part in ("mean", "std", "low", "high")]
-    table: list[list[Any]] = [["comparison", "fingerprint", *map(key_name, keys), "n", *figures]]
+    table: list[list[Any]] = [["comparison", "fingerprint", *map(key_name, keys), "n", *figures, "runs"]]
     for comparison in comparisons:
         for group in comparison.groups:
-            row: list[Any] = [
-                comparison.title,
-                comparison.fingerprint,
-                *(value_text(k, group) for k in keys),
-                len(group.runs),
-            ]
+            values = [value_text(key, group) if as_text else group.settings.get(key) for key in keys]
+            row: list[Any] = [comparison.title, comparison.fingerprint, *values, len(group.runs)]
             for summary in map(group.metrics.get, names):
                 row += [summary.mean, summary.std, *(summary.ci95 or (None, None))] if summary else [None] * 4
-            table.append(row)
-    return to_csv(table)
+            table.append([*row, folders_of(group) if as_text else [str(run.folder.path) for run in group.runs]])
+    return table
 
 
-def as_markdown(comparisons: list[Comparison], apart: list[Apart]) -> str:
-    def text(value: str) -> str:
-        return re.sub(
-            r"[\\`*\[\]<>|&$~#!]|(?<!\w)_+|_+(?!\w)", lambda m: "".join(f"\\{c}" for c in m[0]), " ".join(value.split())
-        )
-
-    blocks = []
-    for comparison in comparisons:
-        header, *body = ([text(cell) for cell in row] for row in rows(comparison))
-        lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *body)]
-        blocks += [f"### {text(comparison.title)}", "\n".join(lines), *map(text, comparison.notes())]
-    return "\n\n".join([*blocks, "\n".join(f"- {text(line)}" for line in apart_lines(apart))]).rstrip() + "\n"
-
-
-def as_latex(comparisons: list[Comparison]) -> str:
-    """Tables for the booktabs package."""
-
-    def text(value: str) -> str:
-        return "".join(_LATEX.get(sign, f"\\{sign}" if sign in "&%$#_{}" else sign) for sign in value)
-
-    lines = []
-    for comparison in comparisons:
-        table = rows(comparison)
-        header, *body = (" & ".join(map(text, row)) + r" \\" for row in table)
-        columns = "l" * len(comparison.keys) + "r" * (len(table[0]) - len(comparison.keys))
-        caption = text(" ".join([f"{comparison.title}.", *comparison.notes()]))
-        lines += [r"\begin{table}", rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header]
-        lines += [r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
-    return "\n".join(lines)
+def as_csv(comparisons: list[Comparison], only: Sequence[str] = ()) -> str:
+    return to_csv(flat_rows(comparisons, only))
