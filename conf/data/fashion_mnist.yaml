@@ -3,6 +3,8 @@ _target_: lehr.tasks.image.data.FashionMnist
 size: 28 # pixels along a side
 noise: null # on training images: gaussian, poisson or fourier
 noise_level: 0.1 # its deviation, for pixels from 0 to 1
+folds: null # for cross-validation, the number of folds
+fold: null # the one that is held out, from 0
 batch_size: 64 # training images, for each process
 eval_batch_size: 256
 num_workers: 0 # processes that prepare batches

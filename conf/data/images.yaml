@@ -12,6 +12,8 @@ split_names: null # whether names such as train and test mark splits; by default
 value_range: null # black and white in images of more than 8 bits, such as [0,4095]
 noise: null # on training images: gaussian, poisson or fourier
 noise_level: 0.1 # its deviation, for pixels from 0 to 1
+folds: null # for cross-validation, the number of folds
+fold: null # the one that is held out, from 0
 batch_size: 64 # training images, for each process
 eval_batch_size: 256
 num_workers: 0 # processes that prepare batches

@@ -16,6 +16,8 @@ lowercase: true # for a trained vocabulary
 seq_len: 128 # tokens in a block, with [CLS] and [SEP]
 pack: true # false starts a padded block for each document
 eval_blocks: null # validate and test on only this many blocks
+folds: null # for cross-validation, the number of folds
+fold: null # the one that is held out, from 0
 batch_size: 32 # blocks, for each process
 eval_batch_size: 64
 num_workers: 0 # processes that prepare batches

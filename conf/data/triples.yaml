@@ -10,6 +10,8 @@ columns: null # head, relation and tail, by name or by position from 0: [from,ve
 encoding: null # such as cp1251
 split_names: null # whether names such as train and test mark splits; by default they do
 quoting: null # whether quotes enclose cells; by default wherever the format says so
+folds: null # for cross-validation, the number of folds
+fold: null # the one that is held out, from 0
 batch_size: 512 # training triples, for each process
 eval_batch_size: 4096 # at most; a graph of many entities takes fewer, so that a batch stays short
 val_sample: null # validation triples to rank, or all; by default a sample only where all would take long

@@ -27,6 +27,7 @@ MOVED_CLASSES = {old: new for old, new in MOVED.items() if not old.islower()}
 
 NEWER_KEYS = (
     *("data.quoting", "data.revision", "data.split_names", "data.value_range", "data.val_sample"),
+    *("data.folds", "data.fold"),
     "model.revision",
 )
 """Stored runs and sweeps lack them, so one that is null does not tell two runs apart."""

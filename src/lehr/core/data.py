@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
+import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
@@ -16,11 +18,14 @@ from torch import Tensor
 from lehr import progress
 from lehr.core import streams
 from lehr.core.batches import TrainingOrder
+from lehr.core.folds import Fold, split_dataset
 from lehr.core.loaders import EvaluationLoader, TrainingLoader
 from lehr.core.rebuilding import RemembersArguments
 from lehr.core.results import Media
 from lehr.core.sharding import is_sharded
 from lehr.errors import InputError
+
+log = logging.getLogger(__name__)
 
 Info = TypeVar("Info")
 
@@ -35,6 +40,18 @@ class Examples(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, indices: Tensor, /) -> Any: ...
+
+
+@dataclass(frozen=True)
+class _Selection:
+    examples: Examples
+    rows: Tensor
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, indices: Tensor) -> Any:
+        return self.examples[self.rows[indices]]
 
 
 @dataclass(frozen=True)
@@ -78,6 +95,7 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
         batch_size: examples in a batch, for each process.
         eval_batch_size: the same for validation and test; by default `batch_size`.
         num_workers: processes that prepare training batches. They never change the result.
+        folds, fold: for cross-validation, the number of folds, and the one that is held out, from 0.
     """
 
     info_type: ClassVar[type]
@@ -86,16 +104,25 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
     seed: int = 0
     is_the_runs_own = False
     """For `load_for`: these are the files that the run trained on, even if they now give other examples."""
+    cross_validation: Fold | None = None
+    _folds_itself = False
     _prepared: tuple[object, Splits[Info]] | None = None
     _training_loader: TrainingLoader | None = None
 
     def __init__(
-        self, batch_size: PositiveInt, eval_batch_size: PositiveInt | None = None, num_workers: NonNegativeInt = 0
+        self,
+        batch_size: PositiveInt,
+        eval_batch_size: PositiveInt | None = None,
+        num_workers: NonNegativeInt = 0,
+        *,
+        folds: int | None = None,
+        fold: int | None = None,
     ) -> None:
         super().__init__()
         self.batch_size = batch_size
         self.eval_batch_size = eval_batch_size or batch_size
         self.num_workers = num_workers
+        self.cross_validation = Fold.of(folds, fold)
 
     @classmethod
     def settle(cls, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -121,6 +148,24 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
             raise InputError(f"this data does not fit the run: it has {splits.info}, and the run has {info}.")
         return splits
 
+    def take_fold(self) -> Fold | None:
+        """For a `load` that holds the fold out by itself, and so can learn its `info` from the other folds alone."""
+        self._folds_itself = True
+        return self.cross_validation
+
+    def folded(self, splits: Splits[Info]) -> Splits[Info]:
+        """What `load` gave, as the fold has it. Unless `load` took the fold, that is cut from the training examples."""
+        if (fold := self.cross_validation) is None:
+            return splits
+        if self._folds_itself:
+            if (usual := getattr(type(self), "test_fraction", None)) and usual != self.test_fraction:  # type: ignore[attr-defined]
+                log.warning("data.test_fraction does nothing beside data.folds.")
+            return splits
+        *rows, description = split_dataset(fold, splits.train)
+        train, val = (_Selection(splits.train, torch.tensor(each)) for each in rows)
+        content, description = fingerprint(splits.fingerprint, val.rows), f"{splits.description}\n{description}".strip()
+        return replace(splits, train=train, val=val, fingerprint=content, description=description)
+
     def stored_splits(self, info: Info) -> Splits[Info] | None:
         """A run's own examples, if `info` holds them, for when its files can no longer be read as they were."""
         return None
@@ -144,7 +189,7 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
     def splits(self) -> Splits[Info]:
         """The data, read when it is first needed. `splits.info` is what a task's constructor takes."""
         with progress.showing("Reading the data"):
-            return self.load()
+            return self.folded(self.load())
 
     def prepare_for(self, module: Any) -> None:
         """Let a task derive its own examples from the splits; see `Task.prepare`. The loaders call this."""

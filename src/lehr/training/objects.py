@@ -18,6 +18,7 @@ from lehr.core import DataModule, Task
 from lehr.core.internals import lightning_of
 from lehr.core.rebuilding import name_of
 from lehr.errors import InputError
+from lehr.training import folding
 from lehr.training.components import is_a, resolve
 from lehr.values import OBJECT, described, is_under
 
@@ -55,7 +56,8 @@ def config_for(
 def refuse_changes_to_objects(arguments: Sequence[str], catalog: Catalog) -> None:
     made = [key for key, value in catalog.objects.items() if not isinstance(value, type)]
     for key in (Override.parse(argument).key for argument in arguments):
-        if is_under(key, made):
+        folds_loaders = key in ("data.folds", "data.fold") and folding.folds_loaders(catalog.objects.get("data"))
+        if is_under(key, made) and not folds_loaders:
             raise InputError(f"{key} would do nothing: that object is made already. Set it on the object.")
 
 

@@ -17,6 +17,7 @@ from torch import Tensor
 from lehr import progress
 from lehr.core import DataModule, HeldOutFraction, Media, Splits, Table, fingerprint, streams
 from lehr.core.data import SPLITS
+from lehr.core.folds import Fold
 from lehr.errors import InputError, TwoReadings
 from lehr.files.downloads import github_file
 from lehr.files.rows import TableOptions
@@ -53,8 +54,9 @@ class GraphData(DataModule[Graph]):
         eval_batch_size: PositiveInt | None = None,
         num_workers: NonNegativeInt = 0,
         val_sample: PositiveInt | Literal["all"] | None = None,
+        **folding: Any,
     ) -> None:
-        super().__init__(batch_size, eval_batch_size, num_workers)
+        super().__init__(batch_size, eval_batch_size, num_workers, **folding)
         self.val_sample = val_sample
 
     @abstractmethod
@@ -69,6 +71,7 @@ class GraphData(DataModule[Graph]):
 
     def load_for(self, info: Graph) -> Splits[Graph]:
         """Other data is put in the run's ids. A single file is tested whole, with the run's facts as the filter."""
+        self.take_fold()  # only the run's own data is folded
         entities, relations, triples, duplicates = self._read()
         if (entities, relations) == (info.entities, info.relations) and "train" in triples:
             known = torch.cat([info.train, info.val, info.test])
@@ -144,7 +147,9 @@ class GraphData(DataModule[Graph]):
     ) -> Splits[Graph]:
         if "train" not in triples:
             raise InputError(f"{self.source} has no file named train, such as train.txt or train.csv.")
-        fractions = {"val": self.val_fraction, "test": self.test_fraction}
+        fractions, remark = {"val": self.val_fraction, "test": self.test_fraction}, ""
+        if fold := self.take_fold():
+            triples, remark = self._with_fold(triples, fold, len(entities))
         if missing := [split for split in fractions if split not in triples]:
             sizes = [max(1, round(fractions[split] * len(triples["train"]))) for split in missing]
             parts = splitting.hold_out(triples["train"], sizes, self.split_seed)
@@ -171,7 +176,23 @@ class GraphData(DataModule[Graph]):
             "held_out_in_train": splitting.count_shared(torch.cat([graph.val, graph.test]), graph.train, len(entities)),
             "test_with_unseen_entities": splitting.count_unseen(graph.test, graph.train, len(entities)),
         }
-        return self._splits_of(graph, self._description(graph, counts, was_split=bool(missing)), counts)
+        return self._splits_of(graph, self._description(graph, counts, bool(missing or fold)) + remark, counts)
+
+    def _with_fold(self, triples: dict[str, Tensor], fold: Fold, entity_count: int) -> tuple[dict[str, Tensor], str]:
+        """Every triple stays in some split, so the filter of known facts is the same for all folds."""
+        test = {split: found for split, found in triples.items() if split == "test"}
+        pool = splitting.distinct(torch.cat([triples[split] for split in triples.keys() - test]), entity_count)
+        pool = splitting.without(pool, test["test"], entity_count) if test else pool
+        train, held, kept = splitting.hold_out_fold(pool, fold, self.split_seed)
+        if len(held) == 0:
+            raise InputError(
+                f"data.folds={fold.count}: each triple of fold {fold.index} has an entity or a relation "
+                f"that the rest of {self.source} lacks, so none can be held out."
+            )
+        remark = f"\n{fold.describe(is_the_test=not test)}"
+        if kept:
+            remark += f"\nTraining keeps {kept:,} of the fold's triples, whose entity or relation no other fold has."
+        return {"train": train, "val" if test else "test": held} | test, remark
 
     def _splits_of(self, graph: Graph, description: str = "", counts: dict[str, int] | None = None) -> Splits[Graph]:
         """`graph` keeps every validation triple, for the filter and the fingerprint."""

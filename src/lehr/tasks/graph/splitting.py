@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from lehr.core import streams
+from lehr.core.folds import Fold
 
 
 def codes_of(triples: Tensor, entity_count: int) -> np.ndarray:
@@ -39,6 +40,25 @@ def count_unseen(triples: Tensor, train: Tensor, entity_count: int) -> int:
     seen = np.zeros(entity_count, bool)
     seen[train[:, 0].numpy()] = seen[train[:, 2].numpy()] = True
     return int((~seen[triples[:, ::2].numpy()]).any(1).sum())
+
+
+def without(triples: Tensor, others: Tensor, entity_count: int) -> Tensor:
+    return triples[~np.isin(codes_of(triples, entity_count), codes_of(others, entity_count))]
+
+
+def hold_out_fold(triples: Tensor, fold: Fold, seed: int) -> tuple[Tensor, Tensor, int]:
+    """The training triples, the fold, and how many of the fold's triples stay in training.
+
+    Each relation is spread evenly over the folds. A triple stays if no other fold has an entity or the relation of it.
+    """
+    table = triples.numpy()
+    dealt = fold.holds(len(table), "triples", classes=table[:, 1], seed=seed)
+    held = dealt.copy()
+    for columns in (table[:, ::2], table[:, 1:2]):
+        seen = np.zeros(columns.max() + 1, bool)
+        seen[columns[~dealt]] = True
+        held &= seen[columns].all(1)
+    return triples[~held], triples[held], int(dealt.sum() - held.sum())
 
 
 def hold_out(triples: Tensor, sizes: list[int], seed: int) -> list[Tensor]:

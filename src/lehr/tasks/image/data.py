@@ -22,6 +22,7 @@ from lehr.errors import InputError, TwoReadings
 from lehr.files.cache import cached_folder, identity
 from lehr.files.downloads import github_file
 from lehr.tasks.image.arrays import collect_arrays
+from lehr.tasks.image.folds import fold_rows
 from lehr.tasks.image.glyphs import CHARACTERS, draw_glyphs
 from lehr.tasks.image.noise import Noise, NoiseKind
 from lehr.tasks.image.reading import squared
@@ -109,7 +110,12 @@ class ImageData(DataModule[Images]):
         if summary["unused"]:
             log.warning("Left out of %s: %s", self.source, ", ".join(summary["unused"]))
         named_splits = summary["splits"] or ["train"] * count
-        if run is not None and run.content != info.content and "test" not in named_splits and not self.is_the_runs_own:
+        is_own = run is None or run.content == info.content or self.is_the_runs_own
+        fold = self.take_fold()
+        if fold := fold if is_own else None:
+            is_test = np.array(named_splits) == "test"
+            rows = fold_rows(fold, folder, labels, is_test, summary["groups"], self.val_fraction, self.split_seed)
+        elif not is_own and "test" not in named_splits:
             rows = [torch.arange(0), torch.arange(0), torch.arange(count)]
         else:
             rows = self._rows(named_splits, summary["groups"], is_training=run is None)
@@ -124,6 +130,9 @@ class ImageData(DataModule[Images]):
             f"{remarks}"
             f"It is used as {len(train):,} training, {len(val):,} validation and {len(test):,} test images."
         )
+        description += f"\n{fold.describe(is_the_test='test' not in named_splits)}" if fold else ""
+        if fold and (copies := count - sum(map(len, rows))):
+            description += f"\nLeft out {copies:,} images that are copies of test images."
         return Splits(info, train, val, test, fingerprint(info.content, *rows), description, counts)
 
     def _rows(self, named: list[str], groups: list[int] | None, is_training: bool) -> list[Tensor]:

@@ -6,9 +6,9 @@ import math
 import re
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from pydoc_data import topics
 from typing import Annotated, Any
@@ -21,6 +21,7 @@ from tokenizers import Tokenizer
 from lehr import progress
 from lehr.core import DataModule, HeldOutFraction, Media, Splits, Table, fingerprint
 from lehr.core.data import SPLITS
+from lehr.core.folds import Fold
 from lehr.errors import InputError
 from lehr.files.cache import cached_folder, identity
 from lehr.files.downloads import github_file
@@ -29,6 +30,7 @@ from lehr.files.splits import by_split
 from lehr.tasks.text import hub
 from lehr.tasks.text.blocks import Blocks, Corpus
 from lehr.tasks.text.documents import SUFFIXES, Document, DocumentReader, cut, size_of
+from lehr.tasks.text.folds import FoldedText
 from lehr.tasks.text.token_store import TokenWriter
 from lehr.tasks.text.vocabulary import TOKENIZER_FILES, SpecialIds, load_tokenizer, train_tokenizer
 
@@ -96,11 +98,17 @@ class TextData(DataModule[Corpus]):
                 "data.%s does nothing: it is for training a vocabulary, and %s has one.", key, self.tokenizer_name
             )
         if not self.tokenizer_name:
-            return self._splits(None)
-        return self._splits(load_tokenizer(hub.Source(self.tokenizer_name, self.revision)).to_str())
+            return self._splits(None, fold=self.take_fold())
+        return self._splits(
+            load_tokenizer(hub.Source(self.tokenizer_name, self.revision)).to_str(), fold=self.take_fold()
+        )
 
     def load_for(self, info: Corpus) -> Splits[Corpus]:
         """With the run's tokenizer. Other text than the run's own is tested whole, unless it has a test file."""
+        if fold := self.take_fold():  # only the run's own text is folded
+            with suppress(InputError):
+                if (splits := self._splits(info.tokenizer, fold=fold)).info.content == info.content:
+                    return splits
         whole = "test" not in self.identities() and not self.is_the_runs_own
         try:
             splits = self._splits(info.tokenizer)
@@ -133,11 +141,11 @@ class TextData(DataModule[Corpus]):
             "Splits": Table(("split", "documents", "tokens", "share unknown", "also trained on"), sizes),
         }
 
-    def _splits(self, tokenizer: str | None, all_for_testing: bool = False) -> Splits[Corpus]:
+    def _splits(self, tokenizer: str | None, all_for_testing: bool = False, fold: Fold | None = None) -> Splits[Corpus]:
         vocabulary = tokenizer or [self.vocab_size, self.lowercase]
-        splitting = [self.val_fraction, self.test_fraction, all_for_testing]
+        splitting = [self.val_fraction, self.test_fraction, all_for_testing, *([asdict(fold)] if fold else [])]
         key = fingerprint(_CACHE_FORMAT, self.identities(), vocabulary, splitting)
-        folder = cached_folder("text", key, lambda target: self._tokenise(target, tokenizer, all_for_testing))
+        folder = cached_folder("text", key, lambda target: self._tokenise(target, tokenizer, all_for_testing, fold))
         summary = json.loads((folder / "summary.json").read_bytes())
         tokenizer, content = (folder / "tokenizer.json").read_text("utf-8"), fingerprint(summary["digests"])
         token_counts = torch.from_numpy(np.load(folder / "counts.npy"))
@@ -152,16 +160,19 @@ class TextData(DataModule[Corpus]):
         if (unknown := sum(each["unknown"] for each in sizes.values()) / max(1, counts["tokens"])) > 0.05:
             log.warning("%.0f%% of the tokens are unknown to the tokenizer. Does it suit this text?", 100 * unknown)
         self.sizes = sizes
-        is_as_given = all_for_testing or len(self.identities()) == len(SPLITS)
+        is_as_given = all_for_testing or (len(self.identities()) == len(SPLITS) and not fold)
         description = (
             f"Read {self.source}: {counts['documents']:,} documents, {counts['tokens']:,} tokens from a vocabulary of "
             f"{counts['vocabulary']:,}.\nThe first is {summary['first']}.\n"
             f"{'It has' if is_as_given else 'Split in order into'} {len(train):,} training, "
             f"{len(val):,} validation and {len(test):,} test blocks of up to {self.seq_len} tokens."
         )
+        description += f"\n{fold.describe(is_the_test='test' not in self.identities())}" if fold else ""
+        if copies := summary.get("copies"):
+            description += f"\nLeft out {copies:,} documents that are copies of test documents."
         return Splits(corpus, train, val, test, content, description, counts)
 
-    def _tokenise(self, folder: Path, stored_tokenizer: str | None, all_for_testing: bool) -> None:
+    def _tokenise(self, folder: Path, stored_tokenizer: str | None, all_for_testing: bool, fold: Fold | None) -> None:
         present = list(self.identities())
         words = characters = documents = 0
         progress.stage("Measuring the text")
@@ -174,15 +185,16 @@ class TextData(DataModule[Corpus]):
         if words == 0 and "train" in present:
             raise InputError(f"{self.source} is empty: it has no text.")
         in_letters = words < 100 and characters > 20 * words and not self.has_pairs  # too few to split by
-        size = characters if in_letters else words
+        folded = FoldedText(fold, self.documents, present, self.val_fraction) if fold else None
+        assigned = (
+            folded.assigned if folded else partial(self._assigned, characters if in_letters else words, in_letters)
+        )
         if stored_tokenizer:
             tokenizer = Tokenizer.from_str(stored_tokenizer)
         else:
             progress.stage("Learning a vocabulary")
             stride = math.ceil(characters / _CHARACTERS_FOR_A_VOCABULARY)  # an even sample keeps memory flat
-            texts = (
-                text for split, document in self._assigned(size, in_letters) if split == "train" for text in document
-            )
+            texts = (text for split, document in assigned() if split == "train" for text in document)
             chunks = (text[start : start + 10_000] for text in texts for start in range(0, len(text), 10_000))
             sample = (chunk for place, chunk in enumerate(chunks) if place % stride == 0)
             tokenizer = train_tokenizer(sample, self.vocab_size, self.lowercase)
@@ -193,7 +205,7 @@ class TextData(DataModule[Corpus]):
         with ExitStack() as files:
             writers = {split: TokenWriter(folder / split, tokenizer, special.sep, files) for split in SPLITS}
             everything = (("test", document) for split in present for document in self.documents(split))
-            for split, document in everything if all_for_testing else self._assigned(size, in_letters):
+            for split, document in everything if all_for_testing else assigned():
                 first = first or " and ".join(repr(text[:80] + "…" * (len(text) > 80)) for text in document)
                 writers[split].add(document)
             for writer in writers.values():
@@ -210,6 +222,8 @@ class TextData(DataModule[Corpus]):
                 for split, each in writers.items()
             },
         }
+        if folded:
+            summary |= {"documents": sum(writer.documents for writer in writers.values()), "copies": folded.copies}
         (folder / "summary.json").write_text(json.dumps(summary))
 
     def _assigned(self, training_words: int, in_letters: bool) -> Iterator[tuple[str, Document]]:

@@ -13,6 +13,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from lehr.core import DataModule, HeldOutFraction, Media, Splits, Table, fingerprint
 from lehr.core.data import SPLITS
+from lehr.core.folds import Fold, joined
 from lehr.errors import InputError
 from lehr.files.downloads import github_file
 from lehr.files.folders import files_at, name_unused
@@ -80,10 +81,33 @@ class TrackData(DataModule[Tracks]):
             parts[name] = [recordings[order.pop()] for _ in range(max(1, int(fraction * len(usable) + 0.4)))]
         return parts | {"train": [recordings[place] for place in sorted(order)]}
 
+    def to_fold(self, recordings: list[Recording]) -> Parts:
+        """The recordings that are dealt into folds, as "train" and perhaps "val", and the data's own "test"."""
+        return {"train": recordings} if type(self).parts is TrackData.parts else self.parts(recordings)
+
+    def _parts_of_the_run(self, recordings: list[Recording]) -> Parts:
+        return self._with_fold(recordings, fold) if (fold := self.take_fold()) else self.parts(recordings)
+
+    def _with_fold(self, recordings: list[Recording], fold: Fold) -> Parts:
+        """A recording stays whole, with its copies. One that is too short for a window is in no fold."""
+        given, length = self.to_fold(recordings), self.min_observed + self.shape.predicted
+        test = given.get("test", [])
+        tested = {_content([each]) for each in test}
+        pool = [each for each in (*given["train"], *given.get("val", ())) if each.longest_track() >= length]
+        pool = [each for each in pool if _content([each]) not in tested]
+        groups = joined(np.array([each.name for each in pool]), np.array([_content([each]) for each in pool]))
+        is_held = fold.holds(len(pool), f"recordings to fold that hold a window of {length} steps", groups=groups)
+        rest, held = ([each for each, own in zip(pool, is_held, strict=True) if own == side] for side in (False, True))
+        parts = {"train": rest, "val": held} if test else self.held_out(rest, {"val": self.val_fraction})
+        self.way_of_splitting = (
+            f"{fold.describe(not test)}\nIt holds {', '.join(r.name for r in held):.300}.\nThere are"
+        )
+        return parts | {"test": test or held}
+
     def inspect(self) -> Media:
         from lehr.tasks.trajectory.pictures import tracks_picture
 
-        parts = self.parts(self.recordings())
+        parts = self._parts_of_the_run(self.recordings())
         first = [
             (name, each.name, each.ids[each.agents[row]], int(each.times[row]), *each.positions[row].tolist())
             for name, recordings in parts.items()
@@ -100,7 +124,7 @@ class TrackData(DataModule[Tracks]):
 
     def load(self) -> Splits[Tracks]:
         recordings = self.recordings()
-        return self._splits(recordings, self.parts(recordings), needed=("train", "val", "test"))
+        return self._splits(recordings, self._parts_of_the_run(recordings), needed=("train", "val", "test"))
 
     def load_for(self, info: Tracks) -> Splits[Tracks]:
         """Other files than the run's own are tested whole, unless some are named for the test."""
@@ -108,6 +132,8 @@ class TrackData(DataModule[Tracks]):
             raise InputError(f"this run needs data.observed={info.observed} and data.predicted={info.predicted}.")
         recordings = self.recordings()
         is_own = self.is_the_runs_own or _content(recordings) == info.content
+        if self.take_fold() and is_own:
+            return self._splits(recordings, self._parts_of_the_run(recordings), needed=("test",))
         if not isinstance(self, TrackFiles) or is_own or "test" in self.files:
             return self._splits(recordings, self.parts(recordings), needed=("test",))
         return self._splits(recordings, {"test": recordings}, needed=("test",))
@@ -137,12 +163,13 @@ class TrackData(DataModule[Tracks]):
             f"{sizes[2]:,} test windows of {self.shape.observed} + {self.shape.predicted} steps."
         )
         info = replace(self.shape, content=_content(recordings))
+        held = [_content(parts[name]) for name in ("val", "test") if name in parts] if self.cross_validation else []
         return Splits(
             info,
             windows["train"],
             windows["val"],
             windows["test"],
-            fingerprint(info.content, sizes),
+            fingerprint(info.content, sizes, *held),
             description,
             counts,
         )
@@ -167,6 +194,12 @@ class SyntheticCrowd(TrackData):
 
     def recordings(self) -> list[Recording]:
         return [simulate_crowd(self.steps)]
+
+    def to_fold(self, recordings: list[Recording]) -> Parts:
+        """Equal stretches of time stand for recordings."""
+        (crowd,), count = recordings, self.cross_validation.count if self.cross_validation else 1
+        stretches = crowd.times * count // self.steps
+        return {"train": [replace(crowd.where(stretches == n), name=f"stretch {n}") for n in range(count)]}
 
 
 class TrackFiles(TrackData):
@@ -214,7 +247,10 @@ class TrackFiles(TrackData):
         name_unused(self.path, (file for paths in found.values() for file in paths))
         return found
 
-    def parts(self, recordings: list[Recording]) -> Parts:
+    def to_fold(self, recordings: list[Recording]) -> Parts:
+        return self._named(recordings) if type(self).parts is TrackFiles.parts else self.parts(recordings)
+
+    def _named(self, recordings: list[Recording]) -> Parts:
         paths = sorted((file, split) for split, files in self.files.items() for file in files)
         parts = {
             split: [each for each, (_, own) in zip(recordings, paths, strict=True) if own == split]
@@ -227,6 +263,10 @@ class TrackFiles(TrackData):
             )
             if 2 * len(train & test) > len(test):
                 raise InputError(f"{self.path} holds several splits of the same recordings. Name one of its folders.")
+        return parts
+
+    def parts(self, recordings: list[Recording]) -> Parts:
+        parts = self._named(recordings)
         fractions = {"val": self.val_fraction, "test": self.test_fraction}
         if (missing := {name: share for name, share in fractions.items() if name not in parts}) and "train" in parts:
             parts |= self.held_out(parts["train"], missing)
@@ -295,6 +335,10 @@ class EthUcy(TrackData):
             recording = read_recording(file.fetch(), TableOptions("\t", header=False, columns=[0, 1, 2, 3]))
             recordings.append(replace(recording, times=(recording.times // 10).astype(np.int64)))
         return recordings
+
+    def to_fold(self, recordings: list[Recording]) -> Parts:
+        test = self.parts(recordings)["test"]
+        return {"train": [each for each in recordings if not any(each is other for other in test)], "test": test}
 
     def parts(self, recordings: list[Recording]) -> Parts:
         parts: Parts = {"train": [], "val": [], "test": []}
