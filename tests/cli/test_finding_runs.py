@@ -258,6 +258,13 @@ def test_clean_leaves_a_live_sweep_and_an_unfinished_runs_first_stage(lehr):
     assert {path.name for path in Path("staged").rglob("*.ckpt")} == {"best.ckpt"}
 
 
+def test_clean_takes_a_first_release_run_that_was_extended(lehr):
+    shutil.copytree(RELEASED / "format1/transe", "old")
+    lehr("resume", "old", f"data.path={write_graph(Path('graph.tsv'))}", "trainer.max_steps=3")
+    lehr("clean", "old", "--yes")
+    assert [path.name for path in Path("old/checkpoints").iterdir()] == ["best.ckpt"]
+
+
 def test_a_run_that_went_on_while_the_user_was_asked_is_left(lehr, monkeypatch):
     class Slow(Terminal):
         def readline(self):

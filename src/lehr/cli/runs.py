@@ -122,7 +122,7 @@ def _sorted(runs: Sequence[Listed], key: str, reverse: bool) -> list[Listed]:
     def rank(run: Listed) -> tuple[Any, ...] | None:
         name, mode = run.monitor
         if key == "age":
-            return run.started and (-run.started.timestamp(),)
+            return (-run.started.timestamp(),) if run.started else None
         if key == "metric":
             return (name, run.metrics[name] * (-1 if mode == "max" else 1)) if name in run.metrics else None
         if (value := _values(run).get(key)) is None:
@@ -140,7 +140,7 @@ def _rows(runs: Sequence[Listed], shown: Sequence[str]) -> list[Sequence[Any]]:
     settings = {} if shown else _settings(runs)
     rows: list[Sequence[Any]] = [("folder", "model", "status", "step", "metric", "age", *shown, "settings", "note")]
     for run in runs:
-        name, values = run.monitor[0], _values(run)
+        name, values = run.monitor[0] or next(iter(run.metrics), None), _values(run)
         metric = f"{name} {run.metrics[name]:.4f}" if name in run.metrics else ""
         more = [run.metrics.get(key, spelled(values[key]) if key in values else "") for key in shown]
         note = run.note if len(run.note) <= _LONGEST_NOTE else run.note[: _LONGEST_NOTE - 1] + "…"
@@ -160,20 +160,13 @@ def _settings(runs: Sequence[Listed]) -> dict[Path, str]:
         by_model[str(run.config.get("name"))][run.path] = own
     texts = {}
     for configs in by_model.values():
-        keys = dict.fromkeys(key for config in configs.values() for key in config)
-        columns = {key: [config.get(key) for config in configs.values()] for key in keys}
-        # A schedule's keys mostly repeat the rate or the length.
-        others = [column for key, column in columns.items() if not key.startswith("schedules.")]
-        counts = {
-            key: Counter(value or "null" for value in column)
-            for key, column in columns.items()
-            if not (key.startswith("schedules.") and column in others)
-        }
+        counts = Counter(pair for config in configs.values() for pair in config.items())
         for path, config in configs.items():
+            followed = (config.get("optimizer.lr"), config.get("trainer.max_steps"))  # a schedule repeats these
             rare = [
                 f"{key}={value.rpartition('.')[2] if key.endswith('_target_') else value}"
                 for key, value in config.items()
-                if key in counts and 2 * counts[key][value] <= len(configs)
+                if 2 * counts[key, value] <= len(configs) and not (key.startswith("schedules.") and value in followed)
             ]
             texts[path] = " ".join(rare[:_MOST_SETTINGS] + ["…"] * (len(rare) > _MOST_SETTINGS))
     return texts

@@ -82,7 +82,7 @@ def _planned(run: Listed, ended: Sequence[str], needed: set[Path]) -> Cleaning:
         return Cleaning(folder, reason="you may not write to it")
     if not _has_whole_best(folder, run):
         return Cleaning(folder, reason="its best checkpoint is missing or damaged")
-    own = [path for path in spare if not path.is_symlink() and _id_of(path) == _id_of(folder.checkpoints / "best.ckpt")]
+    own = [path for path in spare if _is_own(path, run)]
     if any(path.name == "last.ckpt" for path in spare if path not in own):
         return Cleaning(folder, reason="its last.ckpt is a link, is damaged, or is not its own")
     if any(path.resolve() in needed for path in own):
@@ -106,15 +106,18 @@ def _obstacle(run: Listed, ended: Sequence[str]) -> str:
     return ""
 
 
-def _id_of(path: Path) -> str | None:
-    """Checkpoints of the first release have none."""
-    return identity.id if (identity := identity_of(path)) else None
+def _is_own(checkpoint: Path, run: Listed) -> bool:
+    """Those of the first release do not say whose they are."""
+    if checkpoint.is_symlink():
+        return False
+    if identity := identity_of(checkpoint):
+        return identity.id == run.record["id"]
+    return "reading" not in run.record and zipfile.is_zipfile(checkpoint)
 
 
 def _has_whole_best(folder: RunFolder, run: Listed) -> bool:
     """Otherwise the other checkpoints stand in for it."""
-    best = folder.checkpoints / "best.ckpt"
-    if best.is_symlink() or _id_of(best) not in (None, run.record["id"]):
+    if not _is_own(best := folder.checkpoints / "best.ckpt", run):
         return False
     if (identity := identity_of(best)) and (identity.record or {}).get("step") != run.record.get("best_step"):
         return False

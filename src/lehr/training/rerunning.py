@@ -64,7 +64,7 @@ def rerun(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Outc
 
 def _detached(stored: Config, folder: RunFolder) -> Config:
     """Without what ties it to the old run's folder, its sweep, or its run on W&B."""
-    config = stored | {"run_dir": None}
+    config: Config = stored | {"run_dir": None}
     if "hydra" in config:  # a stored config may not name files to write
         config["hydra"] = config["hydra"] | {"files": {}}
     places = [str(folder.path.absolute()), str(stored["run_dir"])]
