@@ -25,7 +25,10 @@ class Launcher(ABC, Generic[J]):
 
     @abstractmethod
     def run(self, jobs: Iterator[J], on_end: Callable[[J, str | None], None]) -> None:
-        """Take each job only when there is room for it, and report its fault, or None, when it ends."""
+        """Take each job only when there is room for it, and report its fault, or None, when it ends.
+
+        `jobs` may have no more until one has ended, so it is asked again as long as any runs.
+        """
 
 
 class Running(Protocol):

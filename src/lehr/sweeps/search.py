@@ -30,7 +30,7 @@ _ONE_SEQUENCE = ("grid", "qmc", "bruteforce")
 
 
 class Search:
-    """Trial n is job n."""
+    """Trial n is job n, unless a trial is several runs."""
 
     study: optuna.Study
 
@@ -106,6 +106,10 @@ class Search:
 
     def count(self, *states: TrialState) -> int:
         return len(self.study.get_trials(deepcopy=False, states=states or None))
+
+    @property
+    def failures(self) -> int:
+        return self.count(TrialState.FAIL)
 
     def write_results(self) -> list[optuna.trial.FrozenTrial]:
         """As hydra-optuna-sweeper does. It returns the best trial or, with several objectives, the Pareto front."""

@@ -79,6 +79,7 @@ class SweepSettings:
     startup_trials: NonNegativeInt = 5
     params: dict[str, Any] = field(default_factory=dict)
     cases: tuple[str, ...] = ()
+    seeds: PositiveInt = 1
 
     def as_search(self) -> SearchSettings:
         startup = {"n_startup_trials": self.startup_trials}

@@ -32,6 +32,8 @@ class Space:
     settings: SweepSettings
     first: Composition
     """Of a job with the first of each typed range."""
+    folds: tuple[str, ...] = ()
+    """In a search, the arguments for `data.fold`, all of which every trial runs."""
 
     @classmethod
     def of(cls, arguments: Sequence[str], catalog: Catalog) -> "Space":
@@ -59,6 +61,9 @@ class Space:
         }
         dimensions = {k: v for k, v in space.search.distributions.items() if k not in given} if space.search else {}
         dimensions |= {key: _dimension(override, catalog, is_search) for key, override in (preset | typed).items()}
+        for key in [key for key in dimensions if re.fullmatch(r"\+*data(module)?\.fold", key)]:
+            if is_search and (space.config.get("data") or {}).get("folds"):  # it must not search for an easy fold
+                space = replace(space, folds=tuple(f"{key}={fold}" for fold in _listed(key, dimensions.pop(key))))
         is_lehrs = first.has_lehrs
         own = [
             a
@@ -134,6 +139,10 @@ class Space:
             raise InputError("a search needs a key that varies, sweep.trials or sweep.minutes, and no sweep.cases.")
         if not self.search and (settings.trials or settings.minutes):
             raise InputError("a grid runs all its jobs, so a budget would do nothing. Add sweep.sampler=tpe or random.")
+        if settings.seeds > 1 and not self.search:
+            raise InputError(f"sweep.seeds is for a search. In a grid, add 'seed=range({settings.seeds})'.")
+        if settings.seeds > 1 and "seed" in self.dimensions:
+            raise InputError("sweep.seeds chooses each trial's seeds, so seed cannot vary too. Give it one value.")
         for key, dimension in self.dimensions.items():
             if not self.search and dimension.choices is None:
                 raise InputError(f"{key}: a grid cannot hold an interval. List its values, or add sweep.sampler=tpe.")
@@ -146,9 +155,22 @@ class Space:
             [*shlex.split(case), *row] for case in self.settings.cases or [""] for row in itertools.product(*columns)
         ]
 
+    @cached_property
+    def replicates(self) -> list[list[str]]:
+        """For each run of a trial, the arguments that set it apart from the others."""
+        count, first = self.settings.seeds, self.config.get("seed") or 0
+        if count > 1 and type(first) is not int:
+            raise InputError(f"seed={first}: it must be a whole number.")
+        seeds = [f"seed={first + place}" for place in range(count)] if count > 1 else []
+        columns = filter(None, (seeds, self.folds))
+        return list(map(list, itertools.product(*columns)))
+
     def samples_to_check(self) -> list[list[str]]:
-        """All of a grid; for a search, each key at each of its choices or ends."""
-        return extreme_jobs(self.dimensions) if self.search else self.grid()
+        """All of a grid; for a search, each key at each of its choices or ends, and each run of one trial."""
+        if not self.search:
+            return self.grid()
+        (first, *others), (head, *rest) = extreme_jobs(self.dimensions), self.replicates
+        return [[*first, *head], *([*first, *each] for each in rest), *([*each, *head] for each in others)]
 
     def alone(self, arguments: Sequence[str]) -> list[str]:
         """Without Hydra's keys for sweeps. The choice of a sweeper stays, since a file may set its keys."""
@@ -182,6 +204,12 @@ def without_sweep(arguments: Sequence[str], catalog: Catalog) -> list[str]:
         changed = differences(compose([*chosen, *values, *own], catalog), config, ignored)
         values += [f"{key}={json.dumps(new)}" for key, (_, new) in changed.items()]
     return [*(choice for choice in chosen if choice not in own), *values, *own]
+
+
+def _listed(key: str, dimension: Dimension) -> Sequence[str | int]:
+    if not (dimension.choices or dimension.step):
+        raise InputError(f"{key}: an interval holds no folds. List them, as in '{key}=range(5)'.")
+    return dimension.choices or range(int(dimension.low), int(dimension.high) + 1, dimension.step or 1)
 
 
 def _dimension(override: Override, catalog: Catalog, is_search: bool) -> Dimension:

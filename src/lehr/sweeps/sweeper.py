@@ -5,7 +5,8 @@ import json
 import logging
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -15,6 +16,7 @@ from lehr.storage.study import Trial
 from lehr.sweeps.folder import SweepFolder
 from lehr.sweeps.jobs import Job, Outcome
 from lehr.sweeps.launchers import Launcher
+from lehr.sweeps.replicates import TrialJobs
 
 if TYPE_CHECKING:
     from lehr.sweeps.search import Search
@@ -32,8 +34,15 @@ class Sweeper(ABC, Generic[J]):
     """Job n always has the same folder, so running a sweep again carries each job on, or finds it done."""
 
     def __init__(
-        self, folder: SweepFolder, launcher: Launcher[J], search: "Search | None", grid: list[list[str]]
+        self,
+        folder: SweepFolder,
+        launcher: Launcher[J],
+        search: "Search | None",
+        grid: list[list[str]],
+        replicates: Sequence[Sequence[str]] = ((),),
     ) -> None:
+        """`replicates` has, for each job of a search's trial, the arguments that set it apart."""
+        self.replicates = replicates
         self.folder, self.launcher, self.search, self.grid = folder, launcher, search, grid
         self.record: dict[str, Any] = {"errors": {}, "seconds": 0.0}
         earlier = folder.read_record().get("directories", []) if folder.record_path.exists() else []
@@ -84,32 +93,41 @@ class Sweeper(ABC, Generic[J]):
     def _jobs(self) -> Iterator[J]:
         """A grid's failed jobs are tried again. A search has drawn others in their place."""
         if self.search is None:
-            for job in (self.job(number, own) for number, own in enumerate(self.grid)):
-                if (outcome := self.outcome(job, None)) and outcome.status == "finished":
-                    self.record["errors"].pop(job.name, None)
-                else:
-                    yield job
-            return
-        for trial, own in self.search.trials():
-            job = self.job(trial.number, own, trial)
-            outcome = self.outcome(job, None) if trial.is_resumed else None
-            if outcome and outcome.status != "failed":
-                self._record_end(job, None)
-            else:
-                yield job
+            return filter(self._is_left_of_grid, (self.job(number, own) for number, own in enumerate(self.grid)))
+        self.trial_jobs = TrialJobs(self.search.trials(), self.replicates)
+        return filter(None, starmap(self._job_if_left, self.trial_jobs))
+
+    def _is_left_of_grid(self, job: J) -> bool:
+        if is_done := (outcome := self.outcome(job, None)) is not None and outcome.status == "finished":
+            self.record["errors"].pop(job.name, None)
+        return not is_done
+
+    def _job_if_left(self, number: int, own_arguments: list[str], trial: Trial) -> J | None:
+        job = self.job(number, own_arguments, trial)
+        outcome = self.outcome(job, None) if trial.is_resumed else None
+        if outcome is None or outcome.status == "failed":
+            return job
+        self._record_end(job, None)
+        return None
 
     def _record_end(self, job: J, fault: str | None) -> None:
         outcome = self.outcome(job, fault) or Outcome("failed", note=fault or "it ended without a result")
         self.record["errors"].pop(job.name, None)
         if outcome.status == "failed":
             self.record["errors"][job.name] = outcome.note
+        verdict = self.trial_jobs.ended(job.number, outcome) if self.search else None
         if self.search:
-            self.search.tell(job.number, outcome)
+            if verdict:
+                self.search.tell(job.number // len(self.replicates), verdict)
             self.record["seconds"] = self.search.seconds
         self.folder.write_record(self.record)
         log.info(
             "%s  %s  %s: %s", job.name, " ".join(job.own_arguments), outcome.status, outcome.note.partition("\n")[0]
         )
         most, failed = self.search.settings.max_failure_rate if self.search else None, len(self.record["errors"])
+        if self.search and len(self.replicates) > 1:
+            failed = self.search.failures
+            if verdict and verdict.values:
+                log.info("Trial %d: %s", job.number // len(self.replicates), verdict.note)
         if self.search and most is not None and failed > most * (self.search.settings.n_trials or self.search.count()):
             raise RunError(f"{failed} of the trials failed, which is above hydra.sweeper.max_failure_rate={most:g}.")

@@ -38,7 +38,7 @@ class TrainingSweeper(Sweeper[TrainingJob]):
             from lehr.sweeps.search import Search
 
             search = Search(space.search, space.dimensions, space.first.root, as_typed=not space.has_hydras_keys)
-        super().__init__(folder, launcher_for(space, named), search, [] if search else space.grid())
+        super().__init__(folder, launcher_for(space, named), search, [] if search else space.grid(), space.replicates)
 
     def sweep(self) -> dict[str, str]:
         """It returns the fault of each job that failed, by its folder's name."""
@@ -60,7 +60,10 @@ class TrainingSweeper(Sweeper[TrainingJob]):
             )
         self.carry_out({"arguments": self.arguments, "identity": identity, "now": self.catalog.now.isoformat()})
         for best in self.search.write_results() if self.search else ():
-            self._offer(self.job(best.number, self.search.arguments(best.params)))  # type: ignore[union-attr]
+            own = [*self.search.arguments(best.params), *self.replicates[0]]  # type: ignore[union-attr]
+            if (count := len(self.replicates)) > 1:
+                log.info("Trial %d has the best mean over its %d runs: %.4f.", best.number, count, best.values[0])
+            self._offer(self.job(best.number * count, own))
         return self.record["errors"]
 
     def way_on(self) -> str:
@@ -85,6 +88,7 @@ class TrainingSweeper(Sweeper[TrainingJob]):
             }
         pruning = self.space.pruning_callback or {"monitor": self.space.objective}
         pruned_on = (pruning["monitor"], pruning.get("mode")) if pruning.get("monitor") else None
+        pruned_on = None if number % len(self.replicates) else pruned_on  # a trial's first run stands for it
         name = os.path.relpath(config["run_dir"], self.folder.path)
         alone = without_sweep(self.space.alone(arguments), self.catalog)
         return TrainingJob(number, name, own_arguments, trial, alone, config, self.catalog, pruned_on, self.directories)
@@ -116,6 +120,5 @@ class TrainingSweeper(Sweeper[TrainingJob]):
         if not self.space.first.is_project:
             write_output(self.folder.preset_path, as_preset(arguments, self.catalog))
             flags, arguments = ["--config-dir", str(self.folder.preset_path.parents[1]), *flags], ["experiment=best"]
-        log.info(
-            "The best trial is %s. To run it again: %s", best.name, shlex.join(["lehr", "train", *flags, *arguments])
-        )
+        what = "The best trial" if len(self.replicates) == 1 else "Its first run"
+        log.info("%s is %s. To run it again: %s", what, best.name, shlex.join(["lehr", "train", *flags, *arguments]))

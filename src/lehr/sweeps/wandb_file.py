@@ -16,6 +16,8 @@ _METHODS = {"grid": "grid", "random": "random"}
 def wandb_sweep_file(space: Space, catalog: Catalog) -> str:
     if space.settings.cases:
         raise InputError("a W&B sweep varies each key by itself, so it cannot hold sweep.cases.")
+    if space.settings.seeds > 1 or space.folds:
+        raise InputError("a W&B sweep judges each run alone, so it cannot take a mean over sweep.seeds or data.fold.")
     monitor, search = space.config["monitor"], space.search
     metric, direction = (
         space.objective or monitor["metric"],
