@@ -3,6 +3,7 @@
 from lehr.callbacks.base import Callback, RunState
 from lehr.callbacks.curvature import Curvature
 from lehr.callbacks.exact_resume import ExactResume
+from lehr.callbacks.fine_tuning import Freeze, ParameterGroups
 from lehr.callbacks.gradient_noise import GradientNoise
 from lehr.callbacks.gradients import GradientNorm, NaNGuard
 from lehr.callbacks.pruning import Pruning
@@ -15,10 +16,12 @@ __all__ = [
     "Callback",
     "Curvature",
     "ExactResume",
+    "Freeze",
     "GradientNoise",
     "GradientNorm",
     "GradientQuantization",
     "NaNGuard",
+    "ParameterGroups",
     "PeakMemory",
     "Pruning",
     "RunState",

@@ -46,20 +46,23 @@ class AdaHessianOptimizer(torch.optim.Optimizer):
         self.samples: list[list[Tensor]] = []
 
     def observe(self, loss: Tensor) -> None:
-        self.samples.append(Hessian(loss, self.param_groups[0]["params"]).diagonal_sample())
+        self.samples.append(Hessian(loss, [weight for weight, _ in self._weights()]).diagonal_sample())
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
-        group, samples, self.samples = self.param_groups[0], self.samples, []
+        samples, self.samples = self.samples, []
         if not samples:
             raise InputError("AdaHessian has seen no loss. Call its `observe(loss)` in `on_before_backward`.")
-        for weight, *parts in zip(group["params"], *samples, strict=True):
+        for (weight, group), *parts in zip(self._weights(), *samples, strict=True):
             diagonal = torch.stack(parts).mean(0)
             if dist.is_initialized():
                 dist.all_reduce(diagonal := (diagonal / dist.get_world_size()).contiguous())
             if weight.grad is not None:
                 self._move(weight, weight.grad, diagonal, group)
         return loss
+
+    def _weights(self) -> list[tuple[Tensor, dict[str, Any]]]:
+        return [(weight, group) for group in self.param_groups for weight in group["params"] if weight.requires_grad]
 
     @torch.no_grad()
     def _move(self, weight: Tensor, gradient: Tensor, diagonal: Tensor, group: dict[str, Any]) -> None:

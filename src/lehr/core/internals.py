@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass, fields
 from typing import Any
@@ -101,6 +102,18 @@ def dump_checkpoint(trainer: Trainer, epoch_stage: str | None = None) -> dict[st
     return checkpoint
 
 
+def around_strategy_setup(trainer: Any, context: AbstractContextManager[None]) -> None:
+    """Once. By then the module has all its layers, and no wrapper or optimizer yet. No hook lies in between."""
+    strategy, inner = trainer.strategy, trainer.strategy.setup
+
+    def setup(trainer: Trainer) -> None:
+        vars(strategy).pop("setup", None)
+        with context:
+            inner(trainer)
+
+    strategy.setup = setup
+
+
 def shard_on_the_cpu(strategy: Any) -> None:
     """Lightning's FSDP names a device by its number, and gathers by moving to the CPU, which there copies nothing."""
     from torch.distributed import fsdp
@@ -109,6 +122,8 @@ def shard_on_the_cpu(strategy: Any) -> None:
     whole = kind, fsdp.FullStateDictConfig(offload_to_cpu=False), fsdp.FullOptimStateDictConfig(offload_to_cpu=False)
 
     class OnTheCpu(type(strategy)):  # type: ignore[misc]
+        kwargs: dict[str, Any]
+
         def _setup_model(self, model: Any) -> Any:
             chosen = {"mixed_precision": self.mixed_precision_config, "sharding_strategy": self.sharding_strategy}
             model = wrapper(model, device_id=self.root_device, **chosen, **self.kwargs)
