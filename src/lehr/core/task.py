@@ -1,7 +1,7 @@
 """The base class of models. A subclass says what to minimise and what to measure; the loop is wired here."""
 
 from abc import ABC
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Annotated, Any, ClassVar, Self, TypeAlias, cast
 
@@ -48,6 +48,9 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
 
     needs_whole_weights: ClassVar[bool] = False
     """Whether it reads or changes weights outside a step, where FSDP leaves each rank only a part of them."""
+
+    not_inherited: ClassVar[tuple[str, ...]] = ("first_stage.",)
+    """How the names begin of the weights and buffers that `init_from` leaves alone."""
 
     sparse_gradients: bool = False
     """Whether all its gradients are sparse, as those of `nn.Embedding(sparse=True)` are."""
@@ -120,6 +123,10 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
         """What the rows of its weights stand for. Only runs for which this is equal can be averaged."""
         return None
 
+    def row_names(self, data: Any) -> dict[str, Sequence[Hashable]]:
+        """By a weight's name, what its rows stand for in a model of this data. `init_from` matches rows by these."""
+        return {}
+
     def configure_optimizers(self) -> Any:
         build = self.optimizer_recipe.build_sparse if self.sparse_gradients else self.optimizer_recipe.build
         return build([weight for weight in self.parameters() if weight.requires_grad])
@@ -144,6 +151,8 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
         """With `automatic_optimization` off, as several optimizers need, each of them takes a step on the loss."""
         accumulated, optimizers = self.trainer.accumulate_grad_batches, self.trainer.optimizers
         batch_number = self.global_step * accumulated + batch_idx % accumulated
+        # A single batch is overfitted with the same masks and negatives each time.
+        batch_number *= self.trainer.overfit_batches != 1  # type: ignore[attr-defined]
         streams.reseed(self.seed, "step", self.global_rank, batch_number, device=self.device)
         losses = self.optimizer_recipe.losses(lambda: self.losses(batch), optimizers[0])
         self.latest_losses = {name: value.detach() for name, value in losses.items()}

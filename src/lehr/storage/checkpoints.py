@@ -129,8 +129,8 @@ def _as_dict(*default: Any) -> dict[Any, Any]:
     return {}
 
 
-def load_lightning_checkpoint(path: Path) -> Checkpoint:
-    """Any Trainer's checkpoint, as data. Its hyperparameters, which are often objects, are left out."""
+def load_foreign(path: Path) -> dict[str, Any]:
+    """Any dictionary that `torch.save` wrote. Where it held an object, it has one that does nothing."""
     try:
         with torch.serialization.safe_globals(HARMLESS):
             unknown = torch.serialization.get_unsafe_globals_in_checkpoint(path)
@@ -139,14 +139,21 @@ def load_lightning_checkpoint(path: Path) -> Checkpoint:
             ]
             with torch.serialization.safe_globals(stand_ins):
                 content = torch.load(path, map_location="cpu", weights_only=True)
-        content["state_dict"]
+        content.keys()
     except Exception as error:
         reason = "no such file" if not path.exists() else "it cannot be read as a checkpoint of Lightning's"
         raise InputError(f"{path}: {reason}.") from error
+    return content
+
+
+def load_lightning_checkpoint(path: Path) -> Checkpoint:
+    """Any Trainer's checkpoint, as data. Its hyperparameters, which are often objects, are left out."""
+    if "state_dict" not in (content := load_foreign(path)):
+        raise InputError(f"{path}: it cannot be read as a checkpoint of Lightning's.")
     checkpoint = {
         key: value for key, value in content.items() if not key.endswith(("hyper_parameters", "hparams_type"))
     }
-    if keys := [key for key, value in checkpoint.items() if unknown and not is_data(value, HARMLESS)]:
+    if keys := [key for key, value in checkpoint.items() if not is_data(value, HARMLESS)]:
         raise InputError(f"{path} holds objects under {', '.join(keys)}, and Lehr loads only data.")
     return credentials.shown(checkpoint)
 

@@ -2,6 +2,7 @@
 
 import json
 from abc import abstractmethod
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -185,6 +186,10 @@ class LinkPredictor(Task):
     def vocabulary(self) -> object:
         return self.graph.entities, self.graph.relations
 
+    def row_names(self, data: Graph) -> dict[str, Sequence[Hashable]]:
+        inverses = [("inverse", name) for name in data.relations]
+        return {"entities.weight": data.entities, "relations.weight": [*data.relations, *inverses]}
+
     def exported_settings(self) -> dict[str, Any]:
         """What a reader needs, besides the vectors, to score a triple."""
         return {"model": type(self).__name__, "reciprocal": self.reciprocal}
@@ -224,7 +229,8 @@ class LinkPredictor(Task):
 
     @torch.no_grad()
     def _normalise_entities(self) -> None:
-        weight = self.entities.weight
+        if not (weight := self.entities.weight).requires_grad:
+            return
         if self.unit_norm and weight.grad is not None and weight.grad.is_sparse:
             moved = weight.grad.coalesce().indices()[0]
             weight[moved] = nn.functional.normalize(weight[moved])

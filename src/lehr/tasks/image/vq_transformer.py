@@ -1,6 +1,7 @@
 """The second stage (Esser et al. 2021): a transformer that learns a frozen VQ-VAE's codes, and samples new ones."""
 
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -29,6 +30,7 @@ class VQTransformer(Task):
 
     info_type = Images
     first_stage_type = VQVAE
+    not_inherited = ("first_stage.", "baseline.")  # the baseline counts the run's own codes
     schedulable = ("pkeep", "condition_dropout")
     metric_names = ("loss", "baseline_loss")
 
@@ -188,6 +190,9 @@ class VQTransformer(Task):
 
     def vocabulary(self) -> object:
         return self.images.classes, self.first_stage.fingerprint()
+
+    def row_names(self, data: Images) -> dict[str, Sequence[Hashable]]:
+        return {"prefix.embed.weight": data.classes} if self.kind == "class" else {}
 
     def _asked_condition(
         self, n: int, label: str | None, source: Path | None, vector: list[float] | None, out: Path | None

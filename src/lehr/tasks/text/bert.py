@@ -1,5 +1,6 @@
 """BERT's masked language modelling (Devlin et al. 2019)."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import make_dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -200,6 +201,11 @@ class MaskedLanguageModel(Task):
 
     def vocabulary(self) -> object:
         return self.tokenizer.get_vocab()
+
+    def row_names(self, data: Corpus) -> dict[str, Sequence[Hashable]]:
+        tokenizer = Tokenizer.from_str(data.tokenizer)
+        tokens = [tokenizer.id_to_token(each) or each for each in range(tokenizer.get_vocab_size())]
+        return {"encoder.words.weight": tokens, "encoder.output_bias": tokens, "encoder.positions.weight": range(2**31)}
 
     def _masking_now(self) -> Masking:
         return replace(self.masking, rate=self.mask_rate, word_dropout=self.word_dropout)
