@@ -173,6 +173,8 @@ class Classifier(pl.LightningModule):
         match self.hparams.scheduler:
             case "epoch":
                 return [optimizer], [lr_scheduler.StepLR(optimizer, 1, gamma=0.5)]
+            case "to_zero":
+                config = {"scheduler": lr_scheduler.LinearLR(optimizer, 1.0, 0.0, total_iters=3), "interval": "step"}
             case "one_cycle":
                 steps = self.trainer.estimated_stepping_batches
                 config = {"scheduler": lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=steps), "interval": "step"}

@@ -88,13 +88,14 @@ def test_a_modules_own_checkpoints_lie_apart_and_supply_the_metric(lehr):
     assert Path("run/checkpoints/lightning/best.ckpt").exists() and "ranked on val_loss" in lehr("report", "run").out
 
 
-def test_extending_warns_of_an_ended_schedule_and_shortening_is_refused(capfd):
+def test_extending_stretches_an_ended_schedule_and_shortening_is_refused(capfd):
     run = fit(Classifier, Data, "schedule@schedules.lr=linear")
     with pytest.raises(InputError, match="has done 3"):
         run.resume("trainer.max_epochs=2")
     assert run.status == "finished" and "test_loss" in run.metrics
     run.resume("trainer.max_epochs=4")
-    assert "schedules.lr ends at step 9, and stays at 0" in capfd.readouterr().err
+    assert "it is stretched" in capfd.readouterr().err
+    assert record(run.path)["changes"][0]["keys"]["schedules.lr.total_steps"] == [9, None]
 
 
 def test_evaluating_leaves_the_objects_alone():

@@ -376,3 +376,14 @@ def test_the_manual_shows_the_examples_own_files():
     page = (ROOT / "docs/own-project.md").read_text()
     for name in ("configs/callbacks/lehr.yaml", "configs/logger/lehr.yaml"):
         assert f"# {name}\n{Path(name).read_text()}```" in page
+
+
+def test_it_is_fine_tuned_with_no_file_edited(lehr):
+    lehr("train", *SHORT, "run_dir=parent")
+    before = checkpoint("parent", "best")["state_dict"]
+    first, *_, last = (name for name in before if name.endswith(".weight"))
+    tuning = ["init_from=parent", f"freeze={first}", f"optimizer.groups=[{{match:{last},lr:0.0}}]"]
+    lehr("train", *SHORT, *tuning, "run_dir=run")
+    after = checkpoint()["state_dict"]
+    assert {name for name in before if before[name].equal(after[name])} == {first, last}
+    assert "has finished" in lehr("resume", "run", *CONFIGS).err

@@ -2,6 +2,7 @@
 
 lehr resume RUN
 lehr resume RUN trainer.max_steps=5000    extend it
+lehr resume RUN trainer.max_steps=5000 schedule@schedules.lr=constant    with another schedule
 lehr resume RUN data.path=NEW             the data has moved
 lehr resume SWEEP [sweep.trials=60]       the same for a sweep
 """

@@ -21,6 +21,10 @@ def amend(stored: Config, arguments: Sequence[str], catalog: Catalog) -> Config:
     choices, values = sorted_out(list(map(Override.parse, arguments)), catalog)
     config = escaped(stored)
     for choice in choices:
+        if choice.group == "schedule":
+            name = choice.key.rpartition(".")[2]
+            config["schedules"][name] = Loader(catalog).option("schedule", choice.value) if choice.value else None
+            continue
         if choice.key not in ("data", "logger", "trainer"):
             raise InputError(f"{choice.key}= cannot be chosen anew for a stored run.")
         old = config.get(choice.key) or {}
@@ -31,7 +35,7 @@ def amend(stored: Config, arguments: Sequence[str], catalog: Catalog) -> Config:
             config[choice.key] = option | {key: old[key] for key in option.keys() & old.keys() - {*_KEYS_OF_A_SOURCE}}
     flat, given = flatten(config), {override.key for override in values}
     for name, schedule in (config.get("schedules") or {}).items():
-        if (key := scheduled_key(name, flat)) in given and isinstance(schedule, dict):
+        if (key := scheduled_key(name, flat)) in given and isinstance(schedule, dict) and "${" not in str(schedule):
             config["schedules"] = config["schedules"] | {name: _following_its_base(name, key, config, catalog)}
     # A project's files and the new values may refer to its own keys, such as `paths`.
     own = {key: value for key, value in (stored.get("project") or {}).items() if key not in config}

@@ -122,6 +122,7 @@ class Composition:
         """Or set by a root config of the user's that is built on Lehr's, for other keys to refer to."""
         packages = {(choice.partition("@")[2] or choice).partition(".")[0] for choice in self.composed.choices}
         is_lehrs = key in ("name", "seed", "run_dir", "schedules", "monitor", "first_stage", "ckpt_path", "test")
+        is_lehrs |= key in project.OF_FINE_TUNING and key not in self.written_keys
         return not is_lehrs and (key in packages or hydra_section.is_referred_to(key, unresolved(self.root)))
 
     def _selected(self, key: str) -> str:

@@ -34,7 +34,8 @@ def choose(overrides: Sequence[Override], catalog: Catalog) -> tuple[Composed, l
 
 
 def refuse_idle_values(written: DictConfig, resolved: Config, values: Sequence[Override], is_plain: bool) -> None:
-    if is_plain and resolved.get("optimizer") and "${optimizer" not in str(unresolved(written.model)):
+    has_optimizer = set(resolved.get("optimizer") or ()) - {"groups"}
+    if is_plain and has_optimizer and "${optimizer" not in str(unresolved(written.model)):
         raise InputError(
             "optimizer would do nothing: a plain module makes its own, in configure_optimizers.\n"
             "Set the module's own keys, or hand it this section with model.optimizer=${optimizer}."

@@ -16,7 +16,9 @@ from lehr.config.resolving import Resolver, unresolved
 from lehr.errors import InputError, advice
 from lehr.values import RUN, Config
 
-_ADDED_BY_LEHR = ("run_dir", "monitor", "sweep", "launcher", "name", "seed", "train", "test", "ckpt_path")
+OF_FINE_TUNING = ("init_from", "init_except", "freeze")
+_OF_STAGES = ("train", "test", "ckpt_path")
+_ADDED_BY_LEHR = ("run_dir", "monitor", "sweep", "launcher", "name", "seed", *_OF_STAGES, *OF_FINE_TUNING)
 """These may be typed without a `+`, though no file of the project has them."""
 _STOCK_TRAINER = re.compile(r"(pytorch_lightning|lightning(\.pytorch)?)(\.trainer){0,2}\.Trainer")
 _PROGRESS = {"_target_": "lehr.callbacks.progress.Progress"}
@@ -55,7 +57,12 @@ def require_known_keys(root: DictConfig, values: Sequence[Override]) -> None:
                 section = section[name]
             elif override.prefix == "~":
                 raise InputError(f"~{override.key}: the config has no such key.")
-            elif "_target_" in section or names[:depth] == ["trainer"] or (not depth and name in _ADDED_BY_LEHR):
+            elif (
+                "_target_" in section
+                or names[:depth] == ["trainer"]
+                or (not depth and name in _ADDED_BY_LEHR)
+                or (not depth and override.key == "optimizer.groups")
+            ):
                 break
             else:
                 prefix = "".join(f"{each}." for each in names[:depth])
@@ -70,7 +77,7 @@ def as_config(resolver: Resolver, written_keys: set[Any], choices: Config) -> tu
     written, unread = resolver.written, list[str]()
     data_key = "data" if "datamodule" not in written or _has_target(written.get("data")) else "datamodule"
     taken = ["model", "trainer", "callbacks", "logger", "seed", "test", *[data_key] * bool(written.get(data_key))]
-    taken += [key for key in ("run_dir", "name", "sweep", "launcher") if key not in written_keys]
+    taken += [key for key in ("run_dir", "name", "sweep", "launcher", *OF_FINE_TUNING) if key not in written_keys]
     if not _has_target(model := resolver.value("model")):
         raise InputError(f"{resolver.catalog.config_name}.yaml gives no model._target_, so Lehr cannot make the model.")
     option = str(choices.get("model") or model["_target_"].rpartition(".")[2]).removesuffix(".yaml")
@@ -87,7 +94,7 @@ def as_config(resolver: Resolver, written_keys: set[Any], choices: Config) -> tu
     }
     if data and not config["data"]:
         taken.remove(data_key)
-    for key in ("name", "sweep", "launcher", "monitor", "optimizer", "schedules"):
+    for key in ("name", "sweep", "launcher", "monitor", "optimizer", "schedules", *OF_FINE_TUNING):
         if written.get(key) and (key in taken or _is_lehrs(key, written[key])):
             value = resolver.value(key)
             config[key] = config[key] | value if key == "monitor" else value
@@ -104,6 +111,10 @@ def _has_target(section: Any) -> bool:
 
 def _is_lehrs(key: str, section: Any) -> bool:
     """A project may have a key of the same name, with a meaning of its own."""
+    if key in OF_FINE_TUNING:
+        return False
+    if key == "optimizer" and isinstance(section, dict) and section.keys() == {"groups"}:
+        return True
     if not isinstance(section, dict) or key == "monitor":
         return isinstance(section, dict) and section.keys() <= {"metric", "mode"}
     parts = section.values() if key == "schedules" else [section]

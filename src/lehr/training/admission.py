@@ -18,7 +18,7 @@ from lehr.training.assembly import Assembly
 from lehr.training.checkpointing import limits
 from lehr.training.plan import Plan, check
 from lehr.training.provenance import keep_uncommitted, provenance
-from lehr.values import differences, spelled
+from lehr.values import differences, is_under, spelled
 
 
 def admit(
@@ -33,7 +33,7 @@ def admit(
     if not folder.holds_run:
         _set_up(folder, assembly, command, run_id)
     record, steps = folder.read_record(), assembly.plan.trainer.max_steps
-    config = _stored_config(folder, assembly, command) | {"logger": None, "run_dir": str(folder.path)}
+    config: Config = _stored_config(folder, assembly, command) | {"logger": None, "run_dir": str(folder.path)}
     gone = {name: each for name, each in (config.get("callbacks") or {}).items() if name not in assembly.plan.callbacks}
     # Checked anew, so that a key which is newer than the run gets its default.
     stored = check(config | {"callbacks": (config.get("callbacks") or {}) | dict.fromkeys(gone)}, catalog)
@@ -44,7 +44,7 @@ def admit(
     ):
         lines = [f"{key} is {spelled(old)} there, and {spelled(new)} here" for key, (old, new) in changed.items()]
         remedy = "Choose another run_dir for another config."
-        if changed.keys() & set(LIMIT_KEYS):
+        if any(is_under(key, (*LIMIT_KEYS, "schedules")) for key in changed):
             remedy += f" To extend this run: {extend_command(folder, stored, catalog)}"
         raise InputError("\n".join([f"{folder.path} holds a run with another config:", *lines[:8], remedy]))
     if assembly.has_splits and (then := record["data"].get("fingerprint")) not in (None, now := assembly.fingerprint):
@@ -105,7 +105,7 @@ def extend_command(folder: RunFolder, plan: Plan, catalog: Catalog) -> str:
 
 
 def _set_up(folder: RunFolder, assembly: Assembly, command: Sequence[str], run_id: str | None) -> None:
-    record = new_record(_described(assembly), run_id) | {"command": list(command), "reading": 2}
+    record: dict[str, Any] = new_record(_described(assembly), run_id) | {"command": list(command), "reading": 2}
     if folder.record_path.exists():
         folder.warn(f"{folder.path} was damaged before its first checkpoint, so the run starts again.")
         set_aside(folder.record_path)
@@ -114,6 +114,10 @@ def _set_up(folder: RunFolder, assembly: Assembly, command: Sequence[str], run_i
         save_tensors(vars(assembly.data.splits.info), folder.info_path, Identity(record["id"]))
     if source := stages.named_run(assembly.plan):
         stages.copy_run(source, folder.first_stage)
+    assembly.read_parent(folder)
+    if assembly.warm_start:
+        assembly.warm_start.parent.keep_in(folder)
+        record["parent"] = assembly.warm_start.parent.record
     keep_uncommitted(folder, record := record | provenance(assembly.plan.trainer))
     folder.write_record(record)
 

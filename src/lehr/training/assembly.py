@@ -24,11 +24,12 @@ from lehr.loggers import FolderLogger
 from lehr.loggers.base import RunLogger
 from lehr.storage.checkpoints import load_info
 from lehr.storage.folder import RunFolder
-from lehr.training import launch, machine, sharding
+from lehr.training import folding, launch, machine, parents, sharding
 from lehr.training.components import is_a
 from lehr.training.plan import Plan, check
 from lehr.training.restoring import load_weights
 from lehr.training.trainer import check_trainer
+from lehr.training.warm_start import WarmStart
 from lehr.values import described
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ class Assembly:
     loggers: list[Any] = field(default_factory=list)
     folder: Path | None = None
     first_weights: dict[str, Any] | None = None
+    warm_start: WarmStart | None = None
     exact_resume: ExactResume | None = None
     """One that a project has for its own script. The run's own saves as often as that would."""
 
@@ -73,7 +75,7 @@ class Assembly:
         if self.has_splits:
             return self.data.splits.fingerprint
         source = self.plan.data or self.plan.model
-        return fingerprint(source.target, str(source.arguments.get("path")))
+        return fingerprint(source.target, str(source.arguments.get("path")), *folding.as_keys(self.plan.fold).values())
 
     def can(self, split: str) -> bool:
         """Whether there is both a step and a loader for "val" or "test"."""
@@ -86,6 +88,23 @@ class Assembly:
         """Give a task its starting weights. A run that has a checkpoint never needs them."""
         if self.plan.is_task:
             self.task.ensure_initialised()
+
+    def read_parent(self, folder: RunFolder | None = None) -> None:
+        """From the run's own copy, if `folder` has one."""
+        if (tuning := self.plan.fine_tuning).init_from and not self.warm_start:
+            parent = (folder and parents.kept_in(folder)) or parents.read(tuning.init_from)
+            info = self.data.splits.info if self.has_splits else None
+            self.warm_start = WarmStart(parent, tuning.init_except, info, self.plan.model.as_config())
+
+    def try_fine_tuning(self) -> None:
+        """A module that may still make layers is tried once it has."""
+        self.read_parent()
+        base = lightning_of(self.task).LightningModule
+        if self.plan.is_task or not any(_overrides(self.task, base, hook) for hook in ("setup", "configure_model")):
+            for callback in self.plan.fine_tuning.callbacks():
+                callback.choose(self.task)
+            if self.warm_start:
+                self.warm_start.match(self.task)
 
     def begin_with(self, weights: dict[str, Any]) -> None:
         if self.plan.is_task:
@@ -199,18 +218,20 @@ def _steps(plan: Plan, task: Task, data: Any) -> int:
 def build_data(plan: Plan, info: dict[str, Any] | None = None, as_stored: bool = False) -> Any:
     if plan.data is None:
         return None
-    with streams.apart(plan.seed, "data"):  # its constructor may split at random
+    seed = 0 if plan.fold else plan.seed  # all seeds share their folds
+    with streams.apart(seed, "data"):  # its constructor may split at random
         data = plan.data.build()
     if isinstance(data, DataModule):
-        data.seed = plan.seed
+        data.seed, data.cross_validation = plan.seed, plan.fold or data.cross_validation
         if info is not None and plan.data.given is None:
             with progress.showing("Reading the data"):
-                data.splits = _read_for(data, info_of(plan, info), as_stored)
+                data.splits = data.folded(_read_for(data, info_of(plan, info), as_stored))
         for name in SPLITS if info is None else ():
             if len(getattr(data.splits, name)) == 0:
                 raise InputError(f"the data's {name} split is empty.")
     else:
-        data.setup = partial(_seeded_setup, data, plan.seed)
+        data = folding.with_folded_loaders(data, plan.fold) if plan.fold else data
+        data.setup = partial(_seeded_setup, data, seed)
     return data
 
 

@@ -54,7 +54,7 @@ class Progress:
 
     def as_record(self, step: int) -> dict[str, Any]:
         """What run.json says beside the checkpoint at `step`."""
-        best = {"best_step": self.best_step, "metrics": self.best_metrics, "tested": []}
+        best: dict[str, Any] = {"best_step": self.best_step, "metrics": self.best_metrics, "tested": []}
         timing = {"train_seconds": self.train_seconds}
         return {"step": step, "stop_reason": self.stop_reason, "timing": timing, "lines": self.lines} | best
 

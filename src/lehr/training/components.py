@@ -1,5 +1,6 @@
 """A section of a config that names a class: checked against its constructor, and then built."""
 
+import importlib
 import inspect
 import logging
 import math
@@ -85,7 +86,18 @@ def resolve(section: Any, key: str, catalog: Catalog) -> Any:
     try:
         return pkgutil.resolve_name(MOVED_CLASSES.get(target, target))
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{key}._target_: cannot import {target}: {error}.") from error
+        raise InputError(f"{key}._target_: cannot import {target}: {_cause(error, target)}.") from error
+
+
+def _cause(error: Exception, target: str) -> Exception:
+    """`resolve_name` takes a module that fails to import for an attribute that is missing."""
+    try:
+        importlib.import_module(module := target.rpartition(".")[0])
+    except ImportError as inner:
+        return error if f"{module}.".startswith(f"{inner.name}.") else inner
+    except ValueError:
+        pass
+    return error
 
 
 def is_a(cls: Any, *bases: type | str) -> bool:

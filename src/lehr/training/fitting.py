@@ -3,6 +3,7 @@
 import copy
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from lehr.callbacks import NaNGuard, RunState, ScheduledValues
@@ -20,6 +21,7 @@ from lehr.training import ranks, sharding
 from lehr.training.assembly import Assembly
 from lehr.training.checkpointing import PRUNED, Progress, Pruner, RunCheckpoints, limits
 from lehr.training.components import is_a
+from lehr.training.extending import ZeroRateWarning
 from lehr.training.restoring import Restoring, Starting, load_weights, restore
 from lehr.training.trainer import START, build_trainer, clips_itself, lightning_messages
 from lehr.values import flatten
@@ -55,7 +57,7 @@ def fit(
     schedules = ScheduledValues(plan.build_schedules(), assembly.callbacks, _base_rate(assembly))
     guard = NaNGuard(plan.trainer.gradient_clip_val if clips_itself(plan) else None)
     own = [checkpoints, *[TaskMetrics(module)] * plan.is_task, *[schedules] * bool(plan.schedules), guard]
-    own += [Starting(assembly.first_weights)] if assembly.first_weights and not start else []
+    own += [*plan.fine_tuning.callbacks(), *([ZeroRateWarning()] if start else _starting(assembly))]
     watchers = [each for each in assembly.callbacks.values() if is_a(type(each), "callbacks.EarlyStopping")]
     callbacks = [*own, *(each for each in assembly.callbacks.values() if each not in watchers), hooks, *watchers]
     # A frozen part is rightly in evaluation mode. Lightning's warning is for one that trains so.
@@ -121,6 +123,13 @@ def evaluate(
         measure = trainer.test if split == "test" else trainer.validate
         results = measure(module, datamodule=assembly.data, verbose=False)
     return Evaluation({name: value for result in results for name, value in result.items()}, metrics.totals)
+
+
+def _starting(assembly: Assembly) -> list[Starting]:
+    """A task has its first weights already."""
+    if assembly.first_weights:
+        return [Starting(partial(load_weights, weights=assembly.first_weights))]
+    return [Starting(assembly.warm_start.apply)] if assembly.warm_start and not assembly.plan.is_task else []
 
 
 def _ckpt_path(assembly: Assembly, start: Checkpoint | None) -> AbstractContextManager[str | None]:

@@ -17,6 +17,7 @@ from lehr.training import fitting, ranks
 from lehr.training.assembly import Assembly, assemble
 from lehr.training.checkpointing import PRUNED
 from lehr.training.hydra_job import as_hydra_job
+from lehr.training.warm_start import WarmStart
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Job:
     checkpoint: Checkpoint | None
     folder: Path | None = None
     initial_weights: dict[str, Any] | None = None
+    warm_start: WarmStart | None = None
     split: Literal["val", "test"] | None = None
     info: dict[str, Any] | None = None
 
@@ -67,6 +69,7 @@ def _do(job: Job, request: StopRequest) -> None:
     assembly = assemble(job.config, catalog, job.info)
     if assembly.fingerprint != job.fingerprint:
         raise InputError("this rank's data differs from rank 0's.")
+    assembly.warm_start = job.warm_start
     if job.initial_weights is not None:
         assembly.begin_with(job.initial_weights)
     if job.split is not None:

@@ -14,13 +14,14 @@ import torch
 from lehr import console
 from lehr.callbacks.exact_resume import STATE_KEY
 from lehr.config import Catalog, Config, amend
+from lehr.config.overrides import Override
 from lehr.core import streams
 from lehr.errors import InputError, Interrupted, LehrError, RunError
 from lehr.loggers import agent
 from lehr.loggers.recorder import Recorder, finite
 from lehr.signals import StopRequest, deferring_signals, promptly
 from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint, Checkpoints, load_lightning_checkpoint
-from lehr.storage.configs import FREE_KEYS, LIMIT_KEYS
+from lehr.storage.configs import FREE_KEYS
 from lehr.storage.folder import RunFolder
 from lehr.storage.records import new_id, with_test_metrics
 from lehr.training import devices, fitting, follower, launch, objects, ranks, stages
@@ -28,6 +29,7 @@ from lehr.training.admission import admit, extend_command, resume_command
 from lehr.training.assembly import Assembly, assemble, assemble_stored
 from lehr.training.checkpointing import PRUNED, Progress, Pruner, limits
 from lehr.training.components import is_a
+from lehr.training.extending import Extension, extension
 from lehr.training.hydra_job import as_hydra_job, starting_as_hydra_job
 from lehr.training.provenance import changes_that_affect_results, provenance
 from lehr.training.restoring import restore, schedule_length
@@ -59,12 +61,12 @@ def train(
         follower.follow()
         return None
     # Objects cannot be given to `lehr resume`, so fitting them again with a higher limit extends their run.
-    config, free_keys = _seeded(config), (*FREE_KEYS, *(LIMIT_KEYS if catalog.holds_model else ()))
+    config, extends_with = _seeded(config), () if catalog.holds_model else None
     with starting_as_hydra_job(config, catalog):
         with _before_training():
             assembly = assemble(stages.with_named_first_stage(config, catalog), catalog)
         on_assembled(assembly)
-        return _carry_out(assembly, catalog, command, free_keys, pruner)
+        return _carry_out(assembly, catalog, command, extends_with, pruner)
 
 
 def _seeded(config: Config) -> Config:
@@ -95,7 +97,7 @@ def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Out
             if RunFolder(path).read_record()["command"] == objects.COMMAND and "_target_" in str(error):
                 raise InputError(f"{folder.path} was made from objects. Call lehr.fit with them again.") from error
             raise
-        return _carry_out(assembly, catalog, (), (*FREE_KEYS, *LIMIT_KEYS))
+        return _carry_out(assembly, catalog, (), [Override.parse(each).key for each in arguments])
 
 
 def refuse_places_to_write(folder: RunFolder, stored: Config, catalog: Catalog) -> None:
@@ -109,23 +111,29 @@ def refuse_places_to_write(folder: RunFolder, stored: Config, catalog: Catalog) 
 
 def start_from(weights: dict[str, torch.Tensor], config: Config, catalog: Catalog, command: Sequence[str]) -> Outcome:
     """A new run that begins with these weights."""
-    config = {key: value for key, value in config.items() if key != "ckpt_path"}
+    config = {key: value for key, value in config.items() if key not in ("ckpt_path", "init_from", "init_except")}
     if "hydra" in config:  # it is a stored one, which may not name files to write
         config["hydra"] = config["hydra"] | {"files": {}}
     with starting_as_hydra_job(config, catalog):
         assembly = assemble(config, catalog)
         assembly.begin_with(weights)
-        return _carry_out(assembly, catalog, command, FREE_KEYS)
+        return _carry_out(assembly, catalog, command)
 
 
 def _carry_out(
-    assembly: Assembly, catalog: Catalog, command: Sequence[str], free_keys: Sequence[str], pruner: Pruner | None = None
+    assembly: Assembly,
+    catalog: Catalog,
+    command: Sequence[str],
+    extends_with: Sequence[str] | None = None,
+    pruner: Pruner | None = None,
 ) -> Outcome:
+    """Unless `extends_with` is None, a stored run's limits may change. It holds the keys that were typed."""
     plan, logger = assembly.plan, assembly.plan.build_run_logger()
     assembly.build_callbacks()
     if not (plan.run_dir and RunFolder(plan.run_dir).holds_run):  # all bad input is found before a folder is made
         with _before_training():
             assembly.initialise()
+            assembly.try_fine_tuning()
         if source := stages.named_run(plan):
             stages.load_first_stage(assembly.task, source, plan)
         if plan.ckpt_path:
@@ -135,7 +143,11 @@ def _carry_out(
     run_id = folder.read_record()["id"] if folder.holds_run else agent.run_id() or new_id()
     assembly.place(folder.path, run_id)
     with folder.locked():
-        if admit(folder, assembly, catalog, command, free_keys, run_id):
+        extended = None
+        if extends_with is not None and folder.holds_run:
+            extended = extension(folder.read_own_config(), plan, extends_with, catalog)
+            assembly.plan = extended.plan
+        if admit(folder, assembly, catalog, command, (*FREE_KEYS, *(extended.keys if extended else ())), run_id):
             recorder = Recorder(folder, logger)
             with (
                 console.copying_messages_to(folder.log_path),
@@ -148,7 +160,7 @@ def _carry_out(
                 if assembly.has_splits:
                     log.info("%s", assembly.data.splits.description)
                 devices.announce(plan.trainer)
-                if _fit(recorder, assembly, catalog, request, pruner):
+                if _fit(recorder, assembly, catalog, request, pruner, extended):
                     if not assembly.shares_evaluation:
                         other_ranks.close()
                     _test(recorder, assembly)
@@ -164,22 +176,30 @@ def _carry_out(
 
 
 def _fit(
-    recorder: Recorder, assembly: Assembly, catalog: Catalog, request: StopRequest, pruner: Pruner | None = None
+    recorder: Recorder,
+    assembly: Assembly,
+    catalog: Catalog,
+    request: StopRequest,
+    pruner: Pruner | None = None,
+    extended: Extension | None = None,
 ) -> bool:
     """It returns False if the run was pruned."""
     plan, folder = assembly.plan, recorder.folder
-    if (start := _rewind(recorder, assembly)) is None:
+    if (start := _rewind(recorder, assembly, extended)) is None:
         with promptly():
             assembly.initialise()
         if plan.first_stage and plan.model.given is None:
             _supply_first_stage(folder.first_stage, assembly, catalog, request)
+        assembly.read_parent(folder)
+        if assembly.warm_start and plan.is_task:
+            assembly.warm_start.apply(assembly.task)
     _announce(recorder, assembly, start)
     if plan.ckpt_path and start is None:
         start = _from_ckpt_path(assembly)
     with recorder.copying() as logger:
         logger.start(folder, recorder.record["id"], plan.as_config())
     weights = assembly.task.state_dict() if plan.is_task and not start else assembly.first_weights
-    follower.send(assembly, catalog, start, folder=folder.path, initial_weights=weights)
+    follower.send(assembly, catalog, start, folder=folder.path, initial_weights=weights, warm_start=assembly.warm_start)
     if is_pruned := fitting.fit(assembly, start, request, recorder, pruner) == PRUNED:
         recorder.update(status="pruned")
     return not is_pruned
@@ -201,7 +221,7 @@ def _supply_first_stage(folder: RunFolder, assembly: Assembly, catalog: Catalog,
     stages.load_first_stage(assembly.task, folder, assembly.plan)
 
 
-def _rewind(recorder: Recorder, assembly: Assembly) -> Checkpoint | None:
+def _rewind(recorder: Recorder, assembly: Assembly, extended: Extension | None) -> Checkpoint | None:
     """Put the folder as it was when its latest good checkpoint was saved, and return that checkpoint."""
     start = Checkpoints(recorder.folder.checkpoints).latest()
     start = start and upgraded(start, assembly, recorder.folder)
@@ -210,6 +230,7 @@ def _rewind(recorder: Recorder, assembly: Assembly) -> Checkpoint | None:
     recorder.folder.read_history(progress.lines, step)
     recorder.metrics_log.rewind(progress.lines, step)
     recorder.update(status="running", error=None, **progress.as_record(step) | {"lines": recorder.metrics_log.length})
+    start = extended.applied_to(start, recorder) if extended else start
     recorder.folder.write_config(assembly.plan.as_config())
     return start
 
@@ -248,10 +269,11 @@ def _announce(recorder: Recorder, assembly: Assembly, start: Checkpoint | None) 
     is_extended = start[PROGRESS_KEY]["ended_under"] not in (None, limits(plan))
     for name, schedule in plan.schedules.items():
         end = schedule.arguments.get("total_steps", math.inf)
-        end = schedule_length(start) if end is None else end
+        end = (schedule_length(start) or math.inf) if end is None else end
         if end < steps or (is_extended and end <= start["global_step"]):
-            value = schedule.build(total_steps=end)(end)
-            log.warning("schedules.%s ends at step %d, and stays at %g from there.", name, end, value)
+            value = schedule.build(total_steps=end)(int(end))
+            advice = f" To stretch it, extend the run with schedules.{name}.total_steps=null." * is_extended
+            log.warning("schedules.%s ends at step %d, and stays at %g from there.%s", name, end, value, advice)
 
 
 def _test(recorder: Recorder, assembly: Assembly) -> None:

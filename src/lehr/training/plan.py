@@ -19,10 +19,12 @@ from lehr.config.placeholders import filled, put_back
 from lehr.config.resolving import scheduled_key
 from lehr.config.signatures import Parameter, bind, parameters_of, plain
 from lehr.core import DataModule, OptimizerRecipe, Schedule, Task
+from lehr.core.folds import Fold
 from lehr.core.internals import lightning_of
 from lehr.core.optimizers import TorchOptimizer
 from lehr.errors import InputError, advice, nearest
 from lehr.loggers.base import RunLogger
+from lehr.training import folding
 from lehr.training.components import (
     Component,
     built,
@@ -34,6 +36,7 @@ from lehr.training.components import (
     names_code,
     resolve,
 )
+from lehr.training.fine_tuning import FineTuning
 from lehr.training.settings import Monitor, TrainerSettings
 from lehr.values import flatten, with_value
 
@@ -62,6 +65,8 @@ class _TopLevel:
     ckpt_path: Path | None = None
     train: bool = True
     test: bool = True
+    init_from: None = None  # `FineTuning` takes these. They stand here so that a misspelt one is recognised.
+    freeze: None = None
 
 
 @dataclass(frozen=True)
@@ -97,6 +102,8 @@ class Plan:
     """A checkpoint from outside the run, from which it goes on."""
     train: bool = True
     test: bool = True
+    fine_tuning: FineTuning = field(default_factory=FineTuning)
+    fold: Fold | None = None
     written: Config = field(default_factory=dict)
     """The config that was checked, with its placeholders."""
 
@@ -116,7 +123,7 @@ class Plan:
             "seed": self.seed,
             "run_dir": str(self.run_dir) if self.run_dir else None,
             "model": self.model.as_config(),
-            "data": self.data and self.data.as_config(),
+            "data": self.data and self.data.as_config() | folding.as_keys(self.fold),
             "optimizer": self.optimizer and self.optimizer.as_config(),
             "schedules": {name: schedule.as_config() for name, schedule in self.schedules.items()},
             "monitor": plain(vars(self.monitor)),
@@ -130,6 +137,7 @@ class Plan:
             config["first_stage"] = {each.name: stage[each.name] for each in fields(_FirstStage)}
         config |= {"ckpt_path": str(self.ckpt_path)} if self.ckpt_path else {}
         config |= {stage: False for stage, is_wanted in (("train", self.train), ("test", self.test)) if not is_wanted}
+        config = self.fine_tuning.added_to(config)
         put_back(config, self.written)
         if "project" in self.written:
             config["project"] = self.written["project"]
@@ -163,7 +171,9 @@ def check(config: Config, catalog: Catalog) -> Plan:
 
 
 def _check(config: Config, catalog: Catalog) -> Plan:
+    fine_tuning, config = FineTuning.taken_from(config)
     top = _settings(_TopLevel, config | {"seed": 0} if config.get("seed") is None else config, "")
+    data, fold = folding.taken_from(top.data, top.model, catalog)
     _check_pairing(top, catalog)
     if not top.train and top.trainer.get("max_steps") != 0:
         raise InputError("train=false is a project's key. Here, trainer.max_steps=0 evaluates without training.")
@@ -181,7 +191,8 @@ def _check(config: Config, catalog: Catalog) -> Plan:
         seed=top.seed,
         run_dir=Path(top.run_dir) if top.run_dir else None,
         model=model,
-        data=_part(top.data, "data", catalog, DataModule, "LightningDataModule") if top.data else None,
+        data=_part(data, "data", catalog, DataModule, "LightningDataModule") if data else None,
+        fold=fold,
         optimizer=_optimizer(top.optimizer, catalog) if top.optimizer else None,
         schedules={
             name: _schedule(name, section, governed, -1 if counts_epochs else trainer.max_steps, catalog)
@@ -197,6 +208,7 @@ def _check(config: Config, catalog: Catalog) -> Plan:
         ckpt_path=top.ckpt_path,
         train=top.train,
         test=top.test,
+        fine_tuning=fine_tuning,
     )
     plan.build_optimizer()
     return plan

@@ -2,6 +2,8 @@
 
 import signal
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -11,8 +13,7 @@ from lehr.callbacks import ScheduledValues
 from lehr.callbacks.exact_resume import STATE_KEY
 from lehr.callbacks.exact_resume.module_state import ModuleState
 from lehr.callbacks.scheduling import callback_numbers
-from lehr.core.internals import take_place
-from lehr.core.sharding import is_sharded
+from lehr.core.internals import around_strategy_setup, take_place
 from lehr.errors import InputError
 from lehr.storage.checkpoints import Checkpoint
 from lehr.training.plan import Plan
@@ -49,22 +50,18 @@ def schedule_length(checkpoint: Checkpoint) -> int:
 
 
 class Starting(Callback):
-    """Sets a run's first weights, after any `setup` of the module that would draw its own."""
+    """Sets a plain module's first weights, after any `setup` of its own that would draw others."""
 
-    def __init__(self, weights: dict[str, Any] | None) -> None:
-        self.weights = weights
+    def __init__(self, load: Callable[[LightningModule], None]) -> None:
+        self.load = load
 
-    def on_fit_start(self, trainer: Any, pl_module: LightningModule) -> None:
-        if weights := self.weights:
-            self.weights = None
-            if is_sharded(trainer):
-                from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        around_strategy_setup(trainer, self._loading(pl_module))
 
-                set_model_state_dict(trainer.strategy.model, weights, options=StateDictOptions(full_state_dict=True))
-            else:
-                load_weights(pl_module, weights)
-
-    on_validation_start = on_fit_start
+    @contextmanager
+    def _loading(self, module: LightningModule) -> Iterator[None]:
+        self.load(module)
+        yield
 
 
 class Restoring(Callback):
