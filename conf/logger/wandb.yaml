@@ -8,3 +8,4 @@ tags: [] # each of 1 to 64 characters
 notes: null
 mode: auto # auto, online or offline; auto follows WANDB_MODE, `wandb offline` and `wandb disabled`
 shared_folder: false # keep wandb/ beside the run's folder, not in it; a sweep sets this
+artifact: false # send the best checkpoint too, when the run ends

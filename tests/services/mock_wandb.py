@@ -39,7 +39,7 @@ class MockWandb(Server):
 
     def __init__(self):
         self.runs, self.views, self.uploads, self.requests = {}, [], {}, 0
-        self.is_cut = False
+        self.artifacts, self.is_cut = [], False
 
     def answer(self, method, path, headers, body):
         self.requests += 1
@@ -97,8 +97,9 @@ class MockWandb(Server):
         files = [{"name": name, "uploadUrl": f"{self.url}/uploads/{run}/{name}"} for name in files]
         return {"createRunFiles": {"runID": run, "uploadHeaders": [], "files": files}}
 
-    def CreateArtifact(self, **_):
+    def CreateArtifact(self, **fields):
         """A table is also an artifact. This says that the server has its content already."""
+        self.artifacts.append(fields.get("input", fields))
         artifact = {"id": "1", "state": "COMMITTED", "artifactSequence": {"latestArtifact": None}}
         return {"createArtifact": {"artifact": artifact}}
 

@@ -107,6 +107,22 @@ def test_a_run_that_is_stopped_and_then_crashes_past_its_checkpoint_has_each_ste
     assert_has_the_whole_run(server)
 
 
+@pytest.mark.parametrize("mode", ["online", "offline"])
+def test_the_best_checkpoint_is_sent_once_and_only_if_asked_for(train, server, mode):
+    def models():
+        return [each for each in server.artifacts if each["artifactTypeName"] == "model"]
+
+    with stopping_at(6):
+        train("logger.artifact=true", f"logger.mode={mode}", code=143)
+    said = train("logger.artifact=true", f"logger.mode={mode}")
+    sync_as_told(said) if mode == "offline" else train("run_dir=without")
+    expected = wandb.Artifact("expected", "model")
+    expected.add_file("run/checkpoints/best.ckpt", "model.ckpt")
+    (sent,) = models()
+    assert (sent["artifactCollectionName"], sent["digest"]) == (f"model-{record()['id']}", expected.digest)
+    assert json.loads(sent["metadata"]) == record()["metrics"] | {"step": record()["best_step"]}
+
+
 def test_an_extended_run_goes_on_from_its_end(train, lehr, server):
     train()
     lehr("resume", "run", "trainer.max_steps=16")

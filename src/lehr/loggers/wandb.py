@@ -47,8 +47,9 @@ class WandbLogger(RunLogger):
         notes: str | None = None,
         mode: Literal["auto", "online", "offline"] = "auto",
         shared_folder: bool = False,
+        artifact: bool = False,
     ) -> None:
-        self.settings, self.shared_folder = user_settings(), shared_folder
+        self.settings, self.shared_folder, self.artifact = user_settings(), shared_folder, artifact
         self.why_not_online = why_not_online(self.settings) if mode == "auto" else f"logger.mode={mode}"
         given: dict[str, Any] = {"project": project, "entity": entity, "mode": None if mode == "auto" else mode}
         given |= {"run_name": name, "run_group": group, "run_tags": tags, "run_notes": notes}
@@ -201,11 +202,25 @@ class WandbLogger(RunLogger):
             if self.session:
                 self.session.close()
 
+    def _log_best_checkpoint(self, run: "wandb.Run", summary: dict[str, float]) -> None:
+        import wandb
+
+        if (path := self.folder.checkpoints / "best.ckpt").exists():
+            metadata = summary | {"step": self.folder.read_record().get("best_step")}
+            artifact = wandb.Artifact(f"model-{self.run_id}", type="model", metadata=metadata)
+            artifact.add_file(str(path), name="model.ckpt")
+            try:
+                run.log_artifact(artifact, aliases=["best"])
+            except wandb.errors.CommError:
+                log.warning("W&B does not answer, so it lacks this run's artifact, %s.", path)
+
     def _end_the_part(self, summary: dict[str, float], exit_code: int) -> None:
         if not self.run:
             return
         part = Path(self.run.sync_dir)
         self.run.summary.update(summary)
+        if self.artifact and exit_code == 0 and self.mode != "disabled":
+            self._log_best_checkpoint(self.run, summary)
         try:
             self.run.finish(exit_code=exit_code)
         except TimeoutError:
