@@ -34,8 +34,9 @@ class Worker:
         preload: Sequence[str] = (),
         variables: Mapping[str, str] | None = None,
     ) -> None:
-        context: Any = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
-        if sys.platform != "win32":
+        # Windows cannot fork, and a Mac's GPU does not work in a forked process.
+        context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+        if sys.platform == "linux":
             context.set_forkserver_preload(["lehr.training.preload", *preload])
         self.connection, sender = context.Pipe(duplex=False)
         orders, self.orders = context.Pipe(duplex=False)

@@ -65,8 +65,10 @@ class Progress(Callback):
         self.shown_at, self.has_shown_evaluation = now, True
         batches = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
         total = sum(trainer.num_sanity_val_batches if trainer.sanity_checking else batches)
+        if self.evaluated == total:
+            return
         line = f"{'testing' if trainer.testing else 'validating'}: batch {self.evaluated:,}"
-        if self.evaluated <= total < math.inf:
+        if self.evaluated < total < math.inf:
             seconds_left = (now - self.evaluation_began) / self.evaluated * (total - self.evaluated)
             line += f" of {total:,}  {timedelta(seconds=round(seconds_left))} left"
         self._show(line)
