@@ -26,7 +26,7 @@ def rerun(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Outc
     stored, record = folder.read_own_config(), folder.read_record()
     if record["command"] == objects.COMMAND:
         raise InputError(f"{folder.path} was made from objects. Call lehr.fit with them again.")
-    if record["command"][:2] == ["lehr", "average"] and not parents.kept_in(folder):
+    if record["command"][:2] == ["lehr", "average"]:
         raise InputError(
             f"{folder.path} is an average of other runs. Repeat: {shlex.join(map(str, record['command']))}"
         )
