@@ -57,7 +57,7 @@ def _compared(*folders: RunFolder) -> tuple[dict[str, comparing.Differences], di
     """The differences by section, and for some sections the runs of which too little is known."""
     first, second = records = [folder.read_record() for folder in folders]
     patches = [comparing.patches(folder) for folder in folders]
-    origins = [{key: record.get(key) for key in ("parent", "changes")} for record in records]
+    origins = list(map(_origin, records))
     results = [
         {"status": run.status, "step": run.step, "best_step": run.record.get("best_step")} | run.metrics
         for run in (look_at(folder.path) for folder in folders)
@@ -82,6 +82,14 @@ def _compared(*folders: RunFolder) -> tuple[dict[str, comparing.Differences], di
         for title, flags in known.items()
     }
     return sections, {title: paths for title, paths in unknown.items() if paths}
+
+
+def _origin(record: dict[str, Any]) -> dict[str, Any]:
+    extensions = {
+        f"from step {change['step']}": " ".join(f"{key}={spelled(new)}" for key, (_, new) in change["keys"].items())
+        for change in record.get("changes") or ()
+    }
+    return {"parent": record.get("parent")} | extensions
 
 
 def _cell(value: Any, section: str) -> str:
