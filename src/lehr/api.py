@@ -92,13 +92,17 @@ class Sweep:
 
     @property
     def best(self) -> list[Run]:
-        """The runs of the setting whose mean is best on validation: one for each seed and fold."""
+        """The runs of the setting whose mean is best on validation: one for each seed and fold.
+
+        A setting that lacks some, such as a trial whose later runs failed, is passed over.
+        """
         comparisons = self.report().comparisons
         if len(comparisons) != 1 or not comparisons[0].monitor:
             raise InputError(
                 f"{self.path} has no one ranking: that takes runs with the same data and monitored metric."
             )
-        return [Run(run.folder, self._catalog) for run in comparisons[0].groups[0].runs]
+        first_whole = max(comparisons[0].groups, key=lambda group: len(group.runs))
+        return [Run(run.folder, self._catalog) for run in first_whole.runs]
 
     def report(self) -> Report:
         return Report([self.path])

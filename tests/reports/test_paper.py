@@ -82,6 +82,13 @@ def test_a_plain_modules_directions_come_from_what_it_monitors(lehr):
     assert (first[2:], second[2:]) == (["!1.00", "1.00", "!1.00", "1.00", "1.00"], ["2.00", "!2.00", *["2.00"] * 3])
 
 
+def test_runs_that_monitor_nothing_have_no_best_and_still_have_a_plot(lehr):
+    for dim, seed in ((1, 0), (1, 1), (2, 0), (2, 1)):
+        write_run(f"own/{dim}{seed}", ["monitor.metric=null", f"model.dim={dim}", f"seed={seed}"], dim / 4 + seed / 9)
+    out = lehr("report", "own", "--plot", "a.svg").out
+    assert "less the first" in out and "best" not in out and "Val. MRR" in Path("a.svg").read_text("utf-8")
+
+
 def test_users_text_stays_text_in_markdown_and_in_a_figure(lehr, odd_runs):
     assert [row[0] for row in cells(lehr("report", "odd", "--markdown", "--plot", "a.svg").out)] == [
         "Loss",
@@ -97,7 +104,7 @@ def test_the_latex_compiles_and_fits_the_page(lehr, odd_runs):
     table = lehr("report", "runs", "--latex", "--plot", "curves.pdf").out
     assert r"0.01 & 3 & \textbf{0.52}\,$\pm$\,0.06 & 0.48\,$\pm$\,0.06" in table
     odd = lehr("report", "odd", "--latex", "--metrics", "val/mrr").out
-    body = table + "\\includegraphics{curves}\n\n\\hfuzz=99pt\n" + odd  # a value that long fits no page
+    body = table + "\\includegraphics{curves}\n\n" + odd
     head = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     Path("paper.tex").write_text(f"{head}\n{body}\\end{{document}}\n", "utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
@@ -105,7 +112,7 @@ def test_the_latex_compiles_and_fits_the_page(lehr, odd_runs):
     assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
     if shutil.which("pdftotext"):
         text = subprocess.run(["pdftotext", "paper.pdf", "-"], capture_output=True, text=True).stdout
-        assert all(part in text for part in (r"\input{b}", "--c", "<img src=x onerror=alert(1)>"))
+        assert all(part in " ".join(text.split()) for part in (r"\input{b}", "--c", "<img src=x onerror=alert(1)>"))
 
 
 def test_a_curve_is_the_mean_in_its_interval_over_the_steps_that_all_runs_span():
@@ -119,6 +126,15 @@ def test_a_curve_is_the_mean_in_its_interval_over_the_steps_that_all_runs_span()
     edge = axes.collections[0].get_paths()[0].vertices
     band = [[measure(edge[edge[:, 0] == step, 1]) for step in steps] for measure in (min, max)]
     np.testing.assert_allclose(band, stats.t.interval(0.95, 2, values.mean(0), stats.sem(values)))
+
+
+def test_a_value_that_is_not_finite_leaves_a_gap():
+    for seed, middle in enumerate([0.5, None]):
+        lines = [{"step": step, "val/mrr": value} for step, value in enumerate([0.1, middle, 0.3])]
+        write_run(f"own/{seed}", [f"seed={seed}"], 0.5, lines=lines)
+    np.testing.assert_allclose(report("own").plot("a.png").axes[0].lines[0].get_ydata(), [0.1, np.nan, 0.3])
+    report("own").write_html("a.html")
+    assert '"y": [0.1, null, 0.3]' in Path("a.html").read_text("utf-8")
 
 
 def test_a_figure_is_a_column_wide_with_real_fonts_and_a_legend_beside_the_curves(odd_runs):

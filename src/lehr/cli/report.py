@@ -108,7 +108,7 @@ def _print_tables(report: "Report", metrics: Sequence[str], most_rows: int | Non
         print(f"\n{printable(comparison.title + (f', ranked on {comparison.monitor}' if comparison.monitor else ''))}")
         print_table(tables.rows(comparison, names)[: most_rows and most_rows + 1])
         if most_rows is None and (differences := tables.difference_rows(comparison, names)):
-            print("Each group less the best:")
+            print("Each group less the first:")
             print_table(differences)
         for note in notes.notes(comparison, names):
             print(printable(note))

@@ -59,7 +59,7 @@ def pooled(logged: list[tuple[Run, dict[int, float]]], folds: int | None) -> Cur
     if not (steps := sorted({step for _, values in logged for step in values if first <= step <= last})):
         return None
     steps = [*steps[: -1 : len(steps) // _MOST_POINTS + 1], steps[-1]]
-    lines = [np.interp(steps, *zip(*sorted(values.items()), strict=True)).tolist() for _, values in logged]
+    lines = [np.interp(steps, sorted(own), [own[step] for step in sorted(own)]).tolist() for _, own in logged]
     runs = [run for run, _ in logged]
     points = [summarise(list(zip(runs, column, strict=True)), folds) for column in zip(*lines, strict=True)]
     return Curve(steps, points, max(max(values) for _, values in logged))

@@ -67,7 +67,7 @@ def final_names(comparison: Comparison) -> list[str]:
 
 
 def headings(names: Sequence[str]) -> list[str]:
-    """ "Test MRR" for test/mrr. Names that would then look alike stay as they are."""
+    """Such as "Test MRR" for test/mrr. Names that would then look alike stay as they are."""
     texts = list(map(_heading, names))
     return [text if texts.count(text) == 1 else name for name, text in zip(names, texts, strict=True)]
 

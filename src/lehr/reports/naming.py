@@ -17,7 +17,7 @@ def key_name(key: str) -> str:
 
 
 def key_headings(keys: list[str]) -> list[str]:
-    """ "Learning rate" for optimizer.lr. Keys that end alike keep their whole names."""
+    """Such as "Learning rate" for optimizer.lr. Keys that end alike keep their whole names."""
 
     def heading(key: str) -> str:
         section, _, last = key_name(key).rpartition(".")

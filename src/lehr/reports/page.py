@@ -32,6 +32,7 @@ def render(comparisons: list[Comparison], apart: list[Apart], choice: Choice) ->
             "differences": tables.difference_rows(comparison, choice.columns(comparison)),
             "method": notes.method(comparison, "std"),
             "notes": notes.notes(comparison, choice.columns(comparison)),
+            "is_ranked": bool(comparison.monitor),
             "is_cut": len(comparison.groups) > MOST_GROUPS_DRAWN,
             "legend": [
                 (naming.label(comparison, group), colour)

@@ -139,18 +139,23 @@ def as_latex(comparisons: list[Comparison], choice: Choice, spread: str) -> str:
         table = Table.of(comparison, choice, spread)
         lines += [f"% {one_line(line)}" for line in _sources(comparison, choice)]
         caption = text(f"{comparison.title}. {table.caption}".strip())
-        lines += [r"\begin{table}", r"\centering", r"\small", rf"\caption{{{caption}}}"]
+        lines += [r"\begin{table}", r"\centering", r"\small\setlength{\tabcolsep}{4pt}", rf"\caption{{{caption}}}"]
         across = len(choice.names) or _METRICS_ACROSS
         for start in range(0, max(len(table.figures), 1), across):
             columns = [*table.settings, *(() if start else table.counts), *table.figures[start : start + across]]
             header, *body = (" & ".join(map(written, row)) + r" \\" for row in zip(*columns, strict=True))
-            kinds = "l" * len(table.settings) + "r" * (len(columns) - len(table.settings))
+            kinds = "".join(map(_column_kind, table.settings)) + "r" * (len(columns) - len(table.settings))
             lines += [r"\par\smallskip", rf"\begin{{tabular}}{{{kinds}}}", r"\toprule", header, r"\midrule", *body]
             lines += [r"\bottomrule", r"\end{tabular}"]
         lines += [r"\end{table}", ""]
     if foreign:
         log.warning("The table holds %r, which needs LuaLaTeX or XeLaTeX and a font that has it.", max(foreign))
     return "\n".join(lines)
+
+
+def _column_kind(column: list[Cell]) -> str:
+    """Long values are wrapped."""
+    return r"p{0.4\linewidth}" if any(len(cell.text) > 36 for cell in column) else "l"
 
 
 def _sources(comparison: Comparison, choice: Choice) -> list[str]:

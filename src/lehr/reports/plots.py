@@ -21,6 +21,7 @@ from lehr.reports.curves import Curve, Logs, pooled, read_logs
 from lehr.reports.grouping import Comparison
 from lehr.reports.metrics import final_names, headings
 from lehr.reports.naming import key_headings, label, one_line, paper_value
+from lehr.reports.notes import method
 
 log = logging.getLogger(__name__)
 
@@ -54,14 +55,16 @@ def plot(comparisons: list[Comparison], names: Sequence[str], path: Path, spread
     logs = [list(map(read_logs, comparison.groups[: len(LINES)])) for comparison in comparisons]
     parts = []
     for comparison, found in zip(comparisons, logs, strict=True):
-        if drawn := [name for name in names or [comparison.monitor] if any(name in each for each in found)]:
+        logged = dict.fromkeys(name for each in found for name in each)
+        usual = [comparison.monitor] if comparison.monitor else [name for name in logged if name.startswith("val")]
+        if drawn := [name for name in names or usual if name in logged]:
             parts.append((comparison, found, drawn))
     _check(comparisons, [each for found in logs for each in found], names, {n for *_, drawn in parts for n in drawn})
     for comparison in comparisons:
         if all(comparison is not part[0] for part in parts):
             log.warning("%s is not drawn: its runs logged none of these metrics.", comparison.title)
         elif len(comparison.groups) > len(LINES):
-            log.warning("Of %d groups, the best %d are drawn.", len(comparison.groups), len(LINES))
+            log.warning("Of %d groups, the first %d are drawn.", len(comparison.groups), len(LINES))
     with style.context(["default", _STYLE]):
         figure = _draw(parts, spread, width)
         make_legible(figure)
@@ -81,7 +84,7 @@ def _check(comparisons: list[Comparison], logs: list[Logs], names: Sequence[str]
             raise InputError(f"{name} is measured once, so it has no curve.{advice(name, logged)}")
         log.info("%s is measured once, so it is not drawn.", name)
     if not drawn:
-        raise InputError(f"the runs have no curve of a monitored metric. Name the metrics to draw.{advice('', logged)}")
+        raise InputError(f"the runs have no curve of validation. Name the metrics to draw.{advice('', logged)}")
 
 
 def _draw(parts: list[tuple[Comparison, list[Logs], list[str]]], spread: str, width: float) -> Figure:
@@ -98,9 +101,11 @@ def _draw(parts: list[tuple[Comparison, list[Logs], list[str]]], spread: str, wi
     for (comparison, logs, names), piece, (legend, _), title in zip(parts, pieces, legends, titles, strict=True):
         grid = piece.add_gridspec(math.ceil(len(names) / across), across)
         for place, (name, heading) in enumerate(zip(names, headings(names), strict=True)):
-            axes = piece.add_subplot(grid[place])
+            axes = piece.add_subplot(grid[place], sharex=piece.axes[0] if place else None)
             axes.set(xlabel="Step", ylabel=textwrap.fill(one_line(heading), 22))
             _panel(axes, comparison, logs, name, spread)
+        if any(axes.collections for axes in piece.axes):
+            log.info("Curves and bands: %s", method(comparison, spread))
         piece.align_ylabels()
         if title:
             piece.suptitle(title)

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from lehr.console import show_messages
 from lehr.errors import InputError, advice
@@ -20,12 +20,14 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Spread = Literal["ci95", "std"]
 COLUMN_INCHES = 3.25
 
 
 class Report:
-    """The runs as they were when it was made. `metrics` are names, each with ":min" or ":max" if need be."""
+    """The runs as they were when it was made. `metrics` are names, each with ":min" or ":max" if need be.
+
+    `spread` is "ci95" for the 95% interval, or "std" for the deviation.
+    """
 
     def __init__(self, paths: Sequence[Path | str]) -> None:
         runs, self.apart = find_runs(paths)
@@ -54,10 +56,10 @@ class Report:
     def to_csv(self, metrics: Sequence[str] = ()) -> str:
         return tables.as_csv(self.comparisons, self.choose(metrics).names)
 
-    def to_markdown(self, metrics: Sequence[str] = (), spread: Spread = "ci95") -> str:
+    def to_markdown(self, metrics: Sequence[str] = (), spread: str = "ci95") -> str:
         return paper.as_markdown(self.comparisons, self.apart, self._for_paper(metrics), _checked(spread))
 
-    def to_latex(self, metrics: Sequence[str] = (), spread: Spread = "ci95") -> str:
+    def to_latex(self, metrics: Sequence[str] = (), spread: str = "ci95") -> str:
         return paper.as_latex(self.comparisons, self._for_paper(metrics), _checked(spread))
 
     def write_html(self, path: Path | str, metrics: Sequence[str] = ()) -> None:
@@ -66,7 +68,7 @@ class Report:
         write_output(Path(path), render(self.comparisons, self.apart, self.choose(metrics)))
 
     def plot(
-        self, path: Path | str, metrics: Sequence[str] = (), spread: Spread = "ci95", width: float = COLUMN_INCHES
+        self, path: Path | str, metrics: Sequence[str] = (), spread: str = "ci95", width: float = COLUMN_INCHES
     ) -> "Figure":
         """Write curves with bands to a .pdf, .svg or .png that is `width` inches wide."""
         from lehr.reports.plots import plot

@@ -24,13 +24,14 @@ def mean_and_deviation(summary: Summary | None) -> str:
 def rows(comparison: Comparison, names: Sequence[str]) -> list[list[str]]:
     """A header and a row for each group. The first two metrics also get their 95% interval."""
     groups = comparison.groups
-    columns = [*_settings(comparison, groups), ["n", *(str(len(group.runs)) for group in groups)]]
+    columns = [[key_name(key), *(value_text(key, group) for group in groups)] for key in comparison.keys]
+    columns.append(["n", *(str(len(group.runs)) for group in groups)])
     if comparison.folds:
         columns.append(["folds", *(str(len(group.own_folds)) for group in groups)])
     for place, name in enumerate(names):
         summaries = [group.metrics.get(name) for group in groups]
         columns.append([name, *map(mean_and_deviation, summaries)])
-        if place < 2 and any(intervals := [_interval(summary and summary.ci95) for summary in summaries]):
+        if place < 2 and any(intervals := [_interval(summary.ci95 if summary else None) for summary in summaries]):
             columns.append(["95% interval", *intervals])
     columns.append(["folders", *map(folders_of, groups)])
     return list(map(list, zip(*columns, strict=True)))
@@ -45,10 +46,6 @@ def difference_rows(comparison: Comparison, names: Sequence[str]) -> list[list[s
             figures = [number(found.mean), _interval(found.ci95), f"{found.p:.2g}", str(found.n or "none")]
             table.append([*(value_text(key, group) for key in comparison.keys), name, *figures])
     return table if table[1:] else []
-
-
-def _settings(comparison: Comparison, groups: list[Group]) -> list[list[str]]:
-    return [[key_name(key), *(value_text(key, group) for group in groups)] for key in comparison.keys]
 
 
 def _interval(ends: tuple[float, float] | None) -> str:
