@@ -205,6 +205,13 @@ def test_a_search_submits_a_trial_of_several_tasks(lehr, tiny, slurm):
     assert record("run/000")["status"] == "finished" and config("run/000")["trainer"]["devices"] == 2
 
 
+def test_a_search_submits_a_trials_other_seeds_after_its_first(lehr, tiny, slurm):
+    search = ["sweep.sampler=random", "sweep.trials=1", "sweep.seeds=3", "model.margin=interval(1,2)"]
+    messages = lehr("train", *tiny, *SLURM, *search, "trainer.accelerator=cpu").err
+    mean = sum(record(f"run/00{number}")["metrics"]["val/mrr"] for number in range(3)) / 3
+    assert f"best mean over its 3 runs: {mean:.4f}" in messages
+
+
 def test_slurms_refusal_is_the_sweeps_error(lehr, tiny, slurm):
     message = lehr("train", *tiny, *SLURM, "seed=0,1", "launcher.partition=nowhere", code=2).err
     assert "invalid partition specified: nowhere" in message

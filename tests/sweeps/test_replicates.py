@@ -81,12 +81,6 @@ def test_side_by_side_and_with_hydras_keys_a_trial_runs_every_fold_and_seed(lehr
     assert trial.value == mean_of(runs_of(trial, 4))
 
 
-def test_a_scheduler_is_given_the_runs_that_follow_a_first(lehr, tiny):
-    lehr("train", "-m", *tiny, *SEARCH, "sweep.trials=1", "sweep.seeds=2", "hydra/launcher=submitit_local")
-    (trial,) = trials()
-    assert len(runs_of(trial, 2)) == 2 and trial.value == mean_of(runs_of(trial, 2))
-
-
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [

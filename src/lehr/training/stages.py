@@ -60,7 +60,8 @@ def _of_parent(config: Config, catalog: Catalog) -> str | None:
 def load_first_stage(task: Task, source: RunFolder, plan: Plan) -> None:
     stage = task.get_submodule("first_stage")
     assert isinstance(stage, Task)
-    if plan.fold and any(source.read_config()["data"].get(key) != n for key, n in as_keys(plan.fold).items()):
+    is_named = source.path == plan.model.arguments.get("first_stage")
+    if is_named and any(source.read_config()["data"].get(key) != n for key, n in as_keys(plan.fold).items()):
         log.warning("The first stage in %s is not of this fold, so it may have trained on the fold.", source.path)
     stage.require_fit(info_of(plan, load_info(source)))
     try:

@@ -43,7 +43,7 @@ def count_unseen(triples: Tensor, train: Tensor, entity_count: int) -> int:
 
 
 def without(triples: Tensor, others: Tensor, entity_count: int) -> Tensor:
-    return triples[~np.isin(codes_of(triples, entity_count), codes_of(others, entity_count))]
+    return triples[~torch.from_numpy(np.isin(codes_of(triples, entity_count), codes_of(others, entity_count)))]
 
 
 def hold_out_fold(triples: Tensor, fold: Fold, seed: int) -> tuple[Tensor, Tensor, int]:
