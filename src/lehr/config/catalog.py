@@ -118,7 +118,9 @@ class Catalog:
 
     @cached_property
     def files(self) -> dict[Path, list[Path]]:
-        return {folder: list(_yaml_files(folder)) for folder in self.folders}
+        files, presets = {folder: list(_yaml_files(folder)) for folder in self.folders}, self.folders[-1]
+        # In a clone, the scripts beside the presets have config files of their own.
+        return files | {presets: [path for path in files[presets] if path.relative_to(presets).parts[0] in GROUPS]}
 
     @cached_property
     def groups(self) -> dict[str, dict[str, Path]]:
