@@ -34,11 +34,11 @@ class _File(logging.FileHandler):
         """A full disk is reported once, by the next write that matters."""
 
 
-def warn_once(logger: logging.Logger, message: str) -> None:
-    """Until the next command begins."""
-    if message not in _warned:
+def warn_once(logger: logging.Logger, message: str, key: str = "") -> None:
+    """Until the next command begins. Messages with the same `key` count as one."""
+    if (key or message) not in _warned:
         logger.warning("%s", message)
-    _warned.add(message)
+    _warned.add(key or message)
 
 
 def show_messages() -> None:

@@ -72,6 +72,35 @@ def test_a_finished_run_without_its_record_is_tested_again_and_not_trained(lehr,
     assert record() | {"timing": None} == finished | {"timing": None} and logged() == log
 
 
+def test_a_record_from_before_an_extension_does_not_overrule_the_checkpoint(lehr, tiny):
+    lehr("train", *tiny)
+    old = Path("run/run.json").read_text()
+    lehr("resume", "run", "trainer.max_steps=16")
+    Path("run/run.json").write_text(old)
+    assert "older than the checkpoints" in lehr("resume", "run").err
+    assert (record()["status"], record()["step"]) == ("finished", 16)
+
+
+def test_a_run_without_its_checkpoints_says_so_and_keeps_its_log_when_it_starts_again(lehr, tiny):
+    lehr("train", *tiny)
+    log = Path("run/metrics.jsonl").read_text()
+    DAMAGES["halved"](Path("run/checkpoints/best.ckpt"))
+    assert "best.ckpt is damaged" in lehr("resume", "run").err
+    shutil.rmtree("run/checkpoints")
+    assert "checkpoints have gone" in lehr.refuses("eval", "run") and "have gone" in lehr("resume", "run").err
+    assert "starts again" in lehr("resume", "run", "trainer.max_steps=14").err
+    assert [path.read_text() for path in Path("run").glob("metrics.*.damaged")] == [log] and record()["step"] == 14
+
+
+def test_another_of_lehrs_classes_is_no_new_name(lehr, tiny):
+    lehr("train", *tiny)
+    Path("run/config.yaml").write_text(
+        Path("run/config.yaml").read_text().replace("optimizers.Adam", "optimizers.AdamW")
+    )
+    assert "was trained with lehr.core.optimizers.Adam." in lehr("resume", "run", "trainer.max_steps=14").err
+    assert config()["optimizer"]["_target_"] == "lehr.core.optimizers.Adam"
+
+
 def test_an_edited_config_counts_only_where_a_resume_could_change_it(lehr, tiny):
     lehr("train", *tiny)
     tested, path = lehr("eval", "run").out, Path("run/config.yaml")

@@ -242,6 +242,8 @@ class Checkpoints:
         """The one asked for or, with a warning, the next that is whole."""
         names = [other for other in dict.fromkeys((name, "last", "previous", "best")) if self.path(other).exists()]
         if not names:
+            if step := RunFolder(self.folder.parent).read_record()["step"]:
+                raise InputError(f"{self.folder.parent} reached step {step:,}, but its checkpoints have gone.")
             raise InputError(f"{self.folder.parent} has no checkpoint yet. Carry it on with `lehr resume`.")
         problem = "does not exist"
         for other in names:

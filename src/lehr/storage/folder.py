@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import math
+import os
 import secrets
 import shlex
 from collections.abc import Iterator
@@ -223,8 +224,8 @@ class RunFolder:
             self.write_config(config)
 
     def warn(self, message: str) -> None:
-        """Once, though a command reads a file many times."""
-        console.warn_once(log, message)
+        """Once, though a command reads a file many times, and by more than one path."""
+        console.warn_once(log, message, message.replace(f"{self.path}{os.sep}", f"{self.path.absolute()}{os.sep}", 1))
 
     def _record(self) -> tuple[dict[str, Any], str | None]:
         """With the fault of run.json, if something else had to stand in for it."""
@@ -233,6 +234,13 @@ class RunFolder:
             record = read_versioned(self.record_path, RECORD_KEYS)
             if identity and identity.id != record["id"]:
                 raise DamagedFile(f"{self.record_path} is from another run than the checkpoints.")
+            if (
+                identity
+                and identity.record
+                and record["status"] == "finished"
+                and record["step"] < identity.record["step"]
+            ):
+                raise DamagedFile(f"{self.record_path} is older than the checkpoints.")
         except DamagedFile as fault:
             stored = checked(identity.record, RECORD_KEYS, self.record_path) if identity else self._guessed(fault)
             return stored | {"status": "pruned" if stored.get("stop_reason") == "pruned" else "interrupted"}, str(fault)

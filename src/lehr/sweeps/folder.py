@@ -8,7 +8,7 @@ from typing import Any
 
 from lehr.config import Catalog
 from lehr.credentials import hidden
-from lehr.errors import InputError
+from lehr.errors import DamagedFile, InputError
 from lehr.files.atomic import write_atomically
 from lehr.storage.folder import FORMAT, read_versioned
 
@@ -29,7 +29,11 @@ class SweepFolder:
         self.preset_path = self.path / "conf" / "experiment" / "best.yaml"
 
     def read_record(self) -> dict[str, Any]:
-        return read_versioned(self.record_path, {"arguments": list, "identity": dict, "errors": dict, "seconds": float})
+        keys = {"arguments": list, "identity": dict, "errors": dict, "seconds": float}
+        try:
+            return read_versioned(self.record_path, keys)
+        except DamagedFile as error:
+            raise DamagedFile(f"{error} Delete it and repeat the sweep's command, which keeps its runs.") from error
 
     def stored_arguments(self) -> list[str]:
         """Someone else's sweep is data: it may not read the environment, nor give a scheduler commands to run."""

@@ -17,6 +17,7 @@ from lehr.config import Catalog, Config, amend
 from lehr.config.overrides import Override
 from lehr.core import streams
 from lehr.errors import InputError, Interrupted, LehrError, RunError
+from lehr.files.atomic import set_aside
 from lehr.loggers import agent
 from lehr.loggers.recorder import Recorder, finite
 from lehr.signals import StopRequest, deferring_signals, promptly
@@ -165,7 +166,7 @@ def _carry_out(
                         other_ranks.close()
                     _test(recorder, assembly)
         else:
-            folder.read_history()  # which warns of lost lines
+            _warn_of_losses(folder)
             log.info("This run has finished. To extend it: %s", extend_command(folder, plan, catalog))
             if plan.model.given is not None:
                 restore(assembly.task, plan, Checkpoints(folder.checkpoints).for_use("best"))
@@ -173,6 +174,14 @@ def _carry_out(
                 with ranks.leading(plan.trainer, follower.follow):
                     pass  # the other ranks are waiting to hear this
     return Outcome(folder, assembly.task.prediction_example() if plan.is_task else None)
+
+
+def _warn_of_losses(folder: RunFolder) -> None:
+    folder.read_history()
+    try:
+        Checkpoints(folder.checkpoints).for_use("best")
+    except InputError as error:
+        log.warning("%s", error)
 
 
 def _fit(
@@ -225,6 +234,11 @@ def _rewind(recorder: Recorder, assembly: Assembly, extended: Extension | None) 
     """Put the folder as it was when its latest good checkpoint was saved, and return that checkpoint."""
     start = Checkpoints(recorder.folder.checkpoints).latest()
     start = start and upgraded(start, assembly, recorder.folder)
+    if start is None and (reached := recorder.record["step"]):
+        kept = [set_aside(path).name for path in (recorder.folder.metrics_path, recorder.folder.record_path)]
+        log.warning(
+            "No checkpoint is left of its %d steps, so the run starts again. It keeps %s and %s.", reached, *kept
+        )
     progress = Progress(**start[PROGRESS_KEY]) if start else Progress()
     step = start["global_step"] if start else 0
     recorder.folder.read_history(progress.lines, step)

@@ -203,7 +203,8 @@ class GraphData(DataModule[Graph]):
             counts = counts | {"val_sampled_from": len(graph.val)}
             description += (
                 f"\nValidation ranks a fixed sample of {size:,} of its {len(graph.val):,} triples "
-                "(data.val_sample=all ranks them all). The test is never sampled."
+                "(data.val_sample=all ranks them all, in a new run or in `lehr eval`).\n"
+                "The test is never sampled."
             )
         content = fingerprint(*vars(graph).values())
         return Splits(graph, graph.train, val, graph.test, content, description.strip(), counts)
