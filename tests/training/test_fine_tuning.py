@@ -13,7 +13,7 @@ import lehr as library
 import plain_modules as plain
 from families import FAMILIES
 from lehr.callbacks import Freeze, ParameterGroups
-from lehr.core.patterns import chosen, listed
+from lehr.core.patterns import as_parts, chosen, listed
 from lehr.errors import InputError
 from lehr.testing import assert_same_run, stopping_at
 from support import checkpoint, config, logged, record, write
@@ -94,10 +94,19 @@ def test_what_fits_nothing_is_refused_with_the_reason(lehr, tiny, mine):
     assert "init_from" in lehr.refuses("train", *tiny, "init_form=parent")
 
 
+def test_a_bias_that_fits_by_chance_is_no_match_and_another_folds_parent_is_named(lehr, tmp_path):
+    common = [*FAMILIES["bert"](tmp_path), "logger=none", UNTRAINED]
+    lehr("train", *common, "run_dir=parent")
+    assert "model.width=8" in lehr.refuses("train", *common, "model.width=4", "init_from=parent")
+    fold = [*common, "data.folds=3", "data.fold=1"]
+    assert "may have trained on the fold" in lehr("train", *fold, "init_from=parent", "run_dir=fold").err
+    assert "may have trained" not in lehr("train", *fold, "init_from=fold", "run_dir=run").err
+
+
 def test_rows_without_names_are_taken_in_order_with_a_warning(lehr, tiny):
     save_file({"entities.weight": (vectors := torch.randn(24, 8))}, "vectors.safetensors")
     said = lehr("train", *tiny, "init_from=vectors.safetensors", UNTRAINED).err
-    assert "taken in order" in said and "left fresh, as the parent has none: relations.weight" in said
+    assert "taken in order" in said and "left fresh, as the parent has none: relations\n" in said
     assert weights()["entities.weight"].equal(vectors)
 
 
@@ -114,7 +123,7 @@ def test_a_plain_module_starts_from_any_checkpoint_with_a_new_head(lehr, mine, f
             {name.replace("net.", "net._orig_mod."): each for name, each in theirs.state_dict().items()}, "theirs"
         )
     said = lehr("train", *mine, "init_from=theirs", "init_except=[net.1]", "freeze=net.0", "run_dir=run").err
-    assert "left fresh, as the parent's has another shape: net.4.{weight,bias}" in said and "as asked: net.1." in said
+    assert "left fresh, as the parent's has another shape: net.4\n" in said and "as asked: net.1\n" in said
     assert weights()["net.0.weight"].equal(theirs.net[0].weight) and weights()["net.4.bias"].shape == (3,)
 
 
@@ -166,6 +175,7 @@ def test_patterns():
     names = ["a.0.x.weight", "a.0.x.bias", "a.1.x.weight", "a.1.x.bias", "ab.weight"]
     assert chosen(names, ["a"], "") == names[:4] and chosen(names, ["*.bias"], "") == names[1:4:2]
     assert chosen(names, ["a", "!a.1"], "") == names[:2] and chosen(names, ["!a"], "") == names[4:]
+    assert as_parts([*names[:3], names[4]], names) == "a.0, a.1.x.weight, ab"
     assert listed(names) == "a.*.x.{weight,bias}, ab.weight"
 
 

@@ -11,7 +11,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import nn
 
 from lehr.core import internals
-from lehr.core.patterns import chosen, listed
+from lehr.core.patterns import as_parts, chosen
 from lehr.errors import InputError, advice
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Freeze(Callback):
     def choose(self, module: nn.Module) -> list[str]:
         """The names of the weights and buffers. One that has two names is frozen by either."""
         weights = dict(module.named_parameters(remove_duplicate=False))
-        names = chosen([*weights, *_statistics(module)], self.patterns, "freeze")
+        names = chosen(_names(module), self.patterns, "freeze")
         if not {id(each) for each in weights.values() if each.requires_grad} - {id(weights.get(n)) for n in names}:
             raise InputError("freeze leaves no weight to train. To evaluate only, set trainer.max_steps=0.")
         return names
@@ -50,8 +50,12 @@ class Freeze(Callback):
         parts = [module.get_submodule(name) for name in frozen & owners if name]
         self.still = [part for part in parts if not any(w.requires_grad for w in part.parameters(recurse=False))]
         trained = sum(w.numel() for w in module.parameters() if w.requires_grad and not nn.parameter.is_lazy(w))
-        log.info("%s", f"Frozen, which leaves {trained:,} weights to train: {listed(names)}")
+        log.info("%s", f"Frozen, which leaves {trained:,} weights to train: {as_parts(names, _names(module))}")
         yield
+
+
+def _names(module: nn.Module) -> list[str]:
+    return [*dict(module.named_parameters(remove_duplicate=False)), *_statistics(module)]
 
 
 def _statistics(module: nn.Module) -> list[str]:

@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from itertools import accumulate
 
 from lehr.errors import InputError
 
@@ -17,6 +18,17 @@ def chosen(names: Sequence[str], patterns: Sequence[str], key: str) -> list[str]
             raise InputError(f"{key}: {pattern} matches no weight. They are:\n{listed(names, lines=9)}")
         found = found - matches if pattern.startswith("!") else found | matches
     return [name for name in names if name in found]
+
+
+def as_parts(names: Iterable[str], among: Sequence[str]) -> str:
+    """The largest parts all of whose weights are named."""
+    names = dict.fromkeys(names)
+    mixed = {part for name in among if name not in names for part in _parts_of(name)}
+    return listed(dict.fromkeys(next(part for part in _parts_of(name) if part not in mixed) for name in names))
+
+
+def _parts_of(name: str) -> list[str]:
+    return list(accumulate(name.split("."), lambda outer, inner: f"{outer}.{inner}"))
 
 
 def listed(names: Iterable[str], lines: int = 3) -> str:

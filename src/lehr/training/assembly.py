@@ -93,6 +93,8 @@ class Assembly:
         """From the run's own copy, if `folder` has one."""
         if (tuning := self.plan.fine_tuning).init_from and not self.warm_start:
             parent = (folder and parents.kept_in(folder)) or parents.read(tuning.init_from)
+            if self.plan.fold and parent.model and parent.record.get("fold") != folding.as_keys(self.plan.fold):
+                log.warning("The parent is not a run of this fold, so it may have trained on the fold.")
             info = self.data.splits.info if self.has_splits else None
             self.warm_start = WarmStart(parent, tuning.init_except, info, self.plan.model.as_config())
 

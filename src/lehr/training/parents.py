@@ -65,7 +65,10 @@ def read(path: Path) -> Parent:
     record: dict[str, Any] = {"path": str(path), "fingerprint": fingerprint(*dense)}
     record |= {"step": content["global_step"]} if isinstance(content.get("global_step"), int) else {}
     record |= {"id": run.read_record()["id"]} if run else {}
-    return Parent(weights, info, record, run.read_config().get("model") if run else None)
+    config = run.read_config() if run else {}
+    if (data := config.get("data") or {}).get("folds"):
+        record["fold"] = {key: data.get(key) for key in ("folds", "fold")}
+    return Parent(weights, info, record, config.get("model"))
 
 
 def _content(path: Path) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lehr.config import Config
 from lehr.core import Task
-from lehr.core.patterns import chosen, listed
+from lehr.core.patterns import as_parts, chosen, listed
 from lehr.errors import InputError
 from lehr.training.parents import Parent
 from lehr.values import differences, spelled
@@ -32,10 +32,12 @@ class Match:
 
     def lines(self) -> list[str]:
         loaded = [name for name in self.weights if name not in self.resized]
-        lines = [f"loaded{self.renaming}: {listed(loaded)}"] * bool(loaded)
+        every = [*self.weights, *self.fresh]
+        lines = [f"loaded{self.renaming}: {as_parts(loaded, every)}"] * bool(loaded)
         lines += [f"resized: {name}, {remark}" for name, remark in self.resized.items()]
         for reason in dict.fromkeys(self.fresh.values()):
-            lines += [f"left fresh, {reason}: {listed(name for name, why in self.fresh.items() if why == reason)}"]
+            names = [name for name, why in self.fresh.items() if why == reason]
+            lines += [f"left fresh, {reason}: {as_parts(names, every)}"]
         return [line.replace("\n", "\n  ") for line in lines + [f"not used: {listed(self.unused)}"] * bool(self.unused)]
 
 
@@ -80,7 +82,10 @@ class WarmStart:
         match.weights |= {name: taken[id(own[name])] for name in match.fresh if id(own[name]) in taken}
         match.fresh = {name: reason for name, reason in match.fresh.items() if name not in match.weights}
         match.unused = [name for name in theirs if name not in own and not name.startswith(derived)]
-        if not any(isinstance(own[name], nn.Parameter) for name in match.weights):
+        # A bias may fit by chance a model of quite another width.
+        weights = {name: each for name, each in own.items() if isinstance(each, nn.Parameter)}
+        matrices = {name for name, each in weights.items() if nn.parameter.is_lazy(each) or each.ndim > 1}
+        if (matrices or weights.keys()).isdisjoint(match.weights):
             raise InputError(self._why_nothing_fits(own, theirs))
         return match
 
@@ -94,7 +99,7 @@ class WarmStart:
         return module.row_names(old), module.row_names(self.info)
 
     def _why_nothing_fits(self, own: dict[str, Tensor], theirs: dict[str, Tensor]) -> str:
-        lines = [f"init_from={self.parent.record['path']}: none of its weights fits this model."]
+        lines = [f"init_from={self.parent.record['path']}: none of its layers fits this model."]
         if misfits := [name for name in own if name in theirs and own[name].shape[1:] != theirs[name].shape[1:]]:
             name, changed = misfits[0], differences(self.parent.model or self.model, self.model)
             lines += [f"{name} is {list(theirs[name].shape)} there, and {list(own[name].shape)} here."]
