@@ -41,6 +41,7 @@ PRELOADED = ["lehr.training.lifecycle", *(f"lehr.tasks.{name}" for name in ("gra
 
 def train_quietly(arguments: list[str], errors: Path) -> None:
     with Path(os.devnull).open("w") as sys.stdout, errors.open("w") as sys.stderr:
+        os.dup2(sys.stderr.fileno(), 2)
         sys.exit(main(["train", *arguments]))
 
 
@@ -67,7 +68,7 @@ def soak(kills: int, arguments: list[str], folder: Path, seed: int = 0) -> Count
     attempt(folder / "undisturbed")
     duration, dice, seen = time.perf_counter() - began, random.Random(seed), Counter[str]()
     while seen["kills"] < kills:
-        run, code = folder / "run", None
+        run, code, before = folder / "run", None, seen["kills"]
         while code != 0:
             number = signal.SIGKILL if dice.random() < 0.8 else dice.choice(STOP_SIGNALS)
             code = attempt(run, dice.uniform(0.05, 0.7) * duration if seen["kills"] < kills else None, number)
@@ -76,6 +77,7 @@ def soak(kills: int, arguments: list[str], folder: Path, seed: int = 0) -> Count
             seen["stop signals"] += code not in (0, -signal.SIGKILL)
         assert_same_run(folder / "undisturbed", run)
         shutil.rmtree(run)
+        duration *= 0.5 if seen["kills"] - before < 2 else 1  # it was timed while the machine was busier
         seen["runs"] += 1
     return seen
 
