@@ -3,6 +3,8 @@
 import json
 import math
 import random
+import re
+import shlex
 import subprocess
 import sys
 import time
@@ -107,6 +109,17 @@ def start_training(*arguments, marker="train/loss", **options):
     wait_for(lambda: process.poll() is not None or (log.exists() and marker in log.read_text()))
     assert process.poll() is None, process.communicate()
     return process
+
+
+def commands(page):
+    """The arguments of each `lehr` command in the `sh` blocks of a page of the manual."""
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    lines = [
+        shlex.split(line.replace("python train.py", "lehr train"), comments=True)
+        for b in blocks
+        for line in b.splitlines()
+    ]
+    return [words[1:] for words in lines if words[:1] == ["lehr"]]
 
 
 def wandb_leet(*arguments):

@@ -1,16 +1,16 @@
 """The commands in the manual's `sh` blocks, shortened, and its links."""
 
 import re
-import shlex
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from lehr.files.locations import data_home
-from support import ROOT, walkers, write_graph, write_rows, write_text
+from support import ROOT, commands, walkers, write_graph, write_rows, write_text
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SHORTENED = [page for page in PAGES if commands(page) and page.name != "a-study.md"]  # which has a test of its own
 SHORTER = {
     "data=umls": [],
     "data=images": ["data.size=8"],
@@ -20,16 +20,6 @@ SHORTER = {
     "model=vqvae": ["data.count=72"],
     "model=vq_transformer": ["data.count=72"],
 }
-
-
-def commands(page):
-    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
-    lines = [
-        shlex.split(line.replace("python train.py", "lehr train"), comments=True)
-        for b in blocks
-        for line in b.splitlines()
-    ]
-    return [words[1:] for words in lines if words[:1] == ["lehr"]]
 
 
 def shortened(words):
@@ -47,7 +37,7 @@ def shortened(words):
     return [*words, "trainer.max_steps=2", "logger=none"]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", SHORTENED, ids=lambda page: page.name)
 def test_a_pages_commands_work_in_order(lehr, page):
     if "data=umls" in page.read_text() and not (data_home() / "umls").is_dir():
         pytest.skip("LEHR_DATA has no umls/")
