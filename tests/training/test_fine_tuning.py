@@ -60,6 +60,14 @@ def test_a_graph_that_has_grown_keeps_its_old_entities_and_relations_vectors(leh
     lehr("train", *tiny, "model.reciprocal=true", "run_dir=parent")
     Path("graph.tsv").write_text("".join(f"a{n}\tq\te{n}\n" for n in range(6)) + Path("graph.tsv").read_text())
     said = lehr("train", *tiny, "model.reciprocal=true", "init_from=parent", UNTRAINED).err
+    seen, held = (
+        {(graph.entities[h], graph.relations[r], graph.entities[t]) for h, r, t in getattr(graph, split).tolist()}
+        for graph, split in (
+            (library.load("parent").model().graph, "train"),
+            (library.load("run").model().graph, "test"),
+        )
+    )
+    assert seen & held and f"The parent trained on {len(seen & held)} of the {len(held)} test triples" in said
     assert "entities.weight, 24 rows matched by name, 6 fresh, 0 dropped" in said
     lehr("train", *tiny, "model.reciprocal=true", UNTRAINED, "run_dir=fresh")
     old, new, fresh = (library.load(run).model() for run in ("parent", "run", "fresh"))
@@ -101,6 +109,28 @@ def test_a_bias_that_fits_by_chance_is_no_match_and_another_folds_parent_is_name
     fold = [*common, "data.folds=3", "data.fold=1"]
     assert "may have trained on the fold" in lehr("train", *fold, "init_from=parent", "run_dir=fold").err
     assert "may have trained" not in lehr("train", *fold, "init_from=fold", "run_dir=run").err
+
+
+def test_a_report_tells_runs_apart_by_what_they_began_with_and_went_through(lehr, tiny):
+    def groups(*paths):
+        return sorted(sorted(group["runs"]) for group in lehr("report", *paths, "--json").json())
+
+    lehr("train", *tiny, "run_dir=parent")
+    for seed in range(3):
+        lehr("train", *tiny, "init_from=parent", f"seed={seed}", f"run_dir=warm/{seed}")
+        if seed == 1:
+            lehr("resume", "parent", "trainer.max_steps=60", "optimizer.lr=0.1")
+    assert record("warm/2")["parent"]["step"] > 12 and groups("warm") == [["warm/0", "warm/1"], ["warm/2"]]
+    lehr("rerun", "parent", "run_dir=again")
+    assert groups("parent", "again") == [["again"], ["parent"]]
+    assert all("init_from" in group["config"] for group in lehr("report", "again", "warm/0", "--json").json())
+
+    for fold in range(2):
+        lehr("train", *tiny, "data.folds=2", f"data.fold={fold}", f"run_dir=base/{fold}")
+        said = lehr("rerun", f"base/{fold}", f"init_from=base/{fold}", f"run_dir=tuned/{fold}").err
+    assert "trained on" not in said and groups("tuned") == [["tuned/0", "tuned/1"]]
+    assert "different folds" in lehr.refuses("average", "base/0", "base/1", "out=mean")
+    assert "may have trained on these" in lehr("eval", "base/0", "data.split_seed=1").err
 
 
 def test_rows_without_names_are_taken_in_order_with_a_warning(lehr, tiny):
@@ -167,6 +197,8 @@ def test_a_pattern_that_matches_nothing_lists_the_names(lehr, tiny, mine):
     assert "entities.weight, relations.weight" in lehr.refuses("train", *tiny, "freeze=[entity]")
     assert "net.0.{weight,bias}" in lehr.refuses("train", *mine, "optimizer.groups=[{match:head,lr:0.1}]")
     assert "no weight to train" in lehr.refuses("train", *tiny, "freeze=['*']")
+    assert "would do nothing" in lehr.refuses("train", *tiny, "freeze=[entities,'!entities']")
+    assert "groups.0.betas=3" in lehr.refuses("train", *tiny, "optimizer.groups=[{match:entities,betas:3}]")
     assert "needs a pattern" in lehr.refuses("train", *tiny, "optimizer.groups=[{lr:0.1}]")
     assert "greater than or equal to 0" in lehr.refuses("train", *tiny, "optimizer.groups=[{match:entities,lr:-1}]")
 

@@ -28,6 +28,8 @@ class Freeze(Callback):
         """The names of the weights and buffers. One that has two names is frozen by either."""
         weights = dict(module.named_parameters(remove_duplicate=False))
         names = chosen(_names(module), self.patterns, "freeze")
+        if not names:
+            raise InputError("freeze would do nothing: its patterns take out all that they choose.")
         if not {id(each) for each in weights.values() if each.requires_grad} - {id(weights.get(n)) for n in names}:
             raise InputError("freeze leaves no weight to train. To evaluate only, set trainer.max_steps=0.")
         return names
@@ -50,7 +52,7 @@ class Freeze(Callback):
         parts = [module.get_submodule(name) for name in frozen & owners if name]
         self.still = [part for part in parts if not any(w.requires_grad for w in part.parameters(recurse=False))]
         trained = sum(w.numel() for w in module.parameters() if w.requires_grad and not nn.parameter.is_lazy(w))
-        log.info("%s", f"Frozen, which leaves {trained:,} weights to train: {as_parts(names, _names(module))}")
+        log.info("%s", f"Froze {as_parts(names, _names(module))}. That leaves {trained:,} weights to train.")
         yield
 
 

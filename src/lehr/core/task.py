@@ -127,6 +127,10 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
         """By a weight's name, what its rows stand for in a model of this data. `init_from` matches rows by these."""
         return {}
 
+    def leak(self, data: Any, trained_on: Any) -> str | None:
+        """Which held-out examples of `data` a model of `trained_on` has seen in training, as far as these can tell."""
+        return None
+
     def configure_optimizers(self) -> Any:
         build = self.optimizer_recipe.build_sparse if self.sparse_gradients else self.optimizer_recipe.build
         return build([weight for weight in self.parameters() if weight.requires_grad])

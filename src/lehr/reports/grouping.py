@@ -11,7 +11,9 @@ from typing import Any
 from lehr.config.resolving import scheduled_key
 from lehr.reports.estimates import Difference, Scores, Summary, difference, summarise
 from lehr.reports.finding import Run
-from lehr.storage.folder import defining
+from lehr.storage.configs import LIMIT_KEYS, defining
+
+_LEFT_OUT_UNLESS_USED = ("init_from", "init_except", "freeze", "optimizer.groups", "rescheduled_at")
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,8 @@ class Comparison:
         every_key = dict.fromkeys(key for settings in everyone for key in settings)
         columns = {key: [settings.get(key) for settings in everyone] for key in every_key}
         varying = [key for key, column in columns.items() if any(value != column[0] for value in column)]
-        chosen = [key for key in varying if (key in shared or key.endswith("_target_")) and not _follows(key, columns)]
+        shared += [key for key in varying if key.endswith("_target_") or key in _LEFT_OUT_UNLESS_USED]
+        chosen = [key for key in varying if key in shared and not _follows(key, columns)]
         for key in varying:  # add what it takes to tell all rows apart
             if _distinct_rows([*chosen, key], columns) > _distinct_rows(chosen, columns):
                 chosen.append(key)
@@ -105,9 +108,11 @@ def compare(runs: list[Run]) -> list[Comparison]:
 def _comparison(runs: list[Run], has_changed_data: bool) -> Comparison:
     folds = runs[0].folds if len({run.fold for run in runs}) > 1 else None
     groups: dict[str, Group] = {}
+    parents: dict[str, str] = {}
     for run in runs:
         repeating = ("seed", "data.fold", "first_stage.data.fold") if run.folds else ("seed",)
         settings = {key: value for key, value in defining(run.config).items() if key not in repeating}
+        settings |= _origin(run, parents)
         name = json.dumps(settings, sort_keys=True, default=str)
         groups.setdefault(name, Group(settings, [], folds)).runs.append(run)
     monitor = runs[0].config["monitor"]
@@ -116,6 +121,22 @@ def _comparison(runs: list[Run], has_changed_data: bool) -> Comparison:
     marks = sorted({run.fingerprint for run in runs})
     mark = hashlib.sha256(" ".join(marks).encode()).hexdigest()[:16] if marks[1:] else marks[0]
     return Comparison(mark, metric, ranked, has_changed_data)
+
+
+def _origin(run: Run, parents: dict[str, str]) -> dict[str, Any]:
+    """What the config does not tell: which weights the run began with, and where its schedules were changed.
+
+    `parents` has a label for each parent so far. Parents of one setting, each of its child's own fold, count as one.
+    """
+    origin: dict[str, Any] = {}
+    if isinstance(parent := run.record.get("parent"), dict):
+        is_of_its_fold = run.folds and parent.get("fold") == {"folds": run.folds, "fold": run.fold}
+        mark, path = str(parent.get("setting" if is_of_its_fold else "fingerprint")), str(parent.get("path"))
+        label = f"{path} and its other folds" if is_of_its_fold else path
+        origin["init_from"] = parents.setdefault(mark, f"{label} ({mark[:6]})" if label in parents.values() else label)
+    changes = run.record.get("changes") or ()
+    steps = [change["step"] for change in changes if change["keys"].keys() - set(LIMIT_KEYS)]
+    return origin | ({"rescheduled_at": steps} if steps else {})
 
 
 def _sources(runs: list[Run]) -> tuple[dict[str, str], set[str]]:

@@ -8,13 +8,16 @@ from pydantic import NonNegativeFloat
 
 from lehr.callbacks import Freeze, ParameterGroups
 from lehr.config import Config
-from lehr.config.signatures import Parameter
+from lehr.config.signatures import Parameter, plain
+from lehr.core.optimizers import Decay
 from lehr.errors import InputError
 from lehr.values import spelled
 
 KEYS = ("init_from", "init_except", "freeze")
 
 _PATTERNS = Parameter(list[str], None)
+_SETTINGS: Config = dict.fromkeys(("lr", "weight_decay", "eps", "momentum"), NonNegativeFloat)
+_SETTINGS["betas"] = tuple[Decay, Decay]
 _EXAMPLE = "as in 'optimizer.groups=[{match:encoder,lr:1e-5}]'"
 
 
@@ -72,6 +75,6 @@ def _groups(value: Any) -> list[Config]:
         if not group.get("match") or len(group) < 2 or "params" in group:
             raise InputError(f"{key} needs a pattern under match, and a setting, {_EXAMPLE}.")
         group["match"] = _patterns(group["match"], f"{key}.match")
-        for name in group.keys() & {"lr", "weight_decay", "eps", "momentum"}:
-            group[name] = Parameter(NonNegativeFloat, None).checked(f"{key}.{name}", group[name])
+        for name in group.keys() & _SETTINGS.keys():
+            group |= plain({name: Parameter(_SETTINGS[name], None).checked(f"{key}.{name}", group[name])})
     return groups

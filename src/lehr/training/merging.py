@@ -17,7 +17,7 @@ from lehr.files.atomic import reporting_write_errors
 from lehr.storage.folder import RunFolder
 from lehr.training.lifecycle import Outcome, start_from
 from lehr.training.stored import CheckpointChoice, load_task, take_options
-from lehr.values import differences, spelled
+from lehr.values import differences, flatten, spelled
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +48,8 @@ def merge(folders: Sequence[RunFolder], arguments: Sequence[str], catalog: Catal
         changed = differences(first.read_config()["model"], folder.read_config()["model"], ignoring=free)
         for key, (mine, theirs) in changed.items():
             raise InputError(f"model.{key} is {spelled(mine)} in {first.path}, but {spelled(theirs)} in {folder.path}.")
+        if len({flatten(each.read_config()).get("data.fold") for each in (first, folder)}) > 1:
+            raise InputError(f"{first.path} and {folder.path} are of different folds, so each trained on the other's.")
         shapes = [{name: weight.shape for name, weight in each.state_dict().items()} for each in (tasks[0], task)]
         if (isinstance(task, Task) and task.vocabulary() != tasks[0].vocabulary()) or shapes[0] != shapes[1]:
             raise InputError(

@@ -15,10 +15,13 @@ from lehr.core import fingerprint
 from lehr.core.rebuilding import TASK_KEY
 from lehr.errors import InputError
 from lehr.storage.checkpoints import INFO_KEY, Checkpoints, load_foreign, load_info, load_tensors, save_tensors
+from lehr.storage.configs import defining
 from lehr.storage.folder import RunFolder
 
 START = "start.pt"
 """A run's own copy of its parent, with which it can begin again, or be repeated, when the parent has gone."""
+
+_OF_A_REPLICATE = ("seed", "data.fold", "init_from", "model.first_stage")
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,9 @@ def read(path: Path) -> Parent:
     record |= {"id": run.read_record()["id"]} if run else {}
     config = run.read_config() if run else {}
     if (data := config.get("data") or {}).get("folds"):
+        setting = {key: value for key, value in defining(config).items() if key not in _OF_A_REPLICATE}
         record["fold"] = {key: data.get(key) for key in ("folds", "fold")}
+        record["setting"] = fingerprint(sorted(map(str, setting.items())))
     return Parent(weights, info, record, config.get("model"))
 
 

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_KEYS_OF_A_SPLIT = ("data.split_seed", "data.val_fraction", "data.test_fraction")
 _EVALUATION_KEYS = (
     *("data", "logger", "trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.threads"),
     *("trainer.precision", "trainer.limit_test_batches", "trainer.limit_val_batches"),
@@ -102,6 +103,8 @@ def _evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> 
         is_other = folder.read_record()["data"].get("fingerprint") not in (None, assembly.fingerprint)
         if is_other and is_own_data:
             log.warning("The data has changed since this run was trained%s.", or_reads_differently(folder))
+        elif is_other and (dealing := [key for key in keys if key in _KEYS_OF_A_SPLIT]) and "data.path" not in keys:
+            log.warning("%s splits the run's data anew, so it may have trained on these examples.", dealing[0])
     devices.announce(assembly.plan.trainer)
     if options.robustness:
         if not assembly.shares_evaluation:

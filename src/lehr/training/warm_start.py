@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,6 +58,8 @@ class WarmStart:
         log.info("%s", said.replace("\n", "\n  "))
         if match.by_place:
             log.warning("The parent does not name the rows of %s, so they are taken in order.", listed(match.by_place))
+        if isinstance(module, Task) and (old := self._parents_info()) and (seen := module.leak(self.info, old)):
+            log.warning("The parent trained on %s, so these figures will be too good. Keep the splits in files.", seen)
         stage = {name: each for name, each in self.parent.weights.items() if name.startswith("first_stage.")}
         if isinstance(module, Task) and any(name in own and not each.equal(own[name]) for name, each in stage.items()):
             log.warning("The parent had another first stage, so what it learnt may not apply to this one's codes.")
@@ -92,11 +95,12 @@ class WarmStart:
     def _row_names(self, module: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         if self.info is None or not hasattr(module, "row_names"):
             return {}, {}
-        try:
-            old = type(self.info)(**self.parent.info or {})
-        except TypeError:  # it has none, or those of another family
-            return {}, module.row_names(self.info)
-        return module.row_names(old), module.row_names(self.info)
+        return module.row_names(old) if (old := self._parents_info()) else {}, module.row_names(self.info)
+
+    def _parents_info(self) -> Any:
+        with suppress(TypeError):  # it has none, or that of another family
+            return type(self.info)(**self.parent.info or {})
+        return None
 
     def _why_nothing_fits(self, own: dict[str, Tensor], theirs: dict[str, Tensor]) -> str:
         lines = [f"init_from={self.parent.record['path']}: none of its layers fits this model."]

@@ -16,6 +16,8 @@ from lehr.core import Media, Prediction, Splits, Table, Task, Totals
 from lehr.errors import InputError, advice
 from lehr.tasks.graph import losses, negatives, ranking
 from lehr.tasks.graph.graph import Facts, Graph, KnownAnswers, Questions
+from lehr.tasks.graph.reading import positions, renumbered
+from lehr.tasks.graph.splitting import count_shared
 from lehr.tasks.graph.tied_lookup import table_and_rows
 from lehr.values import name_among
 
@@ -189,6 +191,13 @@ class LinkPredictor(Task):
     def row_names(self, data: Graph) -> dict[str, Sequence[Hashable]]:
         inverses = [("inverse", name) for name in data.relations]
         return {"entities.weight": data.entities, "relations.weight": [*data.relations, *inverses]}
+
+    def leak(self, data: Graph, trained_on: Graph) -> str | None:
+        ids = positions(trained_on.entities, data.entities), positions(trained_on.relations, data.relations)
+        seen = renumbered(trained_on.train, *ids)
+        test, val = (count_shared(part, seen[(seen >= 0).all(1)], len(data.entities)) for part in (data.test, data.val))
+        found = f"{test:,} of the {len(data.test):,} test triples and {val:,} of the {len(data.val):,} for validation"
+        return found if test or val else None
 
     def exported_settings(self) -> dict[str, Any]:
         """What a reader needs, besides the vectors, to score a triple."""
