@@ -1,23 +1,20 @@
 """Starting and resuming a run, from its config to its tested result."""
 
 import logging
-import math
 import re
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import torch
 
 from lehr import console
-from lehr.callbacks.exact_resume import STATE_KEY
 from lehr.config import Catalog, Config, amend
 from lehr.config.overrides import Override
 from lehr.core import streams
 from lehr.errors import InputError, Interrupted, LehrError, RunError
-from lehr.files.atomic import set_aside
 from lehr.loggers import agent
 from lehr.loggers.recorder import Recorder, finite
 from lehr.signals import StopRequest, deferring_signals, promptly
@@ -25,16 +22,14 @@ from lehr.storage.checkpoints import PROGRESS_KEY, Checkpoint, Checkpoints, load
 from lehr.storage.configs import FREE_KEYS
 from lehr.storage.folder import RunFolder
 from lehr.storage.records import new_id, with_test_metrics
-from lehr.training import devices, fitting, follower, launch, objects, ranks, stages
+from lehr.training import devices, fitting, follower, launch, objects, ranks, stages, starting
 from lehr.training.admission import admit, extend_command, resume_command
 from lehr.training.assembly import Assembly, assemble, assemble_stored
-from lehr.training.checkpointing import PRUNED, Progress, Pruner, limits
+from lehr.training.checkpointing import PRUNED, Pruner
 from lehr.training.components import is_a
 from lehr.training.extending import Extension, extension
 from lehr.training.hydra_job import as_hydra_job, starting_as_hydra_job
-from lehr.training.provenance import changes_that_affect_results, provenance
-from lehr.training.restoring import restore, schedule_length
-from lehr.training.upgrading import upgraded
+from lehr.training.restoring import restore
 from lehr.values import flatten
 
 log = logging.getLogger(__name__)
@@ -194,7 +189,7 @@ def _fit(
 ) -> bool:
     """It returns False if the run was pruned."""
     plan, folder = assembly.plan, recorder.folder
-    if (start := _rewind(recorder, assembly, extended)) is None:
+    if (start := starting.rewind(recorder, assembly, extended)) is None:
         with promptly():
             assembly.initialise()
         if plan.first_stage and plan.model.given is None:
@@ -202,9 +197,9 @@ def _fit(
         assembly.read_parent(folder)
         if assembly.warm_start and plan.is_task:
             assembly.warm_start.apply(assembly.task)
-    _announce(recorder, assembly, start)
+    starting.announce(recorder, assembly, start)
     if plan.ckpt_path and start is None:
-        start = _from_ckpt_path(assembly)
+        start = starting.from_ckpt_path(assembly)
     with recorder.copying() as logger:
         logger.start(folder, recorder.record["id"], plan.as_config())
     weights = assembly.task.state_dict() if plan.is_task and not start else assembly.first_weights
@@ -228,66 +223,6 @@ def _supply_first_stage(folder: RunFolder, assembly: Assembly, catalog: Catalog,
                     _fit(recorder, stage, catalog, request)
                     _test(recorder, stage)
     stages.load_first_stage(assembly.task, folder, assembly.plan)
-
-
-def _rewind(recorder: Recorder, assembly: Assembly, extended: Extension | None) -> Checkpoint | None:
-    """Put the folder as it was when its latest good checkpoint was saved, and return that checkpoint."""
-    start = Checkpoints(recorder.folder.checkpoints).latest()
-    start = start and upgraded(start, assembly, recorder.folder)
-    if start is None and (reached := recorder.record["step"]):
-        kept = [set_aside(path).name for path in (recorder.folder.metrics_path, recorder.folder.record_path)]
-        log.warning(
-            "No checkpoint is left of its %d steps, so the run starts again. It keeps %s and %s.", reached, *kept
-        )
-    progress = Progress(**start[PROGRESS_KEY]) if start else Progress()
-    step = start["global_step"] if start else 0
-    recorder.folder.read_history(progress.lines, step)
-    recorder.metrics_log.rewind(progress.lines, step)
-    recorder.update(status="running", error=None, **progress.as_record(step) | {"lines": recorder.metrics_log.length})
-    start = extended.applied_to(start, recorder) if extended else start
-    recorder.folder.write_config(assembly.plan.as_config())
-    return start
-
-
-def _from_ckpt_path(assembly: Assembly) -> Checkpoint | None:
-    """The run goes on from it, with a log and a best step of its own, or only tests its weights."""
-    assert assembly.plan.ckpt_path
-    checkpoint = load_lightning_checkpoint(assembly.plan.ckpt_path)
-    log.info("Starting from %s", assembly.plan.ckpt_path)
-    if assembly.plan.trainer.max_steps == 0:
-        assembly.task.on_load_checkpoint(checkpoint)
-        assembly.begin_with(checkpoint["state_dict"])
-        return None
-    if "optimizer_states" not in checkpoint:
-        raise InputError(f"{assembly.plan.ckpt_path} holds only weights, so training cannot go on from it.")
-    states = [state | {"loggers": []} for state in checkpoint.get(STATE_KEY, ())]
-    return checkpoint | {PROGRESS_KEY: asdict(Progress()), STATE_KEY: states}
-
-
-def _announce(recorder: Recorder, assembly: Assembly, start: Checkpoint | None) -> None:
-    plan, steps, epochs = assembly.plan, assembly.plan.trainer.max_steps, assembly.plan.trainer.max_epochs or 0
-    length = f"{steps:,}" if steps >= 0 else ""
-    if start is None:
-        trained = (w for w in assembly.task.parameters() if w.requires_grad and not torch.nn.parameter.is_lazy(w))
-        size = f" ({weights:,} weights)" if (weights := sum(weight.numel() for weight in trained)) else ""
-        length = (
-            f" for {length} steps" if length else f" for {epochs:g} epoch{'s' * (epochs != 1)}" if epochs > 0 else ""
-        )
-        work = f"Training {plan.name}{size}{length}" if plan.train else f"Testing {plan.name}{size}"
-        log.info("%s", f"{work}, in {recorder.folder.path}")
-        return
-    place = f"at step {start['global_step']:,}{length and f' of {length}'}"
-    log.info("%s", f"Resuming {plan.name} {place}, in {recorder.folder.path}")
-    if changes := changes_that_affect_results(recorder.record, provenance(plan.trainer)):
-        log.warning("%s, so the result may differ slightly from an unbroken run's.", "; ".join(changes))
-    is_extended = start[PROGRESS_KEY]["ended_under"] not in (None, limits(plan))
-    for name, schedule in plan.schedules.items():
-        end = schedule.arguments.get("total_steps", math.inf)
-        end = (schedule_length(start) or math.inf) if end is None else end
-        if end < steps or (is_extended and end <= start["global_step"]):
-            value = schedule.build(total_steps=end)(int(end))
-            advice = f" To stretch it, extend the run with schedules.{name}.total_steps=null." * is_extended
-            log.warning("schedules.%s ends at step %d, and stays at %g from there.%s", name, end, value, advice)
 
 
 def _test(recorder: Recorder, assembly: Assembly) -> None:
