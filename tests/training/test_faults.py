@@ -44,7 +44,7 @@ def test_an_unwritable_folder_is_reported(lehr, tiny, monkeypatch):
         return open_file(path, *arguments, **options)
 
     monkeypatch.setattr(Path, "open", denied)
-    assert "best.ckpt: Permission denied" in lehr("train", *tiny, code=1).err
+    assert "last.ckpt: Permission denied" in lehr("train", *tiny, code=1).err
     assert record()["status"] == "failed"
 
 

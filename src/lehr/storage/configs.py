@@ -70,7 +70,8 @@ def renamed_classes(own: str, text: bytes, path: Path) -> list[str]:
     config = require_whole(parsed(text, path), path)
     changed = differences(parsed(own.encode(), path), config, ignoring=(*FREE_KEYS, *LIMIT_KEYS, *READING_KEYS))
     for key, (old, new) in changed.items():
-        is_another_of_lehrs = str(old).startswith("lehr.") and str(new).startswith("lehr.")
-        if not (key.endswith("._target_") and old and new) or is_another_of_lehrs:
+        # Lehr's classes keep their names. One of another kind is refused when the config is checked.
+        is_a_sibling = str(old).startswith("lehr.") and str(old).split(".")[:2] == str(new).split(".")[:2]
+        if not (key.endswith("._target_") and old and new) or is_a_sibling:
             raise DamagedFile(f"{path} has {key}={spelled(new)}, but the run was trained with {spelled(old)}.")
     return [f"{new} in place of {old}" for old, new in changed.values()]
