@@ -92,5 +92,5 @@ if __name__ == "__main__":
     for name in (names := chosen or (["transe"] if overrides else list(MODELS))):
         with tempfile.TemporaryDirectory() as scratch:
             counts = soak(-(-options.kills // len(names)), [*MODELS[name], *overrides], Path(scratch))
-        print(f"{name}: " + ", ".join(f"{count} {what}" for what, count in counts.items()), flush=True)
+        print(", ".join(f"{count} {what}" for what, count in counts.items()) + f" of {name}", flush=True)
     print("Every run equals the undisturbed one.")

@@ -73,7 +73,8 @@ def extension(stored: Config, plan: Plan, typed: Sequence[str], catalog: Catalog
     )
     if _LENGTH in typed or f"schedule@schedules.{LEARNING_RATE}" in typed or not _would_stay_at_zero(plan):
         return Extension(stored, plan, keys, is_asked)
-    log.warning("schedules.lr falls to 0, where nothing is learnt, so it is stretched to the run's new length.")
+    end = f" at step {steps}" if (steps := plan.schedules[LEARNING_RATE].arguments["total_steps"]) else ""
+    log.warning("schedules.lr ends%s on 0, where nothing is learnt, so it is stretched to the run's new length.", end)
     return Extension(stored, check(with_value(plan.as_config(), _LENGTH, None), catalog), keys, is_stretched=True)
 
 
