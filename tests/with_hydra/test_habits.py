@@ -155,7 +155,7 @@ def test_the_plugins_keys_search_lehrs_models_too(lehr, tiny):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("lehr re", "report resume"),
+        ("lehr re", "report rerun resume"),
         ("lehr train model=vq", "model=vq_transformer model=vqvae"),
         ("python train.py model=bert +model.mask_r", "+model.mask_rate="),
         ("lehr train schedule@schedules.lr=warmup_c", "schedule@schedules.lr=warmup_cosine"),

@@ -282,6 +282,8 @@ def test_a_credential_is_never_stored_printed_or_uploaded(lehr, monkeypatch):
     assert "HUB, which is not set" in lehr.refuses("eval", "logs/run", *CONFIGS)
     stored = Path("logs/run/config.yaml")
     stored.write_text(stored.read_text().replace("<env HUB>", "<env HOME>"))
+    for path in Path("logs/run/checkpoints").glob("*.ckpt"):  # without their own config, which would overrule the file
+        torch.save(torch.load(path, weights_only=False), path)
     assert "may not ask for" in lehr.refuses("eval", "logs/run", *CONFIGS)
 
 
