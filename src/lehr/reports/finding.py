@@ -1,10 +1,7 @@
 """Finding the runs under some paths."""
 
-import json
 import math
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +9,7 @@ from typing import Any
 from lehr.config import Config
 from lehr.errors import InputError
 from lehr.storage.folder import RunFolder
+from lehr.storage.listing import never_started, walk
 
 
 @dataclass(frozen=True)
@@ -58,21 +56,13 @@ class Apart:
 
 def find_runs(paths: Sequence[Path | str]) -> tuple[list[Run], list[Apart]]:
     """The finished runs, and the others."""
-    folders, visited = [], set()
+    folders: list[Path] = []
     apart: list[Apart] = []
-    for path in paths:
-        if not Path(path).is_dir():
-            raise InputError(f"{path}: no such folder.")
-        for parent, children, files in os.walk(path, followlinks=True):
-            if (real := os.path.realpath(parent)) in visited:
-                children.clear()
-            elif "run.json" in files or {"config.yaml", "metrics.jsonl"} <= set(files) or RunFolder(parent).identity():
-                folders.append(Path(parent))
-                children.clear()
-            else:
-                children[:] = sorted(name for name in children if name[0] != "." and name != "wandb")
-                apart += _jobs_that_never_started(Path(parent)) if "sweep.json" in files else []
-            visited.add(real)
+    for path, is_sweep in walk(list(map(Path, paths))):
+        if is_sweep:
+            apart += [Apart(job.path, job.status, job.note) for job in never_started(path)]
+        else:
+            folders.append(path)
     finished = []
     for path in folders:
         try:
@@ -99,12 +89,3 @@ def _read(folder: RunFolder) -> Run:
         losses = (name for name in run.metrics if name.startswith("val") and "loss" in name)
         monitor |= {"metric": next(losses, ""), "mode": "min"}
     return run
-
-
-def _jobs_that_never_started(sweep: Path) -> list[Apart]:
-    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        errors = json.loads((sweep / "sweep.json").read_bytes())["errors"].items()
-        return [
-            Apart(sweep / n, "failed", e.partition("\n")[0]) for n, e in errors if not (sweep / n / "run.json").exists()
-        ]
-    return []

@@ -68,7 +68,7 @@ def walk(paths: Sequence[Path], follow_links: bool = True) -> Iterator[tuple[Pat
 
 
 def list_runs(paths: Sequence[Path]) -> list[Listed]:
-    return [run for path, is_sweep in walk(paths) for run in (_never_started(path) if is_sweep else [look_at(path)])]
+    return [run for path, is_sweep in walk(paths) for run in (never_started(path) if is_sweep else [look_at(path)])]
 
 
 def look_at(path: Path) -> Listed:
@@ -94,7 +94,7 @@ def look_at(path: Path) -> Listed:
     return Listed(path, status, note, max(step or 0, record["step"]), config, record)
 
 
-def _never_started(sweep: Path) -> list[Listed]:
+def never_started(sweep: Path) -> list[Listed]:
     """The jobs that failed before they had a folder."""
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         errors = json.loads((sweep / "sweep.json").read_bytes())["errors"].items()
