@@ -2,11 +2,12 @@
 
 import argparse
 from pathlib import Path
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 from lehr.config import Catalog
 from lehr.config.catalog import ROOT_CONFIG
 from lehr.errors import InputError
+from lehr.startup import import_lightning
 from lehr.storage.folder import RunFolder
 
 
@@ -66,3 +67,14 @@ def paths_of(arguments: argparse.Namespace) -> list[Path]:
     if not arguments.paths:
         raise InputError("name a folder of runs, such as runs/.")
     return arguments.paths
+
+
+def keys_of_run(arguments: argparse.Namespace, command: Literal["predict", "export"]) -> str:
+    """What `--help` adds for a command whose keys depend on the run's model."""
+    if arguments.run is None:
+        return f"\n`lehr {command} RUN --help` shows that run's keys.\n"
+    folder = folder_of(arguments)
+    import_lightning()
+    from lehr.training.usage import help_for
+
+    return "\n" + help_for(folder, catalog_of(arguments), command)

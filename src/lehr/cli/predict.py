@@ -17,13 +17,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def listing(arguments: Namespace) -> str:
-    if arguments.run is None:
-        return "\n`lehr predict RUN --help` shows that run's keys.\n"
-    folder = parsing.folder_of(arguments)
-    import_lightning()
-    from lehr.training.usage import help_for
-
-    return "\n" + help_for(folder, parsing.catalog_of(arguments), "predict")
+    return parsing.keys_of_run(arguments, "predict")
 
 
 def run(arguments: Namespace) -> None:
