@@ -8,9 +8,9 @@ from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 
 from lehr.callbacks.base import Callback
-from lehr.core import sharding
-from lehr.core.gradients import clip, gradients_of, loss_scale, total_norm
+from lehr.core.gradients import clip, gradients_of, loss_scale
 from lehr.core.host import read_together
+from lehr.core.sharding import gradient_norm
 from lehr.errors import RunError
 
 
@@ -25,10 +25,6 @@ def require_finite_weights(module: LightningModule) -> None:
     for name, weight in module.named_parameters():
         if weight.requires_grad and not torch.nn.parameter.is_lazy(weight) and not weight.isfinite().all():
             raise diverged(f"the weight {name} holds NaN or infinity", module.global_step)
-
-
-def _norm(trainer: Trainer, gradients: list[Tensor]) -> Tensor | float:
-    return sharding.total_norm(trainer, gradients) if sharding.is_sharded(trainer) else total_norm(gradients)
 
 
 class NaNGuard(Callback):
@@ -50,7 +46,7 @@ class NaNGuard(Callback):
         if trainer.world_size > 1:  # so that all ranks fail together
             total = trainer.strategy.reduce(torch.as_tensor(total, dtype=torch.float32, device=pl_module.device))
         gradients = gradients_of(optimizer)
-        loss, norm = read_together([total, _norm(trainer, gradients) / loss_scale(trainer, optimizer)])
+        loss, norm = read_together([total, gradient_norm(trainer, gradients) / loss_scale(trainer, optimizer)])
         if not math.isfinite(loss):
             raise diverged(f"the loss is {loss}", trainer.global_step + 1)
         self.run.gradient_norm = norm
@@ -68,7 +64,9 @@ class GradientNorm(Callback):
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
         if not self.is_measured:
-            self.run.gradient_norm = float(_norm(trainer, gradients_of(optimizer)) / loss_scale(trainer, optimizer))
+            self.run.gradient_norm = float(
+                gradient_norm(trainer, gradients_of(optimizer)) / loss_scale(trainer, optimizer)
+            )
 
     def measure(self) -> dict[str, float]:
         return {"train/gradient_norm": self.run.gradient_norm}

@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from lehr.core.gradients import total_norm
 from lehr.core.internals import lightning_of
 
 
@@ -30,8 +31,10 @@ def whole_ndim(weight: Tensor) -> int:
     return getattr(weight, "whole_ndim", weight.ndim)
 
 
-def total_norm(trainer: Any, shards: Iterable[Tensor]) -> Tensor:
-    """The L2 norm of the whole gradient. A hybrid strategy keeps several copies of each shard."""
+def gradient_norm(trainer: Any, shards: Iterable[Tensor]) -> Tensor | float:
+    """The L2 norm of the whole gradient, sharded or not. A hybrid strategy keeps several copies of each shard."""
+    if not is_sharded(trainer):
+        return total_norm(shards)
     strategy, model = trainer.strategy, trainer.strategy.model
     squares = torch.zeros((), device=strategy.root_device)
     for shard in shards:

@@ -147,9 +147,8 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
             super().configure_gradient_clipping(optimizer, gradient_clip_val, gradient_clip_algorithm)
         elif gradient_clip_val:
             found = gradients.gradients_of(optimizer)
-            is_whole = not sharding.is_sharded(self.trainer)
-            norm = gradients.total_norm(found) if is_whole else sharding.total_norm(self.trainer, found)
-            gradients.clip(found, norm / gradients.loss_scale(self.trainer, optimizer), gradient_clip_val)
+            norm = sharding.gradient_norm(self.trainer, found) / gradients.loss_scale(self.trainer, optimizer)
+            gradients.clip(found, norm, gradient_clip_val)
 
     def training_step(self, batch: Any, batch_idx: int) -> Any:
         """With `automatic_optimization` off, as several optimizers need, each of them takes a step on the loss."""
