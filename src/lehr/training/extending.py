@@ -43,8 +43,8 @@ class Extension:
         config, step = self.plan.as_config(), start["global_step"] if start else 0
         differing = differences(self.stored, config)
         changed = {key: list(pair) for key, pair in differing.items() if is_under(key, self.keys)}
-        for name, schedule in self.plan.schedules.items() if start and self.is_stretched else ():
-            if start and schedule.arguments.get("total_steps", 0) is None:
+        if start and self.is_stretched:
+            for name in _open_ended(self.plan):
                 changed.setdefault(f"schedules.{name}.total_steps", [schedule_length(start), None])
         if not changed:
             return start
@@ -67,15 +67,18 @@ def extension(stored: Config, plan: Plan, typed: Sequence[str], catalog: Catalog
         raise InputError(f"a run cannot lose schedules.{name}. Replace it, as with schedule@schedules.{name}=constant.")
     keys = (*LIMIT_KEYS, "schedules", *(scheduled_key(name, flatten(plan.as_config())) for name in plan.schedules))
     is_asked = any(
-        schedule.arguments.get("total_steps", 0) is None
-        and {f"schedules.{name}.total_steps", f"schedule@schedules.{name}"}.intersection(typed)
-        for name, schedule in plan.schedules.items()
+        f"schedules.{name}.total_steps" in typed or f"schedule@schedules.{name}" in typed for name in _open_ended(plan)
     )
     if _LENGTH in typed or f"schedule@schedules.{LEARNING_RATE}" in typed or not _would_stay_at_zero(plan):
         return Extension(stored, plan, keys, is_asked)
     end = f" at step {steps}" if (steps := plan.schedules[LEARNING_RATE].arguments["total_steps"]) else ""
     log.warning("schedules.lr ends%s on 0, where nothing is learnt, so it is stretched to the run's new length.", end)
     return Extension(stored, check(with_value(plan.as_config(), _LENGTH, None), catalog), keys, is_stretched=True)
+
+
+def _open_ended(plan: Plan) -> list[str]:
+    """The schedules whose length only the Trainer can count."""
+    return [name for name, each in plan.schedules.items() if each.arguments.get("total_steps", 0) is None]
 
 
 def _is_longer(plan: Plan, stored: Config) -> bool:

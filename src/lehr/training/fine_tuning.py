@@ -8,12 +8,11 @@ from pydantic import NonNegativeFloat
 
 from lehr.callbacks import Freeze, ParameterGroups
 from lehr.config import Config
+from lehr.config.project import OF_FINE_TUNING
 from lehr.config.signatures import Parameter, plain
 from lehr.core.optimizers import Decay
 from lehr.errors import InputError
 from lehr.values import spelled
-
-KEYS = ("init_from", "init_except", "freeze")
 
 _PATTERNS = Parameter(list[str], None)
 _SETTINGS: Config = dict.fromkeys(("lr", "weight_decay", "eps", "momentum"), NonNegativeFloat)
@@ -31,7 +30,7 @@ class FineTuning:
     @classmethod
     def taken_from(cls, config: Config) -> tuple["FineTuning", Config]:
         """With the rest of the config."""
-        rest, groups = {key: value for key, value in config.items() if key not in KEYS}, None
+        rest, groups = {key: value for key, value in config.items() if key not in OF_FINE_TUNING}, None
         if isinstance(section := config.get("optimizer"), dict) and "groups" in section:
             groups, rest["optimizer"] = section["groups"], {k: v for k, v in section.items() if k != "groups"} or None
         tuning = cls(
