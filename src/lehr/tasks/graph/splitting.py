@@ -29,10 +29,14 @@ def distinct(triples: Tensor, entity_count: int) -> Tensor:
 
 
 def count_shared(triples: Tensor, others: Tensor, entity_count: int) -> int:
+    return int(_are_among(triples, others, entity_count).sum())
+
+
+def _are_among(triples: Tensor, others: Tensor, entity_count: int) -> np.ndarray:
     """`np.isin` would hash all of `others`, which takes several times as long as sorting them."""
     codes, known = codes_of(triples, entity_count), codes_of(others, entity_count)
     known.sort()
-    return int((known.searchsorted(codes, "right") > known.searchsorted(codes, "left")).sum())
+    return known.searchsorted(codes, "right") > known.searchsorted(codes, "left")
 
 
 def count_unseen(triples: Tensor, train: Tensor, entity_count: int) -> int:
@@ -43,7 +47,7 @@ def count_unseen(triples: Tensor, train: Tensor, entity_count: int) -> int:
 
 
 def without(triples: Tensor, others: Tensor, entity_count: int) -> Tensor:
-    return triples[~torch.from_numpy(np.isin(codes_of(triples, entity_count), codes_of(others, entity_count)))]
+    return triples[~torch.from_numpy(_are_among(triples, others, entity_count))]
 
 
 def hold_out_fold(triples: Tensor, fold: Fold, seed: int) -> tuple[Tensor, Tensor, int]:
