@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lehr.callbacks.base import Callback
 from lehr.core.gradients import clip, gradients_of, loss_scale
+from lehr.core.gradients import total_norm as total_norm  # programs import it from here
 from lehr.core.host import read_together
 from lehr.core.sharding import gradient_norm
 from lehr.errors import RunError
