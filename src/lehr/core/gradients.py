@@ -12,8 +12,17 @@ def gradients_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
     weights = [weight for group in optimizer.param_groups for weight in group["params"] if weight.grad is not None]
     for weight in weights:
         if weight.grad.is_sparse:
-            weight.grad = weight.grad.coalesce()  # once, for the norm and for the optimizer
+            weight.grad = coalesced(weight.grad)  # once, for the norm and for the optimizer
     return [weight.grad for weight in weights]
+
+
+def coalesced(gradient: Tensor) -> Tensor:
+    """Autograd forgets that a gradient's rows are distinct and in order, and `coalesce` would copy them all."""
+    if gradient.is_cpu and not gradient.is_coalesced() and gradient.sparse_dim() == 1:
+        ids, rows = gradient._indices(), gradient._values()
+        if (ids.diff() > 0).all():
+            return torch.sparse_coo_tensor(ids, rows, gradient.shape, check_invariants=False, is_coalesced=True)
+    return gradient.coalesce()
 
 
 def loss_scale(trainer: Any, optimizer: torch.optim.Optimizer) -> Tensor | float:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from lehr.core.sharding import whole_ndim
+from lehr.core.sparse_optimizers import RowAdagrad, RowAdam
 from lehr.errors import InputError
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
@@ -47,7 +48,7 @@ class Adam(OptimizerRecipe):
     def build_sparse(self, weights: list[Parameter]) -> torch.optim.Optimizer:
         if self.weight_decay:
             return super().build_sparse(weights)
-        return torch.optim.SparseAdam(weights, self.lr, self.betas, self.eps)
+        return RowAdam(weights, self.lr, self.betas, self.eps)
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Adagrad(OptimizerRecipe):
         return torch.optim.Adagrad(weights, **asdict(self), fused=weights[0].is_cpu)
 
     def build_sparse(self, weights: list[Parameter]) -> torch.optim.Optimizer:
-        return super().build_sparse(weights) if self.weight_decay else torch.optim.Adagrad(weights, **asdict(self))
+        return super().build_sparse(weights) if self.weight_decay else RowAdagrad(weights, **asdict(self))
 
 
 @dataclass(frozen=True)
