@@ -30,7 +30,7 @@ def print_table(rows: Sequence[Sequence[Any]]) -> None:
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, bool):
+    if value is None or isinstance(value, bool):
         return "yes" if value else ""
     return f"{value:.4f}" if isinstance(value, float) else printable(str(value))
 

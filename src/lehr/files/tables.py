@@ -59,7 +59,16 @@ class TableReader:
         self.positions = positions or self._columns_without_names()
 
     def __iter__(self) -> Iterator[tuple[int, Sequence[str]]]:
-        width, positions, needed = self.width, self.positions, max(self.positions) + 1
+        for number, cells in self.whole_rows():
+            if all(row := [cells[position] for position in self.positions]):
+                yield number, row
+            elif not self.layout.is_text:
+                name = [*self.layout.columns, "cell"][min(row.index(""), len(self.layout.columns))]
+                raise InputError(f"{self.path}, line {number}: the {name} is empty.")
+
+    def whole_rows(self) -> Iterator[tuple[int, Sequence[str]]]:
+        """In place of iterating: each data row with all its `width` cells, of which any may be empty."""
+        width, needed = self.width, max(self.positions) + 1
         for number, cells in chain(self.sample, self._rest):
             if (cells[0][:1] == "#" and self._is_comment(cells)) or cells == self.header:  # joined files repeat it
                 continue
@@ -70,11 +79,7 @@ class TableReader:
                     f"{wanted if width == len(self.layout.columns) else f'the other rows have {width}'}.\n"
                     "If a value holds the delimiter, quote it, or set data.delimiter. Start a line with # to skip it."
                 )
-            if all(row := [cells[position] for position in positions]):
-                yield number, row
-            elif not self.layout.is_text:
-                name = [*self.layout.columns, "cell"][min(row.index(""), len(self.layout.columns))]
-                raise InputError(f"{self.path}, line {number}: the {name} is empty.")
+            yield number, cells if len(cells) == width else (cells + [""] * width)[:width]
 
     def columns_used(self, positions: Positions | None = None) -> str:
         return ", ".join(self.header[at] if self.header else f"column {at}" for at in positions or self.positions)
