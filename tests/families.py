@@ -1,13 +1,17 @@
 """A tiny run of each family, which the contract and stored-run tests go through."""
 
+from functools import partial
+
 from PIL import Image
 
 from support import walkers, write_graph, write_rows, write_shapes, write_text
 
+GRAPH_MODELS = ("transe", "complex", "distmult", "rotate", "tucker")
 
-def transe(folder):
+
+def _graph(model, folder):
     path = write_graph(folder / "graph.tsv")
-    return ["model=transe", "data=triples", f"data.path={path}", "data.batch_size=28", "model.dim=8"]
+    return [f"model={model}", "data=triples", f"data.path={path}", "data.batch_size=28", "model.dim=8"]
 
 
 def trajectory(folder):
@@ -44,7 +48,7 @@ def vq_transformer(folder):
 def prediction_arguments(family):
     Image.linear_gradient("L").save("query.png")
     return {
-        "transe": ["head=e1", "relation=r0"],
+        **dict.fromkeys(GRAPH_MODELS, ("head=e1", "relation=r0")),
         "trajectory": [f"input={write_rows('query.txt', walkers(people=1))}"],
         "bert": ["text=The cat [MASK] the river."],
         "vqvae": ["input=query.png"],
@@ -52,4 +56,5 @@ def prediction_arguments(family):
     }[family]
 
 
-FAMILIES = {family.__name__: family for family in (transe, trajectory, bert, vqvae, vq_transformer)}
+FAMILIES = {model: partial(_graph, model) for model in GRAPH_MODELS}
+FAMILIES |= {family.__name__: family for family in (trajectory, bert, vqvae, vq_transformer)}

@@ -1,6 +1,7 @@
 # CoDEx-S (Safavi and Koutra 2020)
 _target_: lehr.tasks.graph.data.Benchmark
 name: codex_s
+shuffled: false # a baseline: train on random triples with the same degrees
 folds: null # for cross-validation, the number of folds
 fold: null # the one that is held out, from 0
 batch_size: 512 # training triples, for each process

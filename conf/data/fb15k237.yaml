@@ -1,6 +1,7 @@
 # FB15k-237 (Toutanova and Chen 2015)
 _target_: lehr.tasks.graph.data.Benchmark
 name: fb15k237
+shuffled: false # a baseline: train on random triples with the same degrees
 folds: null # for cross-validation, the number of folds
 fold: null # the one that is held out, from 0
 batch_size: 512 # training triples, for each process

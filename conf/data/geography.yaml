@@ -1,5 +1,6 @@
 # World geography, embedded; from GeoNames and CLDR
 _target_: lehr.tasks.graph.data.Geography
+shuffled: false # a baseline: train on random triples with the same degrees
 folds: null # for cross-validation, the number of folds
 fold: null # the one that is held out, from 0
 batch_size: 512 # training triples, for each process

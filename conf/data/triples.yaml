@@ -10,6 +10,7 @@ columns: null # head, relation and tail, by name or by position from 0: [from,ve
 encoding: null # such as cp1251
 split_names: null # whether names such as train and test mark splits; by default they do
 quoting: null # whether quotes enclose cells; by default wherever the format says so
+shuffled: false # a baseline: train on random triples with the same degrees
 folds: null # for cross-validation, the number of folds
 fold: null # the one that is held out, from 0
 batch_size: 512 # training triples, for each process

@@ -1,6 +1,7 @@
 # UMLS: biomedical concepts (U.S. National Library of Medicine)
 _target_: lehr.tasks.graph.data.Benchmark
 name: umls
+shuffled: false # a baseline: train on random triples with the same degrees
 folds: null # for cross-validation, the number of folds
 fold: null # the one that is held out, from 0
 batch_size: 512 # training triples, for each process

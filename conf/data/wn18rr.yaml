@@ -1,6 +1,7 @@
 # WN18RR (Dettmers et al. 2018)
 _target_: lehr.tasks.graph.data.Benchmark
 name: wn18rr
+shuffled: false # a baseline: train on random triples with the same degrees
 folds: null # for cross-validation, the number of folds
 fold: null # the one that is held out, from 0
 batch_size: 512 # training triples, for each process

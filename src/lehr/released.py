@@ -25,12 +25,12 @@ MOVED = {
 }
 MOVED_CLASSES = {old: new for old, new in MOVED.items() if not old.islower()}
 
-NEWER_KEYS = (
-    *("data.quoting", "data.revision", "data.split_names", "data.value_range", "data.val_sample"),
-    *("data.folds", "data.fold"),
-    "model.revision",
-)
-"""Stored runs and sweeps lack them, so one that is null does not tell two runs apart."""
+NEWER_KEYS: dict[str, object] = {
+    **dict.fromkeys(("data.quoting", "data.revision", "data.split_names", "data.value_range", "data.val_sample")),
+    **dict.fromkeys(("data.folds", "data.fold", "model.revision", "model.relation_dim")),
+    **{"data.shuffled": False, "model.n3": 0.0, "model.relation_prediction": 0.0},
+}
+"""Stored runs and sweeps lack them, so one that has this value does not tell two runs apart."""
 
 
 class MovedModule(ModuleType):

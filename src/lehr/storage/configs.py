@@ -10,7 +10,7 @@ from lehr.released import NEWER_KEYS
 from lehr.values import Config, differences, flatten, is_under, looks_interpolated, spelled
 
 FREE_KEYS = (
-    *("run_dir", "logger", "callbacks.progress", "data.path", "data.num_workers"),
+    *("run_dir", "logger", "callbacks.progress", "data.path", "data.num_workers", "model.frequency_baseline"),
     *("trainer.checkpoint_minutes", "trainer.threads", "trainer.accelerator", "trainer.deterministic"),
     *("trainer.profile", "trainer.detect_anomaly", "trainer.profiler", "trainer.default_root_dir"),
     *("trainer.enable_progress_bar", "trainer.enable_model_summary"),
@@ -31,7 +31,7 @@ _OF_EVERY_RUN = {"run_dir", "model", "monitor", "trainer", "logger"}
 def defining(config: Config) -> dict[str, Any]:
     """The keys that say which run a config is, flattened."""
     kept = {key: value for key, value in flatten(config).items() if not is_under(key, FREE_KEYS)}
-    return {key: value for key, value in kept.items() if value is not None or key not in NEWER_KEYS}
+    return {key: value for key, value in kept.items() if key not in NEWER_KEYS or value != NEWER_KEYS[key]}
 
 
 def as_text(config: Config) -> str:

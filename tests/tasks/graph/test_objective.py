@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from lehr.core.kernels import plain_kernels
-from lehr.tasks.graph import Graph, TransE, losses, negatives
+from lehr.tasks.graph import ComplEx, DistMult, Graph, TransE, losses, negatives
+from lehr.tasks.graph.graph import Questions
 
 POSITIVE, NEGATIVE = torch.tensor([-1.0]), torch.tensor([[-2.0, -5.0]])
 BOTH = torch.tensor([[True, True]])
@@ -18,8 +19,12 @@ def log_sigmoid(x):
     return -math.log1p(math.exp(-x))
 
 
+def graph_of(triples, entities):
+    return Graph([str(i) for i in range(entities)], ["r"], triples, triples[:1], triples[:1])
+
+
 def model_of(triples, entities=5, **options):
-    return TransE(Graph([str(i) for i in range(entities)], ["r"], triples, triples[:1], triples[:1]), dim=4, **options)
+    return TransE(graph_of(triples, entities), dim=4, **options)
 
 
 def test_a_negative_is_uniform_over_all_but_the_answer():
@@ -102,3 +107,40 @@ def test_the_whole_tuned_path_gives_the_plain_paths_gradients(shared):
         with path():
             gradients.append(torch.autograd.grad(model.losses(FAN_OUT)["loss"], list(model.parameters())))
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("anchor", [False, True])
+def test_the_sampled_sum_is_an_unbiased_estimate_of_the_whole(shared, anchor):
+    values, questions = torch.rand(12), Questions.of(torch.tensor([[2, 0, 7]]), torch.tensor([False]))
+    sampler, sums = negatives.Sampler(12, 5, shared, anchor, estimates_all=True), []
+    for drawn in (sampler.draw(questions) for _ in range(3000)):
+        sums.append(values[torch.cat([drawn.own[0], drawn.shared])] @ (drawn.log_weights.exp() * drawn.usable[0]))
+    assert torch.stack(sums).mean() == pytest.approx(values.sum().item(), rel=0.02)
+
+
+def test_the_sampled_softmax_nears_the_full_one_where_cross_entropy_does_not():
+    loop, found = torch.tensor([[2, 0, 2]] * 200), {}
+    for loss in ("sampled_softmax", "cross_entropy"):
+        torch.manual_seed(0)
+        model = DistMult(graph_of(loop, 2000), dim=4, init_range=1, loss=loss, negatives=100, temperature=0.5)
+        found[loss] = model.losses(loop)["loss"].item()
+    scores = model.entities.weight @ (model.entities.weight[2] * model.relations.weight[0])
+    assert found["sampled_softmax"] == pytest.approx(-(2 * scores).log_softmax(0)[2].item(), abs=0.02)
+    assert found["cross_entropy"] == pytest.approx(found["sampled_softmax"] - math.log(20), abs=0.05)
+
+
+@pytest.mark.parametrize("cls", [DistMult, ComplEx])
+def test_n3_and_relation_prediction_equal_their_formulas(cls):
+    triples = torch.tensor([[0, 1, 3], [2, 0, 4]] * 8)
+    model = cls(Graph(list("abcde"), list("rst"), *[triples] * 3), dim=4, n3=0.3, relation_prediction=2)
+    model.requires_grad_(False)
+    found, (heads, relations, tails) = {name: float(each) for name, each in model.losses(triples).items()}, triples.T
+    vectors = torch.cat([model.entities(heads), model.relations(relations), model.entities(tails)])
+    sizes = vectors.view(-1, 2).norm(dim=1) if cls is ComplEx else vectors.abs()
+    assert found["n3"] == pytest.approx(sizes.pow(3).sum().item() / 16, rel=1e-5)
+    scores = torch.stack([model(torch.stack([heads, torch.full_like(heads, r), tails], 1)) for r in range(3)], 1)
+    assert found["relation_loss"] == pytest.approx(
+        torch.nn.functional.cross_entropy(scores, relations).item(), rel=1e-5
+    )
+    assert found["loss"] == pytest.approx(found["entity_loss"] + 0.3 * found["n3"] + 2 * found["relation_loss"])

@@ -76,7 +76,7 @@ def test_predicted_scores_follow_from_the_exported_vectors(lehr, tiny, options):
 
 def test_predict_and_export_refuse_bad_arguments(lehr, tiny):
     lehr("train", *tiny)
-    assert "either head= or tail=" in lehr.refuses("predict", "run", "head=e1", "tail=e2", "relation=r0")
+    assert "give two of" in lehr.refuses("predict", "run", "relation=r0")
     assert "k=0" in lehr.refuses("predict", "run", "head=e1", "relation=r0", "k=0")
     assert "Did you mean relation" in lehr.refuses("predict", "run", "head=e1", "relatoin=r0")
     assert "out=" in lehr.refuses("export", "run")

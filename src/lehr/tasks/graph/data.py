@@ -7,6 +7,7 @@ import unicodedata
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,12 +20,12 @@ from lehr.core import DataModule, HeldOutFraction, Media, Splits, Table, fingerp
 from lehr.core.data import SPLITS
 from lehr.core.folds import Fold
 from lehr.errors import InputError, TwoReadings
-from lehr.files.downloads import github_file
+from lehr.files.downloads import RemoteFile, github_file
 from lehr.files.rows import TableOptions
 from lehr.files.tables import TableReader
-from lehr.tasks.graph import splitting
+from lehr.tasks.graph import baselines, splitting
 from lehr.tasks.graph.graph import Graph
-from lehr.tasks.graph.reading import Rows, graph_files, numbered, positions, read_triples, renumbered
+from lehr.tasks.graph.reading import Rows, false_files, graph_files, numbered, positions, read_triples, renumbered
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class GraphData(DataModule[Graph]):
 
     Args:
         val_sample: how many validation triples are ranked. By default all are, unless that would take long.
+        shuffled: train on random triples with the same degrees, as a baseline. The other splits stay real.
     """
 
     info_type = Graph
@@ -54,10 +56,11 @@ class GraphData(DataModule[Graph]):
         eval_batch_size: PositiveInt | None = None,
         num_workers: NonNegativeInt = 0,
         val_sample: PositiveInt | Literal["all"] | None = None,
+        shuffled: bool = False,
         **folding: Any,
     ) -> None:
         super().__init__(batch_size, eval_batch_size, num_workers, **folding)
-        self.val_sample = val_sample
+        self.val_sample, self.shuffled = val_sample, shuffled
 
     @abstractmethod
     def rows(self) -> dict[str, Rows]: ...
@@ -65,6 +68,10 @@ class GraphData(DataModule[Graph]):
     def parts(self) -> dict[str, Iterable[Rows]]:
         """The same for splits that are in several files."""
         return {split: [rows] for split, rows in self.rows().items()}
+
+    def false_rows(self) -> dict[str, Rows]:
+        """For "val" and "test", any triples that are known to be false."""
+        return {}
 
     def load(self) -> Splits[Graph]:
         return self._split(*self._read())
@@ -92,13 +99,14 @@ class GraphData(DataModule[Graph]):
             usable["train"] if tested != "train" and "train" in usable else torch.cat([info.train, info.val, info.test])
         )
         graph = Graph(info.entities, info.relations, known, usable.get("val", known[:0]), usable[tested])
+        graph, remark = self._with_false_triples(graph, usable.keys() & {"val", "test"})
         unknown = len(mapped[tested]) - len(usable[tested])
         seen = splitting.count_shared(graph.test, info.train, len(info.entities))
         description = (
             f"Read {self.source}: {len(graph.test):,} triples to test, of which the run trained on {seen:,}.\n"
             f"Left out {unknown:,} more, which name an entity or relation that the run does not know."
         )
-        return self._splits_of(graph, description)
+        return self._splits_of(graph, description + remark)
 
     def stored_splits(self, info: Graph) -> Splits[Graph]:
         return self._splits_of(info)
@@ -148,6 +156,7 @@ class GraphData(DataModule[Graph]):
         if "train" not in triples:
             raise InputError(f"{self.source} has no file named train, such as train.txt or train.csv.")
         fractions, remark = {"val": self.val_fraction, "test": self.test_fraction}, ""
+        given = set(triples)
         if fold := self.take_fold():
             triples, remark = self._with_fold(triples, fold, len(entities))
         if missing := [split for split in fractions if split not in triples]:
@@ -176,7 +185,35 @@ class GraphData(DataModule[Graph]):
             "held_out_in_train": splitting.count_shared(torch.cat([graph.val, graph.test]), graph.train, len(entities)),
             "test_with_unseen_entities": splitting.count_unseen(graph.test, graph.train, len(entities)),
         }
-        return self._splits_of(graph, self._description(graph, counts, bool(missing or fold)) + remark, counts)
+        remarks = [self._description(graph, counts, bool(missing or fold)), remark]
+        graph, remark = self._with_false_triples(graph, set() if fold else given)
+        if self.shuffled:
+            graph = replace(graph, shuffled=baselines.shuffled(graph.train, len(entities)))
+            kept = splitting.count_shared(graph.trained_on, graph.train, len(entities)) / len(graph.train)
+            remark += f"\nThe training triples are shuffled with their degrees kept; {kept:.0%} of them are still true."
+        return self._splits_of(graph, "".join([*remarks, remark]), counts)
+
+    def _with_false_triples(self, graph: Graph, splits: set[str]) -> tuple[Graph, str]:
+        """They never add a name. `splits` are those that are as their files have them."""
+        if not (rows := self.false_rows()):
+            return graph, ""
+        if "val" not in rows or not splits >= rows.keys():
+            return graph, "\nThe false triples are not used: they need the true and false validation triples as given."
+        try:
+            entities, relations, read = numbered({split: [each] for split, each in rows.items()})
+        except InputError as error:  # such files come in many forms, and the graph is of use without them
+            log.warning("The false triples are not used: %s", error)
+            return graph, ""
+        ids, count = (positions(entities, graph.entities), positions(relations, graph.relations)), len(graph.entities)
+        facts, false = torch.cat([graph.train, graph.val, graph.test]), {}
+        for split, triples in ((split, renumbered(each, *ids)) for split, each in read.items()):
+            false[split] = splitting.without(triples[(triples >= 0).all(1)], facts, count)
+        remark = " and ".join(f"{len(each):,} {split}" for split, each in false.items()).replace("val", "validation")
+        remark = f"\nTriple classification has {remark} triples that are false."
+        if left_out := sum(len(read[split]) - len(false[split]) for split in read):
+            remark += f" Left out {left_out:,} more, which are facts of the graph or have a name that it lacks."
+        false = {split: each for split, each in false.items() if len(each)}
+        return replace(graph, val_false=false.get("val"), test_false=false.get("test")), remark
 
     def _with_fold(self, triples: dict[str, Tensor], fold: Fold, entity_count: int) -> tuple[dict[str, Tensor], str]:
         """Every triple stays in some split, so the filter of known facts is the same for all folds."""
@@ -206,8 +243,8 @@ class GraphData(DataModule[Graph]):
                 "(data.val_sample=all ranks them all, in a new run or in `lehr eval`).\n"
                 "The test is never sampled."
             )
-        content = fingerprint(*vars(graph).values())
-        return Splits(graph, graph.train, val, graph.test, content, description.strip(), counts)
+        content = fingerprint(*vars(replace(graph, val_false=None, test_false=None)).values())
+        return Splits(graph, graph.trained_on, val, graph.test, content, description.strip(), counts)
 
     def _description(self, graph: Graph, counts: dict[str, int], was_split: bool) -> str:
         remarks = {
@@ -259,6 +296,10 @@ class Triples(GraphData):
         """A subclass's own `rows` still count."""
         return dict(self._files()) if type(self).rows is Triples.rows else super().parts()
 
+    def false_rows(self) -> dict[str, Rows]:
+        files = false_files(self.path) if self.split_names is not False else {}
+        return {split: _lazily(path, self.options) for split, path in files.items()}
+
     def _files(self) -> dict[str, Iterator[Rows]]:
         return {split: map(self._opened, paths) for split, paths in graph_files(self.path, self.split_names).items()}
 
@@ -267,6 +308,10 @@ class Triples(GraphData):
             self.columns_read = f"Head, relation and tail are {rows.columns_used()}. "
             self.has_named_columns = bool(self.options.columns or rows.is_named)
         return rows
+
+
+def _lazily(path: Path, options: TableOptions) -> Rows:
+    yield from read_triples(path, options)
 
 
 class Geography(GraphData):
@@ -299,6 +344,13 @@ CODEX_S = {
         ("test", "27127fcb34688c4778e88a39ef3c9b540807da846021e9d9685660ac1838aca1"),
     ]
 }
+CODEX_S_FALSE = {
+    split: github_file("codex_s", *_CODEX, f"data/triples/codex-s/{file}_negatives.txt", sha256)
+    for split, file, sha256 in [
+        ("val", "valid", "c1d84860d6ee786419f1f118d0e9479c6614283b3e267afc158734389036901f"),
+        ("test", "test", "d3fb32c41f3be26d09484ace571965806f1ade0ca712551b0de684c283cdbb22"),
+    ]
+}
 
 
 class Benchmark(GraphData):
@@ -315,4 +367,16 @@ class Benchmark(GraphData):
             with tarfile.open(ARCHIVES[self.source].fetch()) as archive:
                 members = {member.name: file.read() for member in archive if (file := archive.extractfile(member))}
             contents = {split: members[name] for split, name in _FILE_NAMES.items()}
-        return {split: enumerate(csv.reader(text.decode().splitlines(), **_TABS)) for split, text in contents.items()}
+        return {split: _tabbed(content) for split, content in contents.items()}
+
+    def false_rows(self) -> dict[str, Rows]:
+        files = CODEX_S_FALSE if self.source == "codex_s" else {}
+        return {split: _fetched(file) for split, file in files.items()}
+
+
+def _fetched(file: RemoteFile) -> Rows:
+    yield from _tabbed(file.fetch().read_bytes())
+
+
+def _tabbed(content: bytes) -> Rows:
+    return enumerate(csv.reader(content.decode().splitlines(), **_TABS))

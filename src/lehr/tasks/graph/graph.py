@@ -6,16 +6,34 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lehr.core.kernels import fused_kernels_apply
+
 
 @dataclass(frozen=True)
 class Graph:
-    """Labels in sorted order, and each split as (triples, 3) ids: head, relation, tail."""
+    """Labels in sorted order, and each split as (triples, 3) ids: head, relation, tail.
+
+    Attributes:
+        val_false, test_false: triples that are known to be false, for triple classification.
+        shuffled: what a baseline learns from, in place of `train`.
+    """
 
     entities: list[str]
     relations: list[str]
     train: Tensor
     val: Tensor
     test: Tensor
+    val_false: Tensor | None = None
+    test_false: Tensor | None = None
+    shuffled: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        for name in [name for name, value in vars(self).items() if value is None]:
+            del vars(self)[name]  # fingerprints are made of `vars`, and those of stored runs must not change
+
+    @property
+    def trained_on(self) -> Tensor:
+        return self.train if self.shuffled is None else self.shuffled
 
 
 class Questions(NamedTuple):
@@ -73,16 +91,22 @@ class Facts:
 
     def contains(self, questions: Questions, candidates: Tensor) -> Tensor:
         """(questions, k): whether each candidate is a known answer. All questions may share one (k,) row."""
-        # A mask is faster than k searches a question, but a GPU's host would wait to learn how much there is to mark.
-        if candidates.is_cpu and candidates.ndim == 1 and self.entity_count < 100 * len(candidates):
-            return self.answering(questions).mask(self.entity_count).index_select(1, candidates)
+        if candidates.is_cpu and fused_kernels_apply():
+            from lehr.tasks.graph.kernels.membership import contains
+
+            found = torch.empty(len(questions.anchors), candidates.shape[-1], dtype=torch.bool)
+            asked = torch.atleast_2d(candidates).contiguous()
+            contains(*self.answering(questions), asked, self.entity_count, torch.get_num_threads(), found)
+            return found
         codes = self._first_codes(questions)[:, None] + candidates
         self._follow(codes)
         return self.codes[torch.searchsorted(self.codes, codes).clamp_(max=len(self.codes) - 1)] == codes
+
+    def directed(self, questions: Questions) -> Tensor:
+        return questions.relations + self.relation_count * questions.asks_head
 
     def _follow(self, other: Tensor) -> None:
         self.codes, self.answers = self.codes.to(other.device), self.answers.to(other.device)
 
     def _first_codes(self, questions: Questions) -> Tensor:
-        directed = questions.relations + self.relation_count * questions.asks_head
-        return (directed * self.entity_count + questions.anchors) * self.entity_count
+        return (self.directed(questions) * self.entity_count + questions.anchors) * self.entity_count

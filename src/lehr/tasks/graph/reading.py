@@ -66,8 +66,17 @@ def graph_files(path: Path, by_name: bool | None) -> dict[str, list[Path]]:
     if not found:
         raise InputError(f"data.path={path} has no files of triples.")
     used = [file for paths in found.values() for file in paths]
+    used += false_files(path).values() if by_name is not False else ()
     name_unused(path, [*used, *(names for file in used if "2id" in file.name for names in openke.name_files(file))])
     return found
+
+
+def false_files(path: Path) -> dict[str, Path]:
+    """A folder's valid_negatives and test_negatives, as CoDEx names them."""
+    files = sorted(file for file in path.glob("[!.]*") if file.is_file() and kind_of(file) not in _NOT_TRIPLES)
+    named = {parted(file.name.partition(".")[0]): file for file in files}
+    wanted = [(split, ((split,), frozenset([word]))) for split in ("val", "test") for word in ("negative", "negatives")]
+    return {split: named[name] for split, name in wanted if name in named}
 
 
 def _plainness(name: str) -> tuple[int | bool, ...]:

@@ -1,0 +1,16 @@
+"""DistMult (Yang et al. 2015): a triple scores Σᵢ headᵢ · relationᵢ · tailᵢ.
+
+That is symmetric, so only reciprocal relations let it tell a head from a tail.
+"""
+
+from torch import Tensor
+
+from lehr.tasks.graph.link_predictor import LinkPredictor
+
+
+class DistMult(LinkPredictor):
+    def query(self, anchors: Tensor, relations: Tensor, backwards: Tensor) -> Tensor:
+        return anchors * relations
+
+    def score_relations(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
+        return (heads * tails) @ relations.T

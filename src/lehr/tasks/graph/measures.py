@@ -1,0 +1,42 @@
+"""How a query is scored against entities: by a dot product, or by minus a distance. Higher is more plausible."""
+
+from enum import IntEnum
+
+import torch
+from torch import Tensor
+
+from lehr.tasks.graph import distances
+
+
+class Measure(IntEnum):
+    DOT = 0
+    L1 = 1
+    L2 = 2
+    MODULI = distances.MODULI
+    """L1 over complex numbers: the sum of the differences' moduli."""
+
+    def own(self, queries: Tensor, table: Tensor, candidates: Tensor) -> Tensor:
+        """(batch, k): each of (batch, dim) queries against its own k rows of the table."""
+        if self == DOT:
+            return (torch.nn.functional.embedding(candidates, table) * queries[:, None]).sum(2)
+        return -distances.distances(queries, table, candidates, self)
+
+    def all(self, queries: Tensor, entities: Tensor) -> Tensor:
+        """(…, batch, dim) against (…, n, dim) gives (…, batch, n)."""
+        if self == DOT:
+            return queries @ entities.mT
+        if self != Measure.MODULI and not torch.is_grad_enabled():
+            return -torch.cdist(queries, entities, int(self), compute_mode="donot_use_mm_for_euclid_dist")
+        return -distances.all_distances(queries, entities, self)
+
+
+DOT, L1, L2, MODULI = map(int, Measure)  # as the kernels take them
+
+
+def as_complex(vectors: Tensor) -> Tensor:
+    """A vector holds each real part next to its imaginary part, as NumPy's and torch's complex arrays do."""
+    return torch.view_as_complex(vectors.to(torch.promote_types(vectors.dtype, torch.float32)).unflatten(-1, (-1, 2)))
+
+
+def as_real(numbers: Tensor, like: Tensor) -> Tensor:
+    return torch.view_as_real(numbers.resolve_conj()).flatten(-2).to(like.dtype)

@@ -1,0 +1,150 @@
+"""A file of questions, answered a piece at a time. Each row keeps its place and its cells, and gains the answer's."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+
+import torch
+
+from lehr import progress
+from lehr.core import Prediction, Table
+from lehr.errors import InputError, TwoReadings, nearest
+from lehr.files.atomic import replacing, reporting_write_errors
+from lehr.files.rows import Delimited, TableOptions, read_rows
+from lehr.files.spreadsheets import to_csv
+from lehr.files.tables import Layout, TableReader
+from lehr.tasks.graph import rdf
+from lehr.tasks.graph.answers import GIVEN, Answers, Ask
+from lehr.tasks.graph.reading import TRIPLES, read_triples
+
+log = logging.getLogger(__name__)
+
+_ROWS_AT_ONCE = 4096
+_MOST_UNKNOWN_NAMED = 3
+_DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+_COLUMNS = {**TRIPLES.columns, "near": ("near entity", "name label head")}
+_TITLES = {"score": "Scores", "tail": "Tails", "head": "Heads", "relation": "Relations", "near": "Neighbours"}
+
+
+class QuestionFile:
+    """`header` and `rows` have all the file's columns; `positions` are those of the names that a question gives."""
+
+    def __init__(self, path: Path, ask: Ask | None, options: TableOptions) -> None:
+        if not path.is_file():
+            raise InputError(f"input={path}: no such file.")
+        is_table = not rdf.format_of(path, options.encoding)
+        self.path, self.ask = path, ask or (_asked_by(path, options) if is_table else "score")
+        given = GIVEN[self.ask]
+        if options.columns and len(options.columns) != len(given):
+            raise InputError(f"columns must name {len(given)} for ask={self.ask}: {', '.join(given)}.")
+        table = read_triples(path, options) if self.ask == "score" else TableReader(path, _layout(self.ask), options)
+        self.positions: Sequence[int] = range(len(given))
+        self.header, self.rows = list(given), iter(table)
+        if isinstance(table, TableReader):
+            self.positions, self.rows = table.positions, table.whole_rows()
+            names = dict(zip(table.positions, given, strict=True))
+            self.header = table.header or [names.get(at, f"column {at}") for at in range(table.width)]
+        self.count, self.spoilt, self.faults = 0, 0, list[str]()
+
+    def answered(self, answers: Answers, k: int) -> Iterator[list[Sequence]]:
+        """The header, and then pieces of rows. A row with an unknown name gets empty cells."""
+        added = answers.columns(self.ask)
+        yield [[*self.header, *(_unused(name, self.header) for name in added)]]
+        ids = [{label: i for i, label in enumerate(answers.labels(part))} for part in GIVEN[self.ask]]
+        blank = [(None,) * len(added)]
+        while piece := list(islice(self.rows, _ROWS_AT_ONCE)):
+            columns = zip(ids, self.positions, strict=True)
+            given = torch.tensor([[known.get(cells[at], -1) for _, cells in piece] for known, at in columns]).T
+            is_known = (given >= 0).all(1)
+            found = iter(answers.rows(self.ask, given[is_known], k) if is_known.any() else ())
+            for row, column in (given < 0).nonzero()[: _MOST_UNKNOWN_NAMED - len(self.faults)].tolist():
+                self._note(piece[row], column, answers)
+            self.count, self.spoilt = self.count + len(piece), self.spoilt + int((~is_known).sum())
+            yield [
+                (*cells, *answer)
+                for (_, cells), is_answered in zip(piece, is_known.tolist(), strict=True)
+                for answer in (next(found) if is_answered else blank)
+            ]
+        self._report()
+
+    def _note(self, row: tuple[int, Sequence[str]], column: int, answers: Answers) -> None:
+        part, name = GIVEN[self.ask][column], row[1][self.positions[column]]
+        kind, like = "relation" if part == "relation" else "entity", nearest(name, answers.labels(part), 1)
+        remark = f" Did you mean {like[0]}?" if like else ""
+        remark = f" To have it predicted, add ask={part}." if name in ("", "?") and self.ask == "score" else remark
+        self.faults.append(f"line {row[0]}: the graph has no {kind} {name!r:.100}.{remark}")
+
+    def _report(self) -> None:
+        if not self.count:
+            raise InputError(f"{self.path} has no rows below its header.")
+        if self.spoilt:
+            said = f"{self.spoilt:,} of the {self.count:,} rows of {self.path} name what the run does not know"
+            log.warning("%s, and have no score.\n%s", said, "\n".join(self.faults))
+
+
+def answer_file(
+    answers: Answers, path: Path, out: Path | None, ask: Ask | None, k: int | None, options: TableOptions
+) -> Prediction:
+    if out and out.suffix.lower() not in _DELIMITERS:
+        raise InputError(f"out={out}: its name must end in {', '.join(_DELIMITERS)}.")
+    if out and out.resolve() == path.resolve():
+        raise InputError(f"{path} is the input. Write to another file.")
+    with _in_the_commands_keys(), progress.showing("Answering"):
+        questions = QuestionFile(path, ask, options)
+        pieces = questions.answered(answers, answer_count(questions.ask, k))
+        used = ", ".join(questions.header[at] for at in questions.positions)
+        title = f"{_TITLES[questions.ask]} for each row of {path}, given its {used}"
+        if out is None:
+            header, *rows = (row for piece in pieces for row in piece)
+            return Prediction(title, Table(header, rows))
+        with reporting_write_errors(out):
+            out.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(out) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+            file.writelines(to_csv(piece, _DELIMITERS[out.suffix.lower()]) for piece in pieces)
+    return Prediction(title, Table(("file", "rows", "unknown"), [(str(out), questions.count, questions.spoilt)]))
+
+
+def answer_count(ask: Ask, k: int | None) -> int:
+    if ask == "score" and k:
+        raise InputError(f"k={k} does nothing here, since a whole triple has one score.")
+    return k or 10
+
+
+def _asked_by(path: Path, options: TableOptions) -> Ask:
+    """Three columns or more are triples, and one is entities. Of two, only a header can tell."""
+    rows = read_rows(path, 3, options, lambda cells: False)
+    widths = Counter(len(cells) for _, cells in islice(rows, 300) if any(cells) and not cells[0].startswith("#"))
+    width = len(options.columns) if options.columns else max(widths, key=lambda each: (widths[each], each), default=3)
+    if width != 2:
+        return "near" if width == 1 else "score"
+    pairs: list[Ask] = ["tail", "head", "relation"]
+    for ask in pairs if options.columns is None else ():
+        with suppress(InputError):
+            if TableReader(path, _layout(ask), options).is_named:
+                return ask
+    readings = {f"ask={ask}": f"a row gives a {' and a '.join(GIVEN[ask])}" for ask in pairs}
+    has_spaces = isinstance(rows, Delimited) and rows.sign == " "
+    raise TwoReadings(str(path), readings | ({"ask=near": "a row is one entity"} if has_spaces else {}))
+
+
+def _layout(ask: Ask) -> Layout:
+    return Layout("a question", {part: _COLUMNS[part] for part in GIVEN[ask]})
+
+
+def _unused(name: str, header: Sequence[str]) -> str:
+    return _unused(f"new_{name}", header) if name in header else name
+
+
+@contextmanager
+def _in_the_commands_keys() -> Iterator[None]:
+    """The reader's advice names the keys of `data`."""
+    try:
+        yield
+    except InputError as error:
+        message = str(error)
+        for key in vars(TableOptions()):
+            message = message.replace(f"data.{key}", key)
+        raise InputError(message) from None

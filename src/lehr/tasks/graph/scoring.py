@@ -1,0 +1,110 @@
+"""An embedding model of a graph: its vectors, and the scores that they give."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from lehr.core.kernels import fused_kernels_apply
+from lehr.tasks.graph import ranking
+from lehr.tasks.graph.graph import Graph, KnownAnswers, Questions
+from lehr.tasks.graph.lookup import whole
+from lehr.tasks.graph.measures import Measure
+
+_MOST_SCORES_AT_ONCE = 2**23
+
+
+class Scorer(nn.Module, ABC):
+    """A model writes `query`, and names the `measure` by which candidates are compared with it.
+
+    One that writes its own `score_all` or `score` in place of a measure runs in plain torch.
+    """
+
+    measure = Measure.DOT
+    is_complex: ClassVar[bool] = False
+    """Whether `dim` counts complex numbers. A vector then holds twice as many; see `measures.as_complex`."""
+    has_relation_dim: ClassVar[bool] = False
+    """Whether `query` takes relations of another size than the entities'."""
+
+    graph: Graph
+    entities: nn.Embedding
+    relations: nn.Embedding
+    """With `reciprocal`, the inverses follow the relations."""
+    entity_count: int
+    relation_count: int
+    reciprocal: bool
+
+    @abstractmethod
+    def query(self, anchors: Tensor, relations: Tensor, backwards: Tensor) -> Tensor:
+        """The (batch, dim) vectors that candidates are compared with.
+
+        Args:
+            anchors, relations: (batch, dim) vectors of the given entity and the relation.
+            backwards: (batch, 1), true where the head is asked for and the relation has no reciprocal of its own.
+        """
+
+    def constrained(self, relations: Tensor) -> Tensor:
+        """Relations' vectors, from their weights."""
+        return relations
+
+    def score_all(self, queries: Tensor, entities: Tensor) -> Tensor:
+        """(…, batch, dim) against (…, n, dim) gives (…, batch, n). Higher is more plausible."""
+        return self.measure.all(queries, entities)
+
+    def score(self, queries: Tensor, table: Tensor, candidates: Tensor) -> Tensor:
+        """(batch, k): each query against its own k rows of the table."""
+        if type(self).score_all is Scorer.score_all:
+            return self.measure.own(queries, table, candidates)
+        return self.score_all(queries[:, None], nn.functional.embedding(candidates, table))[:, 0]
+
+    def score_relations(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
+        """(batch, n): each head and its tail under each of n relations. Most models have a quicker way than this."""
+        rows = torch.arange(len(heads), device=heads.device)[:, None]
+        queries = (self.query(heads, each.expand(len(heads), -1), rows < 0) for each in relations)
+        return torch.cat([self.score(each, tails, rows) for each in queries], dim=1)
+
+    def exported_settings(self) -> dict[str, Any]:
+        """What a reader needs, besides the arrays, to score a triple."""
+        return {"model": type(self).__name__, "reciprocal": self.reciprocal}
+
+    def exported_arrays(self) -> dict[str, Tensor]:
+        """Any weights besides the entities' and the relations'."""
+        return {}
+
+    def forward(self, triples: Tensor) -> Tensor:
+        """(batch,) scores of (batch, 3) ids: head, relation, tail. Higher is more plausible."""
+        questions = Questions.of(triples, torch.zeros(len(triples), dtype=torch.bool, device=triples.device))
+        rows = torch.arange(len(triples), device=triples.device)[:, None]
+        return self.score(self.queries(questions), self.entities(questions.answers), rows)[:, 0]
+
+    def queries(self, questions: Questions) -> Tensor:
+        rows, backwards = self.directed(questions)
+        return self.query(self.entities(questions.anchors), self.constrained(self.relations(rows)), backwards)
+
+    def directed(self, questions: Questions) -> tuple[Tensor, Tensor]:
+        """Each question's row among the relations, and `query`'s `backwards`."""
+        asks_head = questions.asks_head
+        rows = questions.relations + self.relation_count * asks_head if self.reciprocal else questions.relations
+        return rows, (asks_head & (not self.reciprocal))[:, None]
+
+    def all_relations(self) -> Tensor:
+        return self.constrained(whole(self.relations))
+
+    def ranks(self, queries: Tensor, answers: Tensor, known: KnownAnswers) -> Tensor:
+        table = self.entities.weight
+        if self.is_fused(queries, table):
+            return ranking.fused_ranks(self.measure, queries, table, answers, known)
+        size, table = max(1, _MOST_SCORES_AT_ONCE // self.entity_count), table.to(queries.dtype)
+        parts = zip(*(tensor.split(size) for tensor in (queries, answers, known.starts, known.ends)), strict=True)
+        return torch.cat(
+            [
+                ranking.filtered_ranks(self.score_all(part, table), wanted, KnownAnswers(starts, ends, known.entities))
+                for part, wanted, starts, ends in parts
+            ]
+        )
+
+    def is_fused(self, queries: Tensor, table: Tensor) -> bool:
+        """The kernels check no shapes, so a query of the wrong one is left to torch, which names the fault."""
+        is_measured = type(self).score_all is Scorer.score_all and type(self).score is Scorer.score
+        return is_measured and queries.shape[1:] == table.shape[1:] and fused_kernels_apply(queries, table)

@@ -1,0 +1,40 @@
+"""TuckER (Balažević et al. 2019): a triple scores Σ core[j, i, k] · relationⱼ · headᵢ · tailₖ.
+
+All relations share the core, so each needs few numbers of its own. The paper's batch normalisation is left out, which
+keeps a triple's score a function of the exported arrays alone.
+"""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from lehr.tasks.graph.graph import Graph
+from lehr.tasks.graph.link_predictor import LinkPredictor
+from lehr.tasks.graph.lookup import whole
+
+
+class TuckER(LinkPredictor):
+    has_relation_dim = True
+
+    def __init__(self, data: Graph, dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0, **shared: Any) -> None:
+        super().__init__(data, **shared)
+        self.dim, self.dropout = self.entities.embedding_dim, nn.Dropout(dropout)
+        self.core = self.embedding(self.relations.embedding_dim, self.dim**2, bound=1.0)  # a table, so it can be sparse
+
+    def query(self, anchors: Tensor, relations: Tensor, backwards: Tensor) -> Tensor:
+        core, pairs = self._core(), (relations[:, :, None] * self.dropout(anchors)[:, None]).flatten(1)
+        queries = pairs @ core.flatten(0, 1)
+        if not self.reciprocal:
+            queries = (pairs @ core.mT.flatten(0, 1)).where(backwards, queries)
+        return self.dropout(queries).to(anchors.dtype)
+
+    def score_relations(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
+        with_tails = (tails @ self._core().flatten(0, 1).T).unflatten(1, (-1, self.dim))
+        return (with_tails * heads[:, None]).sum(2) @ relations.T
+
+    def exported_arrays(self) -> dict[str, Tensor]:
+        return {"core": self._core()}
+
+    def _core(self) -> Tensor:
+        return whole(self.core).view(-1, self.dim, self.dim)
