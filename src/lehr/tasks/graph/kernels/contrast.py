@@ -5,16 +5,16 @@ from numba import prange
 
 from lehr.core.kernels import kernel
 from lehr.tasks.graph.kernels import losses
-from lehr.tasks.graph.kernels.rows import TINY, ZERO, Array, add_slope, fetch, score
+from lehr.tasks.graph.kernels.rows import TINY, ZERO, Array, add_slope, fetch, score, vectorised
 from lehr.tasks.graph.kernels.tiles import shares
-from lehr.tasks.graph.measures import L2
+from lehr.tasks.graph.measures import DOT, L2
 
 MARGIN, SELF_ADVERSARIAL, CROSS_ENTROPY = range(3)
 
 _AHEAD = 3  # rows
 
 
-@losses.vectorised
+@vectorised
 def _from_products(products: Array, square: np.float32, squares: Array, scores: Array) -> None:
     """−‖q − e‖, from q·e, ‖q‖² and ‖e‖²."""
     for j in range(len(scores)):
@@ -62,7 +62,7 @@ def for_queries(
                 fetch(table, flat[min(i * k + j + _AHEAD, len(flat) - 1)])
                 scores[j] = score(measure, query, table[own[i, j]])
             if measure == L2 and n:
-                _from_products(products, score(0, query, query), squares, of_shared)
+                _from_products(products, score(DOT, query, query), squares, of_shared)
             else:
                 for j in range(n):
                     of_shared[j] = products[j]

@@ -9,12 +9,10 @@ import numpy as np
 from numba import njit, types
 from numba.extending import intrinsic
 
-from lehr.tasks.graph.kernels.rows import ZERO, Array, inlined
+from lehr.tasks.graph.kernels.rows import ZERO, Array, inlined, vectorised
 
 f4 = np.float32
 NEVER, ONE = f4(-1e30), f4(1)
-
-vectorised = njit(fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 
 @intrinsic
@@ -48,12 +46,18 @@ def _softplus_and_sigmoid(x: np.float32) -> tuple[np.float32, np.float32]:
     return (x if x > 0 else ZERO) + f4(2) * artanh, (ONE if x > 0 else e) / (ONE + e)
 
 
+@njit(fastmath=True)  # it vectorises only if it may ignore NaN, which the exponentials then pass on
+def _highest(scores: Array) -> np.float32:
+    highest = NEVER / f4(2)
+    for j in range(len(scores)):
+        highest = scores[j] if scores[j] > highest else highest
+    return highest
+
+
 @vectorised
 def _exponentials(scores: Array, temperature: np.float32, out: Array) -> tuple[np.float32, np.float32]:
     """Fills `out` with exp((score − the highest) / temperature), and gives the highest and their sum."""
-    highest, total, sharpness = NEVER / f4(2), ZERO, ONE / temperature
-    for j in range(len(scores)):
-        highest = scores[j] if scores[j] > highest else highest
+    highest, total, sharpness = _highest(scores), ZERO, ONE / temperature
     for j in range(len(scores)):
         out[j] = _exp((scores[j] - highest) * sharpness)
         total += out[j]

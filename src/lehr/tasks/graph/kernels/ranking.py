@@ -14,19 +14,17 @@ _CHUNK = 384  # the most queries that share one packing of the entities
 @njit
 def _costs(measure: int, queries: Array, entities: Array, costs: Array) -> None:
     """Lower is better, so the queries of a dot product come negated."""
-    for i, lane in np.ndindex(ROWS, LANES):
-        costs[i, lane] = 0
     if measure == DOT:
-        tiles.add_products(queries, entities, costs)
+        tiles.products(queries, entities, costs)
     elif measure == L1:
-        tiles.add_l1(queries, entities, costs)
+        tiles.l1(queries, entities, costs)
     elif measure == L2:
-        tiles.add_squares(queries, entities, costs)
+        tiles.squares(queries, entities, costs)
     else:
-        tiles.add_moduli(queries, entities, costs)
+        tiles.moduli(queries, entities, costs)
 
 
-@njit(inline="always")
+@njit
 def _halves(rival: float, own: float) -> int:
     """In half ranks: a rival that costs no more counts one, and one more unless it ties."""
     return (not rival > own) + (not rival >= own)

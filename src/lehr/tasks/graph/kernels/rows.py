@@ -12,7 +12,8 @@ from lehr.tasks.graph.measures import DOT, L1, L2
 
 Array = np.ndarray
 
-inlined = njit(inline="always")
+_OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+vectorised, inlined = njit(**_OPTIONS), njit(**_OPTIONS, forceinline=True)
 ZERO, TINY = np.float32(0), np.float32(1e-30)
 
 

@@ -41,7 +41,7 @@ def _with_term(builder: Any, measure: Measure, total: Any, queries: list[Any], e
 
 
 def _tile(measure: Measure) -> Any:
-    """out[i, j] += Σ_d term(queries[d, i], entities[d, j]), for panels that `pack` has filled."""
+    """out[i, j] = Σ_d term(queries[d, i], entities[d, j]), for panels that `pack` has filled."""
     at_once = ROWS if _IS_WIDE and measure == Measure.DOT else 6 if measure == Measure.DOT else 4  # fills the registers
     numbers = 2 if measure == Measure.MODULI else 1
 
@@ -50,49 +50,39 @@ def _tile(measure: Measure) -> Any:
             context.make_array(kind)(context, builder, value)
             for kind, value in zip(signature.args, arguments, strict=True)
         )
-        depth, stride = builder.extract_value(entities.shape, 0), builder.extract_value(out.strides, 0)
+        depth = builder.extract_value(entities.shape, 0)
         index, first_lane = depth.type, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
 
-        def vector_at(array: Any, offset: Any) -> Any:
-            return cgutils.pointer_add(builder, array.data, offset, _VECTOR.as_pointer())
+        def vector_at(array: Any, row: Any) -> Any:
+            return builder.gep(builder.bitcast(array.data, _VECTOR.as_pointer()), [row])
 
         def spread(d: Any, row: int) -> Any:
             number = builder.load(builder.gep(queries.data, [builder.add(builder.mul(d, index(ROWS)), index(row))]))
             return builder.shuffle_vector(builder.insert_element(_ZEROS, number, index(0)), _ZEROS, first_lane)
 
         for top in range(0, ROWS, at_once):
-            places = {row: vector_at(out, builder.mul(stride, index(row))) for row in range(top, top + at_once)}
-            sums = {row: cgutils.alloca_once_value(builder, builder.load(at, align=4)) for row, at in places.items()}
+            sums = {row: cgutils.alloca_once_value(builder, _ZEROS) for row in range(top, top + at_once)}
             with cgutils.for_range_slice(builder, index(0), depth, index(numbers)) as (start, _):
                 ds = [builder.add(start, index(offset)) for offset in range(numbers)]
-                theirs = [builder.load(vector_at(entities, builder.mul(d, index(4 * LANES))), align=4) for d in ds]
+                theirs = [builder.load(vector_at(entities, d), align=4) for d in ds]
                 for row, total in sums.items():
                     ours = [spread(d, row) for d in ds]
                     builder.store(_with_term(builder, measure, builder.load(total), ours, theirs), total)
             for row, total in sums.items():
-                builder.store(builder.load(total), places[row], align=4)
+                builder.store(builder.load(total), vector_at(out, index(row)), align=4)
 
     return intrinsic(lambda typing, queries, entities, out: (types.void(queries, entities, out), generate))
 
 
-add_products, add_l1, add_squares, add_moduli = map(_tile, Measure)
+products, l1, squares, moduli = map(_tile, Measure)
 
 
 @njit
 def pack(vectors: Array, panel: Array) -> None:
     """panel[d, i] = vectors[i, d], and 0 where the panel is wider."""
-    count, depth = vectors.shape
-    if vectors.strides[0] < vectors.strides[1]:
-        for d in range(depth):
-            for i in range(count):
-                panel[d, i] = vectors[i, d]
-    else:
-        for i in range(count):
-            for d in range(depth):
-                panel[d, i] = vectors[i, d]
-    for i in range(count, panel.shape[1]):
-        for d in range(depth):
-            panel[d, i] = 0
+    for i in range(panel.shape[1]):
+        for d in range(len(panel)):
+            panel[d, i] = vectors[i, d] if i < len(vectors) else 0
 
 
 @njit
