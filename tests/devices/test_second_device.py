@@ -27,6 +27,10 @@ VARIANTS = [
     "transe model.p=2 model.loss=cross_entropy model.shared_negatives=true model.reciprocal=true optimizer=adagrad",
     "transe model.loss=margin model.anchor_negative=true optimizer=sgd trainer.gradient_clip_val=0.01",
     f"transe model.shared_negatives=true {INSTRUMENTS}",
+    "complex model.reciprocal=false model.relation_prediction=0.5 model.filter_negatives=true",
+    "complex model.hard_negatives=4 model.negatives=12",
+    "rotate model.p=1 model.n3=0.1 model.relation_prediction=0.5",
+    "tucker model.reciprocal=false model.relation_prediction=0.5 model.shared_negatives=false",
     "bert model.selection=span model.word_dropout=0.1 model.attend_across_documents=false "
     "trainer.accumulate_grad_batches=2",
     "vqvae model.quantizer=fsq",

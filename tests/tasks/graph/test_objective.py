@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from lehr.core.kernels import plain_kernels
-from lehr.tasks.graph import ComplEx, DistMult, Graph, TransE, losses, negatives
+from lehr.tasks.graph import ComplEx, DistMult, Graph, RotatE, TransE, losses, mining, negatives
 from lehr.tasks.graph.graph import Questions
 
 POSITIVE, NEGATIVE = torch.tensor([-1.0]), torch.tensor([[-2.0, -5.0]])
@@ -115,7 +115,7 @@ def test_the_sampled_sum_is_an_unbiased_estimate_of_the_whole(shared, anchor):
     values, questions = torch.rand(12), Questions.of(torch.tensor([[2, 0, 7]]), torch.tensor([False]))
     sampler, sums = negatives.Sampler(12, 5, shared, anchor, estimates_all=True), []
     for drawn in (sampler.draw(questions) for _ in range(3000)):
-        sums.append(values[torch.cat([drawn.own[0], drawn.shared])] @ (drawn.log_weights.exp() * drawn.usable[0]))
+        sums.append(values[torch.cat([drawn.own[0], drawn.shared])] @ (drawn.log_weights[0].exp() * drawn.usable[0]))
     assert torch.stack(sums).mean() == pytest.approx(values.sum().item(), rel=0.02)
 
 
@@ -144,3 +144,34 @@ def test_n3_and_relation_prediction_equal_their_formulas(cls):
         torch.nn.functional.cross_entropy(scores, relations).item(), rel=1e-5
     )
     assert found["loss"] == pytest.approx(found["entity_loss"] + 0.3 * found["n3"] + 2 * found["relation_loss"])
+
+
+@pytest.mark.parametrize("path", [nullcontext, plain_kernels])
+@pytest.mark.parametrize("cls", [ComplEx, RotatE])
+def test_hard_negatives_keep_the_loss_and_on_average_the_gradient(path, cls):
+    found, batch = [], FAN_OUT.repeat(300, 1)
+    options = {"loss": "sampled_softmax", "shared_negatives": True, "negatives": 150, "filter_negatives": True}
+    for hard in (None, 16):
+        torch.manual_seed(0)
+        model = cls(graph_of(FAN_OUT, 200), dim=3, init_range=1, temperature=0.5, hard_negatives=hard, **options)
+        with path():
+            loss = model.losses(batch)["loss"]
+        found.append((loss, *torch.autograd.grad(loss, model.entities.weight)))
+    torch.testing.assert_close(found[0][0], found[1][0])
+    assert 0 < (found[0][1] - found[1][1]).norm() < 0.02 * found[0][1].norm()
+
+
+def test_resampling_equals_its_twin_and_draws_nothing_from_an_empty_row():
+    scores, usable, found = 3 * torch.randn(6, 150), torch.rand(6, 150) < 0.7, []
+    usable[0] = False
+    for path in (nullcontext, plain_kernels):
+        torch.manual_seed(0)
+        with path():
+            places, log_chances = mining.resample(scores, usable, 9, temperature=2)
+        assert not log_chances[0].isfinite().any() and usable.gather(1, places)[1:].all()
+        found.append((places[1:], log_chances[1:]))
+    torch.testing.assert_close(*found)
+
+
+def test_hard_negatives_are_refused_with_a_loss_that_cannot_weigh_them(lehr, tiny):
+    assert "needs model.loss=sampled_softmax" in lehr.refuses("train", *tiny, "model.hard_negatives=2")

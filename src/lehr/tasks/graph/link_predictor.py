@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lehr.core import Media, Splits, Task, Totals
 from lehr.errors import InputError
-from lehr.tasks.graph import evaluation, negatives, ranking
+from lehr.tasks.graph import evaluation, mining, negatives, ranking
 from lehr.tasks.graph.answering import Answering
 from lehr.tasks.graph.contrast import Contrast, LossName
 from lehr.tasks.graph.export import write_model
@@ -51,14 +51,17 @@ class LinkPredictor(Answering, Task):
         n3: NonNegativeFloat = 0.0,
         relation_prediction: NonNegativeFloat = 0.0,
         relation_dim: PositiveInt | None = None,
+        hard_negatives: PositiveInt | None = None,
         frequency_baseline: bool = False,
     ) -> None:
         super().__init__()
         if relation_dim not in (None, dim) and not self.has_relation_dim:
             raise InputError(f"model.relation_dim: in {type(self).__name__}, a relation has the size of an entity.")
+        if hard_negatives and not (shared_negatives and loss == "sampled_softmax"):
+            raise InputError("model.hard_negatives needs model.loss=sampled_softmax and model.shared_negatives=true.")
         self.graph, self.evaluator = data, evaluation.Evaluator(data, frequency_baseline)
         self.loss, self.margin, self.temperature = loss, margin, temperature
-        self.n3, self.relation_prediction = n3, relation_prediction
+        self.n3, self.relation_prediction, self.hard_negatives = n3, relation_prediction, hard_negatives
         self.negatives, self.side_choice, self.anchor_negative = negatives, side_choice, anchor_negative
         self.filter_negatives, self.shared_negatives = filter_negatives, shared_negatives
         self.reciprocal, self.unit_norm = reciprocal, unit_norm
@@ -88,8 +91,11 @@ class LinkPredictor(Answering, Task):
             facts=self._training_facts if self.filter_negatives else None,
             estimates_all=self.loss == "sampled_softmax",
         )
+        candidates = sampler.draw(questions)
+        if self.hard_negatives:
+            candidates = mining.hardest(self, questions, candidates, self.hard_negatives, self.temperature)
         objective = Objective(Contrast(self.loss, self.margin, self.temperature), self.n3, self.relation_prediction)
-        return objective.losses(self, questions, sampler.draw(questions))
+        return objective.losses(self, questions, candidates)
 
     def on_fit_start(self) -> None:
         if self.device.type == "cpu":  # compiled now, so that the first step's time is a step's time

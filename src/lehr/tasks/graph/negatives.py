@@ -18,7 +18,7 @@ class Candidates(NamedTuple):
     usable: Tensor
     """(batch, k + n), false for a negative that does not count, as one that turned out to be true."""
     log_weights: Tensor
-    """(k + n,): the logarithm of how many entities a candidate stands for."""
+    """(batch or 1, k + n): the logarithm of how many entities a candidate stands for."""
 
 
 @dataclass(frozen=True)
@@ -40,16 +40,16 @@ class Sampler:
     def draw(self, questions: Questions) -> Candidates:
         ends = torch.stack([questions.answers, questions.anchors][: 1 + self.uses_anchor], dim=1)
         if self.is_shared:
-            drawn = shared_entities(self.count, self.entity_count, ends.device)
+            drawn = shared_entities(self.count, self.entity_count, ends.device, self.estimates_all)
             own, shared, rate = ends, drawn, len(drawn) / self.entity_count
         else:
             drawn = other_entities(questions.answers, self.count, self.entity_count)
             own, shared, rate = torch.cat([ends, drawn], 1), ends.new_empty(0), self.count / (self.entity_count - 1)
         of_ends, of_drawn = self._is_false(questions, ends), self._is_false(questions, drawn)
         of_ends[:, 0].fill_(True)
-        log_weights = torch.zeros(ends.shape[1] + drawn.shape[-1], device=ends.device)
+        log_weights = torch.zeros(1, ends.shape[1] + drawn.shape[-1], device=ends.device)
         if self.estimates_all:
-            log_weights[ends.shape[1] :].fill_(-math.log(rate))
+            log_weights[:, ends.shape[1] :].fill_(-math.log(rate))
             if self.uses_anchor:  # it is in the sum already
                 of_drawn &= _differ(drawn, questions.anchors)
         return Candidates(own, shared, torch.cat([of_ends, of_drawn], dim=1), log_weights)
@@ -85,8 +85,10 @@ def other_entities(answers: Tensor, count: int, entity_count: int) -> Tensor:
     return draws + (draws >= answers[:, None])
 
 
-def shared_entities(count: int, entity_count: int, device: torch.device) -> Tensor:
+def shared_entities(count: int, entity_count: int, device: torch.device, avoid_repeats: bool = False) -> Tensor:
     """(count,) ids for a whole batch; all entities, once each, if as many are asked for."""
     if count >= entity_count:
         return torch.arange(entity_count, device=device)
+    if avoid_repeats and entity_count < 20 * count:  # among more, repeats are rare and a permutation is slow
+        return torch.randperm(entity_count, device=device)[:count]
     return torch.randint(entity_count, (count,), device=device)

@@ -23,7 +23,7 @@ def _from_products(products: Array, square: np.float32, squares: Array, scores: 
 
 
 @kernel(
-    "void(f4[:, ::1], f4[:, ::1], i8[:, ::1], f4[:, ::1], f4[::1], b1[:, ::1], f4[::1], i8, i8, f4, f4, i8,"
+    "void(f4[:, ::1], f4[:, ::1], i8[:, ::1], f4[:, ::1], f4[::1], b1[:, ::1], f4[:, ::1], i8, i8, f4, f4, i8,"
     " f4[::1], f4[:, ::1], f4[:, ::1])",
     reorder_sums=True,
 )
@@ -51,13 +51,14 @@ def for_queries(
         shared: (batch, n) dot products with the shared candidates, which are overwritten with the slopes there.
         squares: (n,) squared lengths of the shared candidates, for L2.
         usable, offsets: for all k + n candidates, whether a score counts, and what is added to it.
+            All questions may share one row of offsets.
     """
     (batch, k), n, flat = own.shape, shared.shape[1], own.reshape(-1)
     chunks = shares(batch, batch, threads)
     for chunk in prange(chunks):
         scores, logits, slopes = np.empty(k + n, np.float32), np.empty(k + n, np.float32), np.empty(k + n, np.float32)
         for i in range(chunk * batch // chunks, (chunk + 1) * batch // chunks):
-            query, products, of_shared = queries[i], shared[i], scores[k:]
+            query, products, of_shared, added = queries[i], shared[i], scores[k:], offsets[i % len(offsets)]
             for j in range(k):
                 fetch(table, flat[min(i * k + j + _AHEAD, len(flat) - 1)])
                 scores[j] = score(measure, query, table[own[i, j]])
@@ -67,7 +68,7 @@ def for_queries(
                 for j in range(n):
                     of_shared[j] = products[j]
             for j in range(k + n):
-                logit = scores[j] + offsets[j]
+                logit = scores[j] + added[j]
                 logits[j] = logit if usable[i, j] else losses.NEVER
 
             if loss == MARGIN:

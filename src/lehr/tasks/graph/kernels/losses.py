@@ -55,7 +55,7 @@ def _highest(scores: Array) -> np.float32:
 
 
 @vectorised
-def _exponentials(scores: Array, temperature: np.float32, out: Array) -> tuple[np.float32, np.float32]:
+def exponentials(scores: Array, temperature: np.float32, out: Array) -> tuple[np.float32, np.float32]:
     """Fills `out` with exp((score − the highest) / temperature), and gives the highest and their sum."""
     highest, total, sharpness = _highest(scores), ZERO, ONE / temperature
     for j in range(len(scores)):
@@ -79,7 +79,7 @@ def margin_ranking(scores: Array, margin: np.float32, slopes: Array) -> np.float
 @vectorised
 def self_adversarial(scores: Array, margin: np.float32, temperature: np.float32, slopes: Array) -> np.float32:
     negatives, theirs = scores[1:], slopes[1:]
-    weights = _exponentials(negatives, temperature, theirs)[1]
+    weights = exponentials(negatives, temperature, theirs)[1]
     share = ZERO if weights == 0 else f4(0.5) / weights
     total, slope = _softplus_and_sigmoid(-margin - scores[0])
     total, slopes[0] = total / f4(2), -slope / f4(2)
@@ -92,7 +92,7 @@ def self_adversarial(scores: Array, margin: np.float32, temperature: np.float32,
 
 @vectorised
 def cross_entropy(scores: Array, temperature: np.float32, slopes: Array) -> np.float32:
-    highest, total = _exponentials(scores, temperature, slopes)
+    highest, total = exponentials(scores, temperature, slopes)
     share = ONE / (total * temperature)
     slopes[0] -= total
     for j in range(len(scores)):
