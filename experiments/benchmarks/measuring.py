@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import statistics
 import subprocess
+import sys
 import tarfile
 import tempfile
 from collections.abc import Callable
@@ -16,7 +17,9 @@ os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 T = TypeVar("T")
 
 RELEASE = "ff634fa"
-SOURCE = Path(__file__).absolute().parents[2] / "src"
+HERE = Path(__file__).absolute().parent
+SOURCE = HERE.parents[1] / "src"
+PAIRS = 60
 
 
 def apart(function: Callable[..., T], *arguments: Any) -> T:
@@ -30,6 +33,43 @@ def unpacked_release(folder: Path) -> Path:
     with tarfile.open(folder / "release.tar") as archive:
         archive.extractall(folder / "release", filter="data")
     return folder / "release" / "src"
+
+
+def training_in_turns(folder: Path, arguments: list[str]) -> list[str]:
+    """A command for `paired_milliseconds`, which trains without end."""
+    (folder / "conf/callbacks").mkdir(parents=True, exist_ok=True)
+    (folder / "conf/callbacks/turns.yaml").write_text("turns:\n  _target_: taking_turns.TakingTurns\n")
+    endless = ["trainer.max_steps=100000", "trainer.val_check_interval=100000", "trainer=cpu", "logger=none"]
+    return ["-m", "lehr", "train", "-cd", "conf", "callbacks=[default,turns]", *endless, *arguments]
+
+
+def paired_milliseconds(commands: list[tuple[list[str], Path]], stretch: int, folder: Path) -> list[list[float]]:
+    """A step's time in each stretch, for each command with its source folder."""
+    sides = [
+        subprocess.Popen(
+            [sys.executable, *command],
+            env=os.environ | {"PYTHONPATH": f"{source}{os.pathsep}{HERE}", "STRETCH": str(stretch)},
+            cwd=folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
+        for command, source in commands
+    ]
+    times: list[list[float]] = [[] for _ in sides]
+    try:
+        for side in sides:
+            side.stdout.readline()  # its first stretch warms it up
+        for pair in range(PAIRS):
+            for place in (0, 1) if pair % 2 else (1, 0):
+                print(file=sides[place].stdin, flush=True)
+                times[place].append(1000 * float(sides[place].stdout.readline()) / stretch)
+    finally:
+        for side in sides:
+            side.kill()
+            side.wait()
+    return times
 
 
 def peak_mb() -> float:

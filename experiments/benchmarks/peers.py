@@ -24,18 +24,26 @@ def calls_a_second(work: Callable[[], object], repeats: int, device: str = "cpu"
     return repeats / (time.perf_counter() - began)
 
 
-def pykeen_transe(
-    triples: torch.Tensor, entities: int, relations: int, dim: int, negatives: int, batch: int, device: str = "cpu"
+def pykeen_training(
+    triples: torch.Tensor,
+    entities: int,
+    relations: int,
+    dim: int,
+    negatives: int,
+    batch: int,
+    device: str = "cpu",
+    name: str = "TransE",
 ) -> tuple[Any, float]:
-    """The model, and its speed over one epoch: L1, independent negatives, Adam."""
-    from pykeen.models import TransE
+    """The model, and its speed over one epoch: independent negatives, Adam, no regulariser, and for TransE L1."""
+    from pykeen import models
     from pykeen.training import SLCWATrainingLoop
     from pykeen.triples import CoreTriplesFactory
 
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     factory = CoreTriplesFactory(triples, entities, relations)
-    model = TransE(triples_factory=factory, embedding_dim=dim, scoring_fct_norm=1, random_seed=0).to(device)
+    own = {"scoring_fct_norm": 1} if name == "TransE" else {"regularizer": None}
+    model = getattr(models, name)(triples_factory=factory, embedding_dim=dim, random_seed=0, **own).to(device)
     sampling = {"negative_sampler_kwargs": {"num_negs_per_pos": negatives}}
     loop = SLCWATrainingLoop(
         model=model, triples_factory=factory, optimizer="adam", automatic_memory_optimization=False, **sampling

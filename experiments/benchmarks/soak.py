@@ -30,6 +30,7 @@ IMAGES = ["data.count=144", "data.batch_size=8"]
 STAGE = [f"first_stage.{key}" for key in ("model.width=4", "model.blocks=0", "trainer.max_steps=60")]
 MODELS = {
     "transe": ["model=transe", "model.dim=16", "model.negatives=4"],
+    "complex": ["model=complex", "model.dim=8", "model.sparse=true", "model.relation_prediction=0.1"],
     "trajectory": ["model=trajectory", "data.steps=300", "data.batch_size=16", "model.hidden=4", "model.width=4"],
     "bert": ["model=bert", "model.layers=1", "model.width=8", "data.seq_len=16", "data.eval_blocks=64"],
     "vqvae": ["model=vqvae", *IMAGES, "model.width=4", "model.blocks=0"],

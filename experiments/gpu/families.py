@@ -40,7 +40,7 @@ class Family:
 def pykeen_speed(config: Config, counts: dict[str, Any], steps: int, device: str) -> float:
     model, batch, sizes = config["model"], config["data"]["batch_size"], (counts["entities"], counts["relations"])
     triples = torch.stack([torch.randint(size, (steps * batch,)) for size in (*sizes, sizes[0])], dim=1)
-    return peers.pykeen_transe(triples, *sizes, model["dim"], model["negatives"], batch, device)[1]
+    return peers.pykeen_training(triples, *sizes, model["dim"], model["negatives"], batch, device)[1]
 
 
 def bert_speed(config: Config, counts: dict[str, Any], steps: int, device: str) -> float:
