@@ -12,6 +12,7 @@ model:
   negatives: 256
   shared_negatives: true
   reciprocal: true
+  frequency_baseline: true
 optimizer:
   lr: 0.01
 trainer:

@@ -31,7 +31,7 @@ def print_table(rows: Sequence[Sequence[Any]]) -> None:
 
 def _cell(value: Any) -> str:
     if value is None or isinstance(value, bool):
-        return "yes" if value else ""
+        return {True: "yes", False: "no", None: ""}[value]
     return f"{value:.4f}" if isinstance(value, float) else printable(str(value))
 
 

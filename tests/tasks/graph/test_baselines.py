@@ -93,6 +93,13 @@ def test_accuracy_follows_from_the_scores_and_the_exported_thresholds(lehr, tiny
     assert lehr("eval", "run", "--json").json()["test/accuracy"] == pytest.approx(np.mean(right))
 
 
+def test_the_baseline_counts_only_what_was_trained_on_when_another_file_is_tested(lehr, tiny):
+    write_graph_with_false_triples()
+    lehr("train", *tiny, "data.path=graph")
+    again = lehr("eval", "run", "data.path=graph/test.txt", "--json").json()
+    assert again["test/baseline_mrr"] == pytest.approx(record()["metrics"]["test/baseline_mrr"])
+
+
 def test_false_triples_change_no_fingerprint_and_bad_ones_stop_no_run(lehr, tiny):
     write_graph_with_false_triples()
     lehr("train", *tiny, "data.path=graph")

@@ -95,6 +95,7 @@ def test_a_file_as_users_save_it_gives_the_same_scores(run, model, name):
         ("head,tail\nPeru,Lima\nPeru,x\nPeru,Lima", [], {"head": "Peru", "tail": "Lima"}),
         ("h,r,t\nPeru,?,Lima\nx,?,Lima\nPeru,?,Lima", ["ask=relation"], {"head": "Peru", "tail": "Lima"}),
         ("United States\nNew Atlantis\nUnited States", ["ask=near"], {"near": "United States"}),
+        ("id,h,t\n1,Peru,Lima\n2,x,y\n3,Peru,Lima", ["columns=[h,t]"], {"head": "Peru", "tail": "Lima"}),
         ("entity\nPeru\nx\nPeru", [], {"near": "Peru"}),
     ],
 )
@@ -111,10 +112,12 @@ def test_what_cannot_be_answered_is_refused_and_nothing_is_lost(lehr, run, model
     write("pairs.csv", "Peru,Lima\nSpain,Madrid\n")
     write("ragged.csv", "Peru,capital,Lima\n" * 5000 + "Peru,capital\n")
     write("wide.csv", "a,b,c,d\ne,f,g,h\n")
+    write("noted.csv", "id,head,relation\n1,Peru,capital\n")
     write("out.csv", "mine")
     for arguments, message in {
         "input=pairs.csv": "ask=relation: a row gives a head and a tail",
         "input=ragged.csv out=out.csv": "line 5001: 2 columns",
+        "input=noted.csv": "ask=tail: a row gives a head and a relation",
         "input=wide.csv": " columns=[HEAD,RELATION,TAIL]",
         "input=ragged.csv k=3": "k=3 does nothing",
         "input=ragged.csv out=ragged.csv": "is the input",
@@ -127,5 +130,9 @@ def test_what_cannot_be_answered_is_refused_and_nothing_is_lost(lehr, run, model
     }.items():
         assert message in lehr.refuses("predict", run, *arguments.split())
     assert Path("out.csv").read_text() == "mine" and not list(Path().glob(".*"))
+    write("list.txt", "country\nPeru\n")
+    assert "If line 1 is a header, add header=true" in lehr("predict", run, "input=list.txt").err
+    with pytest.raises(InputError, match="1 or more"):
+        model.nearest("Peru", 0)
     with pytest.raises(InputError, match="no such relation"):
         model.score_triple("Peru", "capitol", "Lima")

@@ -9,6 +9,7 @@ import torch
 
 import lehr as library
 from families import FAMILIES
+from lehr.errors import InputError
 from lehr.tasks.graph import ComplEx, DistMult, Graph, LinkPredictor, RotatE, TransE, TuckER
 from lehr.tasks.graph.graph import Questions
 from support import record
@@ -100,6 +101,44 @@ def test_a_subclass_with_its_own_scores_is_not_given_the_fused_ones():
     torch.testing.assert_close(model(TRIPLES), -usual(TRIPLES))
     losses = [each.losses(torch.manual_seed(0) and TRIPLES)["loss"] for each in (usual, model)]
     assert losses[0] != losses[1]
+
+
+@pytest.mark.parametrize("p", [1, 2])
+@pytest.mark.parametrize("methods", [["score_all"], ["score_all", "score"]])
+def test_a_subclass_may_build_on_the_scores_of_its_parent(p, methods):
+    def doubled(name):
+        return lambda self, *arguments: 2 * getattr(TransE, name)(self, *arguments)
+
+    usual, model = (
+        cls(GRAPH, dim=4, p=p) for cls in (TransE, type("Own", (TransE,), {m: doubled(m) for m in methods}))
+    )
+    model.load_state_dict(usual.state_dict())
+    torch.testing.assert_close(model(TRIPLES), 2 * usual(TRIPLES))
+    assert model.losses(TRIPLES)["loss"].isfinite()
+
+
+def test_a_subclasss_own_query_and_bias_count_in_every_question():
+    class Biased(TransE):
+        def query(self, anchors, relations, backwards):
+            return super().query(2 * anchors, relations, backwards)
+
+        def score(self, queries, table, candidates):
+            return super().score(queries, table, candidates) + 10 * candidates
+
+    model = Biased(GRAPH, dim=4).requires_grad_(False)
+    (head, *_, tail), shift = model.entities.weight, model.relations.weight[1]
+    expected = pytest.approx(40 - float((2 * head + shift - tail).norm(1)))
+    assert model.score_triple("a", "s", "e") == expected
+    assert {row[0]: row[1] for row in model.predict_relation("a", "e").rows}["s"] == expected
+
+
+def test_a_model_with_no_measure_and_no_scores_is_told_so():
+    with pytest.raises(InputError, match="neither a `measure` nor its own `score_all`"):
+        type("Own", (LinkPredictor,), {"query": DistMult.query})(GRAPH)(TRIPLES)
+
+
+def test_a_margin_that_the_loss_has_no_use_for_is_named(lehr, tiny):
+    assert "model.margin does nothing" in lehr("train", *tiny, "model.loss=cross_entropy", "model.margin=2").err
 
 
 def test_only_a_model_that_has_a_relation_size_takes_one(lehr, tiny):

@@ -83,13 +83,19 @@ class Answers:
         return Best(ids, scores, self.evaluator.facts.contains(questions, ids))
 
     def _relations(self, heads: Tensor, tails: Tensor, k: int) -> Best:
-        relations = self.model.all_relations()[: self.model.relation_count]
-        scores, ids = self.model.score_relations(self._table[heads], relations, self._table[tails]).topk(k)
+        model = self.model
+        if type(model).score_relations is Scorer.score_relations:  # its `score` may depend on the entities' ids
+            every = (torch.stack([heads, torch.full_like(heads, r), tails], 1) for r in range(model.relation_count))
+            scores = torch.stack(list(map(model, every)), dim=1)
+        else:
+            relations = model.all_relations()[: model.relation_count]
+            scores = model.score_relations(self._table[heads], relations, self._table[tails])
+        scores, ids = scores.topk(k)
         triples = torch.stack(torch.broadcast_tensors(heads[:, None], ids, tails[:, None]), dim=2)
         return Best(ids, scores, self.are_known(triples.flatten(0, 1)).view_as(ids))
 
     def _neighbours(self, entities: Tensor, k: int) -> Best:
-        scores = self.model.measure.all(self._points[entities], self._points)
+        scores = self._nearness.all(self._points[entities], self._points)
         scores, ids = scores.scatter_(1, entities[:, None], -torch.inf).topk(k)
         return Best(ids, scores, None)
 
@@ -100,7 +106,11 @@ class Answers:
     @cached_property
     def _points(self) -> Tensor:
         """A dot product favours long vectors, so neighbours are found by the cosine."""
-        return nn.functional.normalize(self._table) if self.model.measure == Measure.DOT else self._table
+        return nn.functional.normalize(self._table) if self._nearness == Measure.DOT else self._table
+
+    @property
+    def _nearness(self) -> Measure:
+        return self.model.measure if isinstance(self.model.measure, Measure) else Measure.DOT
 
     @cached_property
     def _has_loops(self) -> Tensor:

@@ -6,10 +6,11 @@ Re(a · conj(b)) is the dot product of a and b as pairs of real numbers.
 from torch import Tensor
 
 from lehr.tasks.graph.link_predictor import LinkPredictor
-from lehr.tasks.graph.measures import as_complex, as_real
+from lehr.tasks.graph.measures import Measure, as_complex, as_real
 
 
 class ComplEx(LinkPredictor):
+    measure = Measure.DOT
     is_complex = True
 
     def query(self, anchors: Tensor, relations: Tensor, backwards: Tensor) -> Tensor:

@@ -99,7 +99,7 @@ class GraphData(DataModule[Graph]):
             usable["train"] if tested != "train" and "train" in usable else torch.cat([info.train, info.val, info.test])
         )
         graph = Graph(info.entities, info.relations, known, usable.get("val", known[:0]), usable[tested])
-        graph, remark = self._with_false_triples(graph, usable.keys() & {"val", "test"})
+        graph, remark = self._with_false_triples(replace(graph, learnt=info.trained_on), set(usable))
         unknown = len(mapped[tested]) - len(usable[tested])
         seen = splitting.count_shared(graph.test, info.train, len(info.entities))
         description = (
@@ -188,7 +188,7 @@ class GraphData(DataModule[Graph]):
         remarks = [self._description(graph, counts, bool(missing or fold)), remark]
         graph, remark = self._with_false_triples(graph, set() if fold else given)
         if self.shuffled:
-            graph = replace(graph, shuffled=baselines.shuffled(graph.train, len(entities)))
+            graph = replace(graph, learnt=baselines.shuffled(graph.train, len(entities)))
             kept = splitting.count_shared(graph.trained_on, graph.train, len(entities)) / len(graph.train)
             remark += f"\nThe training triples are shuffled with their degrees kept; {kept:.0%} of them are still true."
         return self._splits_of(graph, "".join([*remarks, remark]), counts)

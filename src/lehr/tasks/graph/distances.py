@@ -22,7 +22,7 @@ def plain_distances(queries: Tensor, table: Tensor, candidates: Tensor, p: int) 
         table: (entities, dim).
         candidates: (batch, k) rows of the table.
     """
-    return _norms(queries[:, None] - torch.nn.functional.embedding(candidates, table), p)
+    return norms(queries[:, None] - torch.nn.functional.embedding(candidates, table), p)
 
 
 def distances(queries: Tensor, table: Tensor, candidates: Tensor, p: int) -> Tensor:
@@ -38,7 +38,7 @@ def all_distances(queries: Tensor, table: Tensor, p: int) -> Tensor:
     """(batch, entities), for training. For L2 this is one matrix product, since ‖q − e‖² = ‖q‖² − 2 q·e + ‖e‖²."""
     if p != 2:  # torch.cdist has no second derivative, and its first builds all the differences
         return _in_pieces(
-            lambda rows, columns: _norms(queries[rows, None] - table[columns], p), len(queries), *table.shape
+            lambda rows, columns: norms(queries[rows, None] - table[columns], p), len(queries), *table.shape
         )
     with torch.autocast(queries.device.type, enabled=False):  # the three terms cancel, which bfloat16 cannot bear
         left = torch.cat([-2 * queries, queries.square().sum(1, True), torch.ones_like(queries[:, :1])], dim=1)
@@ -50,7 +50,7 @@ def root(squares: Tensor) -> Tensor:
     return squares.clamp(min=1e-30).sqrt()
 
 
-def _norms(differences: Tensor, p: int) -> Tensor:
+def norms(differences: Tensor, p: int) -> Tensor:
     if p == MODULI:
         return root(differences[..., ::2].square() + differences[..., 1::2].square()).sum(-1)
     return differences.abs().sum(-1) if p == 1 else root(differences.square().sum(-1))

@@ -6,9 +6,12 @@ That is symmetric, so only reciprocal relations let it tell a head from a tail.
 from torch import Tensor
 
 from lehr.tasks.graph.link_predictor import LinkPredictor
+from lehr.tasks.graph.measures import Measure
 
 
 class DistMult(LinkPredictor):
+    measure = Measure.DOT
+
     def query(self, anchors: Tensor, relations: Tensor, backwards: Tensor) -> Tensor:
         return anchors * relations
 

@@ -60,7 +60,7 @@ class Evaluator:
 
     @cached_property
     def _baseline(self) -> FrequentAnswers:
-        return FrequentAnswers(self.graph.train, self.facts)
+        return FrequentAnswers(self.graph.trained_on, self.facts)
 
 
 @torch.no_grad()

@@ -15,7 +15,7 @@ class Graph:
 
     Attributes:
         val_false, test_false: triples that are known to be false, for triple classification.
-        shuffled: what a baseline learns from, in place of `train`.
+        learnt: what the model learns from where that is not `train`: a shuffle of it, or another graph's triples.
     """
 
     entities: list[str]
@@ -25,7 +25,7 @@ class Graph:
     test: Tensor
     val_false: Tensor | None = None
     test_false: Tensor | None = None
-    shuffled: Tensor | None = None
+    learnt: Tensor | None = None
 
     def __post_init__(self) -> None:
         for name in [name for name, value in vars(self).items() if value is None]:
@@ -33,7 +33,7 @@ class Graph:
 
     @property
     def trained_on(self) -> Tensor:
-        return self.train if self.shuffled is None else self.shuffled
+        return self.train if self.learnt is None else self.learnt
 
 
 class Questions(NamedTuple):

@@ -1,6 +1,7 @@
 """An embedding model of a graph as a task. It holds the settings, and hands each job to the part that does it."""
 
 import importlib
+import logging
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -17,11 +18,15 @@ from lehr.tasks.graph.answering import Answering
 from lehr.tasks.graph.contrast import Contrast, LossName
 from lehr.tasks.graph.export import write_model
 from lehr.tasks.graph.graph import Facts, Graph, Questions
+from lehr.tasks.graph.lookup import new_table
 from lehr.tasks.graph.objective import Objective
 from lehr.tasks.graph.reading import positions, renumbered
 from lehr.tasks.graph.splitting import count_shared
 
+log = logging.getLogger(__name__)
+
 _MOST_ENTITIES_UPDATED_DENSELY = 100_000
+_USUAL_MARGIN = 6.0
 
 
 class LinkPredictor(Answering, Task):
@@ -37,7 +42,7 @@ class LinkPredictor(Answering, Task):
         data: Graph,
         dim: PositiveInt = 128,
         loss: LossName = "self_adversarial",
-        margin: NonNegativeFloat = 6.0,
+        margin: NonNegativeFloat = _USUAL_MARGIN,
         temperature: PositiveFloat = 1.0,
         negatives: PositiveInt = 32,
         side_choice: Literal["uniform", "bernoulli"] = "uniform",
@@ -66,16 +71,12 @@ class LinkPredictor(Answering, Task):
         self.filter_negatives, self.shared_negatives = filter_negatives, shared_negatives
         self.reciprocal, self.unit_norm = reciprocal, unit_norm
         self.entity_count, self.relation_count = len(data.entities), len(data.relations)
-        self.sparse_gradients = self.entity_count > _MOST_ENTITIES_UPDATED_DENSELY if sparse is None else sparse
-        bound, numbers = init_range or 8 / dim, 1 + self.is_complex
-        self.entities = self.embedding(self.entity_count, numbers * dim, bound)
-        self.relations = self.embedding(self.relation_count * (1 + reciprocal), numbers * (relation_dim or dim), bound)
+        sparse = self.entity_count > _MOST_ENTITIES_UPDATED_DENSELY if sparse is None else sparse
+        bound, numbers, directions = init_range or 8 / dim, 1 + self.is_complex, 1 + reciprocal
+        self.sparse_gradients = sparse
+        self.entities = new_table(self.entity_count, numbers * dim, bound, sparse)
+        self.relations = new_table(directions * self.relation_count, numbers * (relation_dim or dim), bound, sparse)
         self._normalise_entities()
-
-    def embedding(self, count: int, dim: int, bound: float) -> nn.Embedding:
-        """A table that starts uniform in ± `bound`, and is as sparse as the others."""
-        weights = torch.empty(count, dim).uniform_(-bound, bound)
-        return nn.Embedding.from_pretrained(weights, freeze=False, sparse=self.sparse_gradients)
 
     def losses(self, batch: Tensor) -> dict[str, Tensor]:
         chances: Tensor | float = 0.5
@@ -98,6 +99,10 @@ class LinkPredictor(Answering, Task):
         return objective.losses(self, questions, candidates)
 
     def on_fit_start(self) -> None:
+        if self.margin != _USUAL_MARGIN and self.loss not in ("margin", "self_adversarial"):
+            log.warning("model.margin does nothing with model.loss=%s.", self.loss)
+        if self.temperature != 1 and self.loss == "margin" and not self.relation_prediction:
+            log.warning("model.temperature does nothing with model.loss=margin.")
         if self.device.type == "cpu":  # compiled now, so that the first step's time is a step's time
             importlib.import_module("lehr.tasks.graph.kernels.contrast")
 

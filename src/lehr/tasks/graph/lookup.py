@@ -8,6 +8,10 @@ from torch import Tensor, nn
 from lehr.core.kernels import fused_kernels_apply
 
 
+def new_table(count: int, dim: int, bound: float, sparse: bool) -> nn.Embedding:
+    return nn.Embedding.from_pretrained(torch.empty(count, dim).uniform_(-bound, bound), freeze=False, sparse=sparse)
+
+
 def whole(embedding: nn.Embedding) -> Tensor:
     """All rows, with a sparse gradient if the embedding's other uses give one."""
     weight = embedding.weight

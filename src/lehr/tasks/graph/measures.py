@@ -27,6 +27,8 @@ class Measure(IntEnum):
             return queries @ entities.mT
         if self != Measure.MODULI and not torch.is_grad_enabled():
             return -torch.cdist(queries, entities, int(self), compute_mode="donot_use_mm_for_euclid_dist")
+        if max(queries.ndim, entities.ndim) > 2:
+            return -distances.norms(queries[..., None, :] - entities[..., None, :, :], self)
         return -distances.all_distances(queries, entities, self)
 
 

@@ -23,7 +23,7 @@ class Objective:
 
     def losses(self, model: Scorer, questions: Questions, candidates: Candidates) -> dict[str, Tensor]:
         own, shared = candidates.own, candidates.shared
-        if model.measure in (Measure.L1, Measure.MODULI) and own.is_cpu:  # no matrix product gives these
+        if model.fused_measure() in (Measure.L1, Measure.MODULI):  # no matrix product gives these
             own, shared = torch.cat([own, shared.expand(len(own), -1)], dim=1), shared[:0]
         table, own, (anchors, answers, shared) = lookup.for_step(
             model.entities, own, questions.anchors, questions.answers[: None if self._has_terms else 0], shared
@@ -31,8 +31,8 @@ class Objective:
         rows, backwards = model.directed(questions)
         relations = model.constrained(model.relations(rows))
         queries = model.query(anchors, relations, backwards)
-        if model.is_fused(queries, table):
-            contrast = self.contrast.fused(model.measure, queries, table, shared, candidates._replace(own=own))
+        if (measure := model.fused_measure(queries)) is not None:
+            contrast = self.contrast.fused(measure, queries, table, shared, candidates._replace(own=own))
         else:
             scores = [model.score(queries, table, own), *([model.score_all(queries, shared)] if len(shared) else [])]
             contrast = self.contrast.of_scores(torch.cat(scores, dim=1), candidates)

@@ -1,11 +1,11 @@
 """A file of questions, answered a piece at a time. Each row keeps its place and its cells, and gains the answer's."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from statistics import multimode
 
 import torch
 
@@ -15,7 +15,7 @@ from lehr.errors import InputError, TwoReadings, nearest
 from lehr.files.atomic import replacing, reporting_write_errors
 from lehr.files.rows import Delimited, TableOptions, read_rows
 from lehr.files.spreadsheets import to_csv
-from lehr.files.tables import Layout, TableReader
+from lehr.files.tables import Layout, TableReader, name_and_unit
 from lehr.tasks.graph import rdf
 from lehr.tasks.graph.answers import GIVEN, Answers, Ask
 from lehr.tasks.graph.reading import TRIPLES, read_triples
@@ -35,6 +35,8 @@ class QuestionFile:
     def __init__(self, path: Path, ask: Ask | None, options: TableOptions) -> None:
         if not path.is_file():
             raise InputError(f"input={path}: no such file.")
+        if ask not in (None, *GIVEN):
+            raise InputError(f"ask={ask}: it must be one of {', '.join(GIVEN)}.")
         is_table = not rdf.format_of(path, options.encoding)
         self.path, self.ask = path, ask or (_asked_by(path, options) if is_table else "score")
         given = GIVEN[self.ask]
@@ -42,10 +44,11 @@ class QuestionFile:
             raise InputError(f"columns must name {len(given)} for ask={self.ask}: {', '.join(given)}.")
         table = read_triples(path, options) if self.ask == "score" else TableReader(path, _layout(self.ask), options)
         self.positions: Sequence[int] = range(len(given))
-        self.header, self.rows = list(given), iter(table)
+        self.header, self.rows = ["entity" if part == "near" else part for part in given], iter(table)
+        self.has_header = False
         if isinstance(table, TableReader):
-            self.positions, self.rows = table.positions, table.whole_rows()
-            names = dict(zip(table.positions, given, strict=True))
+            self.positions, self.rows, self.has_header = table.positions, table.whole_rows(), bool(table.header)
+            names = dict(zip(table.positions, self.header, strict=True))
             self.header = table.header or [names.get(at, f"column {at}") for at in range(table.width)]
         self.count, self.spoilt, self.faults = 0, 0, list[str]()
 
@@ -60,6 +63,8 @@ class QuestionFile:
             given = torch.tensor([[known.get(cells[at], -1) for _, cells in piece] for known, at in columns]).T
             is_known = (given >= 0).all(1)
             found = iter(answers.rows(self.ask, given[is_known], k) if is_known.any() else ())
+            if not (self.count or self.has_header or (given[0] >= 0).any()):
+                self.faults.append(f"If line {piece[0][0]} is a header, add header=true.")
             for row, column in (given < 0).nonzero()[: _MOST_UNKNOWN_NAMED - len(self.faults)].tolist():
                 self._note(piece[row], column, answers)
             self.count, self.spoilt = self.count + len(piece), self.spoilt + int((~is_known).sum())
@@ -108,26 +113,32 @@ def answer_file(
 
 
 def answer_count(ask: Ask, k: int | None) -> int:
-    if ask == "score" and k:
-        raise InputError(f"k={k} does nothing here, since a whole triple has one score.")
+    if k is not None and (ask == "score" or k < 1):
+        raise InputError(f"k={k} does nothing here, since a triple has one score." if k > 0 else "k must be 1 or more.")
     return k or 10
 
 
 def _asked_by(path: Path, options: TableOptions) -> Ask:
-    """Three columns or more are triples, and one is entities. Of two, only a header can tell."""
+    """Three columns or more are triples, and one is entities, unless a header names just two parts of a triple."""
     rows = read_rows(path, 3, options, lambda cells: False)
-    widths = Counter(len(cells) for _, cells in islice(rows, 300) if any(cells) and not cells[0].startswith("#"))
-    width = len(options.columns) if options.columns else max(widths, key=lambda each: (widths[each], each), default=3)
-    if width != 2:
+    sample = [cells for _, cells in islice(rows, 300) if any(cells) and not cells[0].startswith("#")]
+    if not (sample := [list(map(str, options.columns))] if options.columns else sample):
+        return "score"
+    width = max(multimode(map(len, sample)))
+    names = {name_and_unit(cell)[0] for cell in next(cells for cells in sample if len(cells) == width)}
+    named = {part for part, tiers in _COLUMNS.items() if names & {*" ".join(tiers).split()}}
+    pairs: list[Ask] = [ask for ask, parts in GIVEN.items() if len(parts) == 2]
+    if found := [ask for ask in pairs if named - {"near"} == {*GIVEN[ask]} and options.header is not False]:
+        if width == 2:
+            return found[0]
+    elif width != 2:
         return "near" if width == 1 else "score"
-    pairs: list[Ask] = ["tail", "head", "relation"]
-    for ask in pairs if options.columns is None else ():
-        with suppress(InputError):
-            if TableReader(path, _layout(ask), options).is_named:
-                return ask
-    readings = {f"ask={ask}": f"a row gives a {' and a '.join(GIVEN[ask])}" for ask in pairs}
-    has_spaces = isinstance(rows, Delimited) and rows.sign == " "
-    raise TwoReadings(str(path), readings | ({"ask=near": "a row is one entity"} if has_spaces else {}))
+    readings = {f"ask={ask}": f"a row gives a {' and a '.join(GIVEN[ask])}" for ask in found or pairs}
+    if found:
+        readings["columns=[HEAD,RELATION,TAIL]"] = "a row gives a whole triple, in these columns"
+    elif "near" in named or (isinstance(rows, Delimited) and rows.sign == " "):
+        readings["ask=near"] = "a row gives one entity"
+    raise TwoReadings(str(path), readings)
 
 
 def _layout(ask: Ask) -> Layout:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from lehr.core.kernels import fused_kernels_apply
-from lehr.tasks.graph import ranking
+from lehr.errors import InputError
+from lehr.tasks.graph import lookup, ranking
 from lehr.tasks.graph.graph import Graph, KnownAnswers, Questions
-from lehr.tasks.graph.lookup import whole
 from lehr.tasks.graph.measures import Measure
 
 _MOST_SCORES_AT_ONCE = 2**23
@@ -18,10 +18,10 @@ _MOST_SCORES_AT_ONCE = 2**23
 class Scorer(nn.Module, ABC):
     """A model writes `query`, and names the `measure` by which candidates are compared with it.
 
-    One that writes its own `score_all` or `score` in place of a measure runs in plain torch.
+    One that writes its own `score_all`, and perhaps a quicker `score`, runs in plain torch.
     """
 
-    measure = Measure.DOT
+    measure: Measure | None = None
     is_complex: ClassVar[bool] = False
     """Whether `dim` counts complex numbers. A vector then holds twice as many; see `measures.as_complex`."""
     has_relation_dim: ClassVar[bool] = False
@@ -34,6 +34,11 @@ class Scorer(nn.Module, ABC):
     entity_count: int
     relation_count: int
     reciprocal: bool
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "score_relations" not in vars(cls) and not vars(cls).keys().isdisjoint({"query", "score", "score_all"}):
+            cls.score_relations = Scorer.score_relations  # type: ignore[method-assign]  # its parent's is another formula
 
     @abstractmethod
     def query(self, anchors: Tensor, relations: Tensor, backwards: Tensor) -> Tensor:
@@ -50,11 +55,13 @@ class Scorer(nn.Module, ABC):
 
     def score_all(self, queries: Tensor, entities: Tensor) -> Tensor:
         """(…, batch, dim) against (…, n, dim) gives (…, batch, n). Higher is more plausible."""
+        if not isinstance(self.measure, Measure):
+            raise InputError(f"{type(self).__name__} has neither a `measure` nor its own `score_all`.")
         return self.measure.all(queries, entities)
 
     def score(self, queries: Tensor, table: Tensor, candidates: Tensor) -> Tensor:
         """(batch, k): each query against its own k rows of the table."""
-        if type(self).score_all is Scorer.score_all:
+        if isinstance(self.measure, Measure) and (self._overrides("score") or not self._overrides("score_all")):
             return self.measure.own(queries, table, candidates)
         return self.score_all(queries[:, None], nn.functional.embedding(candidates, table))[:, 0]
 
@@ -75,8 +82,8 @@ class Scorer(nn.Module, ABC):
     def forward(self, triples: Tensor) -> Tensor:
         """(batch,) scores of (batch, 3) ids: head, relation, tail. Higher is more plausible."""
         questions = Questions.of(triples, torch.zeros(len(triples), dtype=torch.bool, device=triples.device))
-        rows = torch.arange(len(triples), device=triples.device)[:, None]
-        return self.score(self.queries(questions), self.entities(questions.answers), rows)[:, 0]
+        table, tails, _ = lookup.for_step(self.entities, triples[:, 2:], triples[:0, 0])
+        return self.score(self.queries(questions), table, tails)[:, 0]
 
     def queries(self, questions: Questions) -> Tensor:
         rows, backwards = self.directed(questions)
@@ -89,12 +96,12 @@ class Scorer(nn.Module, ABC):
         return rows, (asks_head & (not self.reciprocal))[:, None]
 
     def all_relations(self) -> Tensor:
-        return self.constrained(whole(self.relations))
+        return self.constrained(lookup.whole(self.relations))
 
     def ranks(self, queries: Tensor, answers: Tensor, known: KnownAnswers) -> Tensor:
         table = self.entities.weight
-        if self.is_fused(queries, table):
-            return ranking.fused_ranks(self.measure, queries, table, answers, known)
+        if (measure := self.fused_measure(queries)) is not None:
+            return ranking.fused_ranks(measure, queries, table, answers, known)
         size, table = max(1, _MOST_SCORES_AT_ONCE // self.entity_count), table.to(queries.dtype)
         parts = zip(*(tensor.split(size) for tensor in (queries, answers, known.starts, known.ends)), strict=True)
         return torch.cat(
@@ -104,7 +111,13 @@ class Scorer(nn.Module, ABC):
             ]
         )
 
-    def is_fused(self, queries: Tensor, table: Tensor) -> bool:
-        """The kernels check no shapes, so a query of the wrong one is left to torch, which names the fault."""
-        is_measured = type(self).score_all is Scorer.score_all and type(self).score is Scorer.score
-        return is_measured and queries.shape[1:] == table.shape[1:] and fused_kernels_apply(queries, table)
+    def fused_measure(self, queries: Tensor | None = None) -> Measure | None:
+        """The measure, if the kernels can take its place. They check no shapes, so wrong ones are left to torch."""
+        table = self.entities.weight
+        queries = table if queries is None else queries
+        fits = queries.shape[1:] == table.shape[1:] and not (self.measure == Measure.MODULI and table.shape[1] % 2)
+        is_measured = not (self._overrides("score") or self._overrides("score_all"))
+        return self.measure if fits and is_measured and fused_kernels_apply(queries, table) else None
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Scorer, method)

@@ -18,7 +18,7 @@ class TransE(LinkPredictor):
         return anchors + relations * (1 - 2 * backwards)
 
     def score_relations(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
-        return self.measure.all(tails - heads, relations)
+        return self.score_all(tails - heads, relations)
 
     def exported_settings(self) -> dict[str, Any]:
         return super().exported_settings() | {"p": self.p}

@@ -11,16 +11,19 @@ from torch import Tensor, nn
 
 from lehr.tasks.graph.graph import Graph
 from lehr.tasks.graph.link_predictor import LinkPredictor
-from lehr.tasks.graph.lookup import whole
+from lehr.tasks.graph.lookup import new_table, whole
+from lehr.tasks.graph.measures import Measure
 
 
 class TuckER(LinkPredictor):
+    measure = Measure.DOT
     has_relation_dim = True
 
     def __init__(self, data: Graph, dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0, **shared: Any) -> None:
         super().__init__(data, **shared)
         self.dim, self.dropout = self.entities.embedding_dim, nn.Dropout(dropout)
-        self.core = self.embedding(self.relations.embedding_dim, self.dim**2, bound=1.0)  # a table, so it can be sparse
+        # As a table, so that its gradient can be sparse where the others' are.
+        self.core = new_table(self.relations.embedding_dim, self.dim**2, 1.0, self.sparse_gradients)
 
     def query(self, anchors: Tensor, relations: Tensor, backwards: Tensor) -> Tensor:
         core, pairs = self._core(), (relations[:, :, None] * self.dropout(anchors)[:, None]).flatten(1)
