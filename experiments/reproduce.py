@@ -13,6 +13,12 @@ from lehr.cli import main
 from lehr.reports.finding import find_runs
 
 PUBLISHED = {
+    "complex_codex_s": {"test/mrr": "0.473 (Chen et al. 2021)", "test/accuracy": "0.836 (Safavi and Koutra 2020)"},
+    "complex_wn18rr": {"test/mrr": "0.488 (Chen et al. 2021)"},
+    "complex_fb15k237": {"test/mrr": "0.388 (Chen et al. 2021)"},
+    "distmult_codex_s": {"test/mrr": "none"},
+    "rotate_codex_s": {"test/mrr": "none"},
+    "tucker_codex_s": {"test/mrr": "0.444 (Safavi and Koutra 2020)"},
     "transe_codex_s": {"test/mrr": "0.354 (Safavi and Koutra 2020)"},
     "transe_wn18rr": {"test/mrr": "0.228 (LibKGE)"},
     "transe_fb15k237": {"test/mrr": "0.313 (LibKGE)"},
