@@ -1,8 +1,11 @@
 """This process's memory."""
 
 import ctypes
+import gc
 import platform
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -26,3 +29,15 @@ def keep_freed_memory(largest_block: int = 2**27) -> None:
         ctypes.CDLL(None).mallopt(trim_threshold, min(4 * largest_block, 2**31 - 1))
         for size in (2**25, largest_block):  # older versions refuse more than the first
             ctypes.CDLL(None).mallopt(mmap_threshold, size)
+
+
+@contextmanager
+def without_cycle_collection() -> Iterator[None]:
+    """For work that makes millions of lists and no cycles. The collector would walk each of them several times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

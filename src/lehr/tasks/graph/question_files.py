@@ -16,6 +16,7 @@ from lehr.files.atomic import replacing, reporting_write_errors
 from lehr.files.rows import Delimited, TableOptions, read_rows
 from lehr.files.spreadsheets import to_csv
 from lehr.files.tables import Layout, TableReader, name_and_unit
+from lehr.memory import without_cycle_collection
 from lehr.tasks.graph import rdf
 from lehr.tasks.graph.answers import GIVEN, Answers, Ask
 from lehr.tasks.graph.reading import TRIPLES, read_triples
@@ -97,7 +98,7 @@ def answer_file(
         raise InputError(f"out={out}: its name must end in {', '.join(_DELIMITERS)}.")
     if out and out.resolve() == path.resolve():
         raise InputError(f"{path} is the input. Write to another file.")
-    with _in_the_commands_keys(), progress.showing("Answering"):
+    with _in_the_commands_keys(), progress.showing("Answering"), without_cycle_collection():
         questions = QuestionFile(path, ask, options)
         pieces = questions.answered(answers, answer_count(questions.ask, k))
         used = ", ".join(questions.header[at] for at in questions.positions)
