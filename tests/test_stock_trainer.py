@@ -11,7 +11,7 @@ import torch
 from omegaconf import OmegaConf
 
 import lehr as library
-from families import FAMILIES
+from families import FAMILIES, GRAPH_MODELS
 from lehr.callbacks import (
     Callback,
     Curvature,
@@ -81,6 +81,9 @@ def test_forward_gives_what_the_family_is_measured_by(tmp_path, family):
     if family == "transe":
         heads, relations, tails = model.entities(batch[:, 0]), model.relations(batch[:, 1]), model.entities(batch[:, 2])
         found, expected = model(batch), -(heads + relations - tails).abs().sum(1)
+    elif family in GRAPH_MODELS:
+        queries = model.query(model.entities(batch[:, 0]), model.all_relations()[batch[:, 1]], batch[:, :1] < 0)
+        found, expected = model(batch), model.score_all(queries, model.entities(batch[:, 2])).diagonal()
     elif family == "trajectory":
         found = (model(batch.past).in_world() - batch.future[:, :1]).norm(dim=3).mean(2).amin(1).sum().double()
         expected = model.tally(batch)["min_ade"]

@@ -5,8 +5,9 @@ Re(a · conj(b)) is the dot product of a and b as pairs of real numbers.
 
 from torch import Tensor
 
+from lehr.tasks.graph.complex_vectors import conjugate, product
 from lehr.tasks.graph.link_predictor import LinkPredictor
-from lehr.tasks.graph.measures import Measure, as_complex, as_real
+from lehr.tasks.graph.measures import Measure
 
 
 class ComplEx(LinkPredictor):
@@ -14,10 +15,7 @@ class ComplEx(LinkPredictor):
     is_complex = True
 
     def query(self, anchors: Tensor, relations: Tensor, backwards: Tensor) -> Tensor:
-        factors = as_complex(relations)
-        if not self.reciprocal:
-            factors = factors.conj().where(backwards, factors)
-        return as_real(as_complex(anchors) * factors, like=anchors)
+        return product(anchors, relations if self.reciprocal else conjugate(relations, where=backwards))
 
     def score_relations(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
-        return as_real(as_complex(heads).conj() * as_complex(tails), like=heads) @ relations.T
+        return product(conjugate(heads), tails) @ relations.T

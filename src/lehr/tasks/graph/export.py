@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lehr.tasks.graph.measures import as_complex
+from lehr.tasks.graph.complex_vectors import as_complex
 from lehr.tasks.graph.scoring import Scorer
 
 

@@ -33,12 +33,3 @@ class Measure(IntEnum):
 
 
 DOT, L1, L2, MODULI = map(int, Measure)  # as the kernels take them
-
-
-def as_complex(vectors: Tensor) -> Tensor:
-    """A vector holds each real part next to its imaginary part, as NumPy's and torch's complex arrays do."""
-    return torch.view_as_complex(vectors.to(torch.promote_types(vectors.dtype, torch.float32)).unflatten(-1, (-1, 2)))
-
-
-def as_real(numbers: Tensor, like: Tensor) -> Tensor:
-    return torch.view_as_real(numbers.resolve_conj()).flatten(-2).to(like.dtype)

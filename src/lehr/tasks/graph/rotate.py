@@ -8,10 +8,11 @@ from typing import Any, Literal
 from torch import Tensor
 
 from lehr.tasks.graph.complex import ComplEx
+from lehr.tasks.graph.complex_vectors import unit
 from lehr.tasks.graph.distances import root
 from lehr.tasks.graph.graph import Graph
 from lehr.tasks.graph.link_predictor import LinkPredictor
-from lehr.tasks.graph.measures import Measure, as_complex, as_real
+from lehr.tasks.graph.measures import Measure
 
 
 class RotatE(ComplEx):
@@ -22,7 +23,7 @@ class RotatE(ComplEx):
         self.p, self.measure = p, Measure.MODULI if p == 1 else Measure.L2
 
     def constrained(self, relations: Tensor) -> Tensor:
-        return as_real(as_complex(relations).sgn(), like=relations)
+        return unit(relations)
 
     def score_relations(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
         if self.p == 1:

@@ -23,7 +23,7 @@ class Scorer(nn.Module, ABC):
 
     measure: Measure | None = None
     is_complex: ClassVar[bool] = False
-    """Whether `dim` counts complex numbers. A vector then holds twice as many; see `measures.as_complex`."""
+    """Whether `dim` counts complex numbers. A vector then holds twice as many; see `complex_vectors`."""
     has_relation_dim: ClassVar[bool] = False
     """Whether `query` takes relations of another size than the entities'."""
 
