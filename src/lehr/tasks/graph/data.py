@@ -197,8 +197,8 @@ class GraphData(DataModule[Graph]):
         """They never add a name. `splits` are those that are as their files have them."""
         if not (rows := self.false_rows()):
             return graph, ""
-        if "val" not in rows or not splits >= rows.keys():
-            return graph, "\nThe false triples are not used: they need the true and false validation triples as given."
+        if not splits >= rows.keys():
+            return graph, "\nThe false triples are not used: their splits are not as the files give them."
         try:
             entities, relations, read = numbered({split: [each] for split, each in rows.items()})
         except InputError as error:  # such files come in many forms, and the graph is of use without them

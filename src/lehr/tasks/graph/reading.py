@@ -72,11 +72,12 @@ def graph_files(path: Path, by_name: bool | None) -> dict[str, list[Path]]:
 
 
 def false_files(path: Path) -> dict[str, Path]:
-    """A folder's valid_negatives and test_negatives, as CoDEx names them."""
+    """A folder's valid_negatives and test_negatives, as CoDEx names them. The second is of no use alone."""
     files = sorted(file for file in path.glob("[!.]*") if file.is_file() and kind_of(file) not in _NOT_TRIPLES)
     named = {parted(file.name.partition(".")[0]): file for file in files}
     wanted = [(split, ((split,), frozenset([word]))) for split in ("val", "test") for word in ("negative", "negatives")]
-    return {split: named[name] for split, name in wanted if name in named}
+    found = {split: named[name] for split, name in wanted if name in named}
+    return found if "val" in found else {}
 
 
 def _plainness(name: str) -> tuple[int | bool, ...]:
