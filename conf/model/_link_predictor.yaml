@@ -1,5 +1,6 @@
 # The keys that all models of a knowledge graph share
 dim: 128 # of each entity's vector; in ComplEx and RotatE, it counts complex numbers
+relation_dim: null # of each relation's vector, where a model such as TuckER has a size of its own; by default dim
 loss: sampled_softmax # margin, self_adversarial, cross_entropy, or sampled_softmax, which estimates the full softmax
 margin: 6.0 # of the margin and self-adversarial losses; schedulable
 temperature: 1.0 # divides scores in every softmax; schedulable

@@ -11,7 +11,7 @@ name: tucker
 model:
   _target_: lehr.tasks.graph.TuckER
   dim: 64
-  relation_dim: 16 # of each relation's vector
+  relation_dim: 16
   dropout: 0.2 # of the given entity's vector, and of the query
 
 optimizer:

@@ -142,4 +142,4 @@ def test_a_margin_that_the_loss_has_no_use_for_is_named(lehr, tiny):
 
 
 def test_only_a_model_that_has_a_relation_size_takes_one(lehr, tiny):
-    assert "the size of an entity" in lehr.refuses("train", *tiny, "+model.relation_dim=3")
+    assert "the size of an entity" in lehr.refuses("train", *tiny, "model.relation_dim=3")
