@@ -55,6 +55,15 @@ def test_a_validation_is_left_within_a_batch_and_repeated_after_the_resume(lehr,
     assert_same_run(Path("alone"), Path("run"))
 
 
+def test_a_validation_that_is_repeated_at_an_epochs_end_is_judged_at_its_own_step(lehr, tiny):
+    lehr("train", *tiny, "trainer.val_check_interval=5", "optimizer.lr=1e-12", "run_dir=alone")
+    with acting_in(TransE, "validation_step", 1, crash), pytest.raises(Crash):
+        lehr("train", *tiny, "trainer.val_check_interval=5", "optimizer.lr=1e-12")
+    lehr("resume", "run")
+    assert record()["best_step"] == 5  # nothing is learnt, so the first validation stays the best
+    assert_same_run(Path("alone"), Path("run"))
+
+
 def test_a_kill_in_the_first_validation_loses_no_step(lehr, tiny):
     lehr("train", *tiny, "run_dir=alone")
     with acting_in(TransE, "validation_step", 2, crash), pytest.raises(Crash):

@@ -305,6 +305,7 @@ class ExactResume(Callback):
 
     def _take_up_validation(self) -> None:
         next(self._pass)
+        self._first_batch -= 1  # its batch ends only now, and if that ends the epoch, the next one's start must see it
         self._is_saved = True
         self._reseed_for_validation()
 
