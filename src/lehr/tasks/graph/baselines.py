@@ -6,7 +6,7 @@ from torch import Tensor
 
 from lehr.core import streams
 from lehr.tasks.graph.graph import Facts, Questions
-from lehr.tasks.graph.splitting import codes_of
+from lehr.tasks.graph.splitting import codes_of, triples_of
 
 _ROUNDS_OF_SWAPS = 20
 
@@ -65,5 +65,4 @@ def shuffled(triples: Tensor, entity_count: int) -> Tensor:
         is_new = (every.searchsorted(swapped, "right") - every.searchsorted(swapped) == 1).all(1)
         codes[pairs[is_new]] = swapped[is_new]
         codes.sort()
-    heads, relations, tails = codes // entity_count % entity_count, codes // entity_count**2, codes % entity_count
-    return torch.from_numpy(np.stack([heads, relations, tails], axis=1))
+    return triples_of(codes, entity_count)

@@ -21,7 +21,11 @@ def distinct(triples: Tensor, entity_count: int) -> Tensor:
     """Each triple once, in sorted order, so that the order of a file's rows changes nothing."""
     codes = codes_of(triples, entity_count)
     codes.sort()
-    codes = codes[np.diff(codes, prepend=-1) > 0]
+    return triples_of(codes[np.diff(codes, prepend=-1) > 0], entity_count)
+
+
+def triples_of(codes: np.ndarray, entity_count: int) -> Tensor:
+    """The inverse of `codes_of`. It overwrites `codes`."""
     result = np.empty((len(codes), 3), np.int64)
     np.divmod(codes, entity_count, codes, result[:, 2])
     np.divmod(codes, entity_count, result[:, 1], result[:, 0])
