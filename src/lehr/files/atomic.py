@@ -76,9 +76,13 @@ def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
 
 def write_output(path: Path, content: str | bytes | memoryview) -> None:
     """The same for a file that a user asked for, whose folder may not exist yet."""
+    write_atomically(with_its_folder(path), content)
+
+
+def with_its_folder(path: Path) -> Path:
     with reporting_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content)
+    return path
 
 
 def flush_to_disk(path: Path, flags: int = os.O_RDWR) -> None:

@@ -12,7 +12,7 @@ import torch
 from lehr import progress
 from lehr.core import Prediction, Table
 from lehr.errors import InputError, TwoReadings, nearest
-from lehr.files.atomic import replacing, reporting_write_errors
+from lehr.files.atomic import replacing, with_its_folder
 from lehr.files.rows import Delimited, TableOptions, read_rows
 from lehr.files.spreadsheets import to_csv
 from lehr.files.tables import Layout, TableReader, name_and_unit
@@ -106,9 +106,7 @@ def answer_file(
         if out is None:
             header, *rows = (row for piece in pieces for row in piece)
             return Prediction(title, Table(header, rows))
-        with reporting_write_errors(out):
-            out.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(out) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        with replacing(with_its_folder(out)) as partial, partial.open("w", encoding="utf-8", newline="") as file:
             file.writelines(to_csv(piece, _DELIMITERS[out.suffix.lower()]) for piece in pieces)
     return Prediction(title, Table(("file", "rows", "unknown"), [(str(out), questions.count, questions.spoilt)]))
 
