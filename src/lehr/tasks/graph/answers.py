@@ -67,7 +67,7 @@ class Answers:
     def are_known(self, triples: Tensor) -> Tensor:
         """Whether each is a fact of any split."""
         questions = Questions.of(triples, torch.zeros_like(triples[:, 0], dtype=torch.bool))
-        return self.evaluator.facts.contains(questions, triples[:, 2:])[:, 0]
+        return self.evaluator.facts.search(questions, triples[:, 2:])[:, 0]
 
     def _best(self, ask: Ask, given: Tensor, k: int) -> Best:
         if ask == "near":
@@ -80,7 +80,7 @@ class Answers:
         is_left_out = ~self._has_loops.to(scores.device)[relations]
         scores[is_left_out, anchors[is_left_out]] = -torch.inf
         scores, ids = scores.topk(k)
-        return Best(ids, scores, self.evaluator.facts.contains(questions, ids))
+        return Best(ids, scores, self.evaluator.facts.search(questions, ids))
 
     def _relations(self, heads: Tensor, tails: Tensor, k: int) -> Best:
         model = self.model

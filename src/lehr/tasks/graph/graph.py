@@ -98,6 +98,10 @@ class Facts:
             asked = torch.atleast_2d(candidates).contiguous()
             contains(*self.answering(questions), asked, self.entity_count, torch.get_num_threads(), found)
             return found
+        return self.search(questions, candidates)
+
+    def search(self, questions: Questions, candidates: Tensor) -> Tensor:
+        """The same in plain torch. For a few candidates, that is done before a kernel would have loaded."""
         codes = self._first_codes(questions)[:, None] + candidates
         self._follow(codes)
         return self.codes[torch.searchsorted(self.codes, codes).clamp_(max=len(self.codes) - 1)] == codes

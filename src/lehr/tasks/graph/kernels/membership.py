@@ -1,4 +1,4 @@
-"""`Facts.contains`."""
+"""`Facts.search`."""
 
 import numpy as np
 from numba import prange
