@@ -24,6 +24,7 @@ from lehr.files.downloads import RemoteFile, github_file
 from lehr.files.rows import TableOptions
 from lehr.files.tables import TableReader
 from lehr.tasks.graph import baselines, splitting
+from lehr.tasks.graph.false_triples import with_false_triples
 from lehr.tasks.graph.graph import Graph
 from lehr.tasks.graph.reading import Rows, false_files, graph_files, numbered, positions, read_triples, renumbered
 
@@ -99,7 +100,7 @@ class GraphData(DataModule[Graph]):
             usable["train"] if tested != "train" and "train" in usable else torch.cat([info.train, info.val, info.test])
         )
         graph = Graph(info.entities, info.relations, known, usable.get("val", known[:0]), usable[tested])
-        graph, remark = self._with_false_triples(replace(graph, learnt=info.trained_on), set(usable))
+        graph, remark = with_false_triples(replace(graph, learnt=info.trained_on), self.false_rows(), set(usable))
         unknown = len(mapped[tested]) - len(usable[tested])
         seen = splitting.count_shared(graph.test, info.train, len(info.entities))
         description = (
@@ -186,34 +187,12 @@ class GraphData(DataModule[Graph]):
             "test_with_unseen_entities": splitting.count_unseen(graph.test, graph.train, len(entities)),
         }
         remarks = [self._description(graph, counts, bool(missing or fold)), remark]
-        graph, remark = self._with_false_triples(graph, set() if fold else given)
+        graph, remark = with_false_triples(graph, self.false_rows(), set() if fold else given)
         if self.shuffled:
             graph = replace(graph, learnt=baselines.shuffled(graph.train, len(entities)))
             kept = splitting.count_shared(graph.trained_on, graph.train, len(entities)) / len(graph.train)
             remark += f"\nThe training triples are shuffled with their degrees kept; {kept:.0%} of them are still true."
         return self._splits_of(graph, "".join([*remarks, remark]), counts)
-
-    def _with_false_triples(self, graph: Graph, splits: set[str]) -> tuple[Graph, str]:
-        """They never add a name. `splits` are those that are as their files have them."""
-        if not (rows := self.false_rows()):
-            return graph, ""
-        if not splits >= rows.keys():
-            return graph, "\nThe false triples are not used: their splits are not as the files give them."
-        try:
-            entities, relations, read = numbered({split: [each] for split, each in rows.items()})
-        except InputError as error:  # such files come in many forms, and the graph is of use without them
-            log.warning("The false triples are not used: %s", error)
-            return graph, ""
-        ids, count = (positions(entities, graph.entities), positions(relations, graph.relations)), len(graph.entities)
-        facts, false = torch.cat([graph.train, graph.val, graph.test]), {}
-        for split, triples in ((split, renumbered(each, *ids)) for split, each in read.items()):
-            false[split] = splitting.without(triples[(triples >= 0).all(1)], facts, count)
-        remark = " and ".join(f"{len(each):,} {split}" for split, each in false.items()).replace("val", "validation")
-        remark = f"\nTriple classification has {remark} triples that are false."
-        if left_out := sum(len(read[split]) - len(false[split]) for split in read):
-            remark += f" Left out {left_out:,} more, which are facts of the graph or have a name that it lacks."
-        false = {split: each for split, each in false.items() if len(each)}
-        return replace(graph, val_false=false.get("val"), test_false=false.get("test")), remark
 
     def _with_fold(self, triples: dict[str, Tensor], fold: Fold, entity_count: int) -> tuple[dict[str, Tensor], str]:
         """Every triple stays in some split, so the filter of known facts is the same for all folds."""
