@@ -7,7 +7,7 @@ temperature: 1.0 # divides scores in every softmax; schedulable
 n3: 0.0 # the weight of the N3 penalty on a triple's three vectors
 relation_prediction: 0.0 # the weight of a second loss, for telling the relation from the head and the tail
 negatives: 256 # for each triple
-hard_negatives: null # train on this many of the shared negatives, drawn by their scores; pays from about 2,000
+hard_negatives: null # train on this many of the shared negatives, drawn by their scores
 side_choice: uniform # which end of a triple is replaced: uniform or bernoulli
 filter_negatives: false # ignore a negative that is a training triple
 shared_negatives: true # one draw for the whole batch; for a dot product or L2, a matrix product

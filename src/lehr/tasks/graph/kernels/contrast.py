@@ -1,4 +1,4 @@
-"""`objective.plain_contrast` and its gradient: scores, loss and slopes while a question's rows are in the cache."""
+"""`Contrast.of_scores` and its gradient: scores, loss and slopes while a question's rows are in the cache."""
 
 import numpy as np
 from numba import prange
