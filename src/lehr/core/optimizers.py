@@ -24,6 +24,10 @@ class OptimizerRecipe(ABC):
     @abstractmethod
     def build(self, weights: list[Parameter]) -> torch.optim.Optimizer: ...
 
+    def build_for(self, module: torch.nn.Module) -> torch.optim.Optimizer:
+        """For an optimizer that treats weights by the kind of layer that they belong to."""
+        return self.build([weight for weight in module.parameters() if weight.requires_grad])
+
     def losses(self, compute: Callable[[], dict[str, Tensor]], optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
         """A training batch's losses. An optimizer that needs more than their gradient gets it here."""
         return compute()

@@ -132,8 +132,9 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
         return None
 
     def configure_optimizers(self) -> Any:
-        build = self.optimizer_recipe.build_sparse if self.sparse_gradients else self.optimizer_recipe.build
-        return build([weight for weight in self.parameters() if weight.requires_grad])
+        if self.sparse_gradients:
+            return self.optimizer_recipe.build_sparse([weight for weight in self.parameters() if weight.requires_grad])
+        return self.optimizer_recipe.build_for(self)
 
     def configure_callbacks(self) -> list[Callback]:
         present = [callback for callback in self.trainer.callbacks if isinstance(callback, TaskMetrics)]  # type: ignore[attr-defined]

@@ -1,5 +1,8 @@
 """The transformer block: BERT's with `norm_first=False`, GPT-2's with `norm_first=True`."""
 
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -23,13 +26,22 @@ class KeyValueCache:
 
 
 class Block(nn.Module):
+    """With `gated`, the feed-forward layer is a GEGLU (Shazeer 2020)."""
+
     def __init__(
-        self, width: int, heads: int, inner_width: int, dropout: float, norm_first: bool, norm_eps: float = 1e-5
+        self,
+        width: int,
+        heads: int,
+        inner_width: int,
+        dropout: float,
+        norm_first: bool,
+        norm_eps: float = 1e-5,
+        gated: bool = False,
     ) -> None:
         super().__init__()
-        self.heads, self.norm_first = heads, norm_first
+        self.heads, self.norm_first, self.gated = heads, norm_first, gated
         self.query_key_value, self.attention_out = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.expand, self.contract = nn.Linear(width, inner_width), nn.Linear(inner_width, width)
+        self.expand, self.contract = nn.Linear(width, (1 + gated) * inner_width), nn.Linear(inner_width, width)
         self.attention_norm, self.feed_forward_norm = nn.LayerNorm(width, norm_eps), nn.LayerNorm(width, norm_eps)
         self.dropout = nn.Dropout(dropout)
 
@@ -40,6 +52,8 @@ class Block(nn.Module):
         causal: bool = False,
         cache: KeyValueCache | None = None,
         wanted: Tensor | None = None,
+        angles: Tensor | None = None,
+        shapes: Sequence[tuple[int, int]] | None = None,
     ) -> Tensor:
         """(batch, length, width) to the same.
 
@@ -47,19 +61,32 @@ class Block(nn.Module):
             visible: (batch, 1, length or 1, length), false where a position may not attend to another.
             cache: the earlier positions. After the first call, give one new position at a time.
             wanted: places in the flattened (batch · length) positions. Only those are computed: (wanted, width).
+            angles: for rotary positions, from `rotary_angles`.
+            shapes: for states without padding, (tokens, width): the (batch, length) of each run of equally long texts.
         """
-        attended = self._attend(self.attention_norm(states) if self.norm_first else states, visible, causal, cache)
+        projected = self.query_key_value(self.attention_norm(states) if self.norm_first else states)
+        if shapes is None:
+            attended = self._attend(projected, visible, causal, cache, angles)
+        else:
+            runs = zip(projected.split([batch * length for batch, length in shapes]), shapes, strict=True)
+            attended = torch.cat(
+                [self._attend(run.unflatten(0, shape), None, causal, None, angles).flatten(0, 1) for run, shape in runs]
+            )
         if wanted is not None:
-            states, attended = (tensor.flatten(0, 1).index_select(0, wanted) for tensor in (states, attended))
+            states, attended = (tensor.flatten(0, -2).index_select(0, wanted) for tensor in (states, attended))
         states = states + self.dropout(self.attention_out(attended))
         if self.norm_first:
             return states + self._feed_forward(self.feed_forward_norm(states))
         states = self.attention_norm(states)
         return self.feed_forward_norm(states + self._feed_forward(states))
 
-    def _attend(self, states: Tensor, visible: Tensor | None, causal: bool, cache: KeyValueCache | None) -> Tensor:
-        projected = self.query_key_value(states).unflatten(2, (3, self.heads, -1))
+    def _attend(
+        self, projected: Tensor, visible: Tensor | None, causal: bool, cache: KeyValueCache | None, angles: Tensor | None
+    ) -> Tensor:
+        projected = projected.unflatten(2, (3, self.heads, -1))
         queries, keys, values = (part.transpose(1, 2) for part in projected.unbind(2))
+        if angles is not None:
+            queries, keys = _rotated(queries, angles), _rotated(keys, angles)
         if cache is not None:
             causal = causal and cache.length == 0
             keys, values = cache.extended(projected[:, :, 1:].permute(2, 0, 3, 1, 4))
@@ -67,7 +94,22 @@ class Block(nn.Module):
         return scaled_dot_product_attention(queries, keys, values, visible, dropout, causal).transpose(1, 2).flatten(2)
 
     def _feed_forward(self, states: Tensor) -> Tensor:
+        if self.gated:
+            inner, gates = self.expand(states).chunk(2, -1)
+            return self.dropout(self.contract(nn.functional.gelu(inner) * gates))
         return self.dropout(self.contract(nn.functional.gelu(self.expand(states))))
+
+
+def rotary_angles(length: int, head_width: int, base: float, device: torch.device) -> Tensor:
+    """(length, head_width / 2): by how much each position turns each pair of coordinates (Su et al. 2021)."""
+    frequencies = base ** (-torch.arange(0, head_width, 2, device=device) / head_width)
+    return torch.arange(length, device=device)[:, None] * frequencies
+
+
+def _rotated(heads: Tensor, angles: Tensor) -> Tensor:
+    (first, second), angles = heads.chunk(2, -1), angles[: heads.shape[2]]
+    cos, sin = angles.cos().to(heads.dtype), angles.sin().to(heads.dtype)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
 
 
 def initialise_weights(network: nn.Module, deviation: float = 0.02) -> None:
