@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from statistics import multimode
@@ -12,9 +11,8 @@ import torch
 from lehr import progress
 from lehr.core import Prediction, Table
 from lehr.errors import InputError, TwoReadings, nearest
-from lehr.files.atomic import replacing, with_its_folder
+from lehr.files.answers import DELIMITERS, extended, in_the_commands_keys, require_writable, write_rows
 from lehr.files.rows import Delimited, TableOptions, read_rows
-from lehr.files.spreadsheets import to_csv
 from lehr.files.tables import Layout, TableReader, name_and_unit
 from lehr.memory import without_cycle_collection
 from lehr.tasks.graph import rdf
@@ -25,7 +23,6 @@ log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 4096
 _MOST_UNKNOWN_NAMED = 3
-_DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _COLUMNS = {**TRIPLES.columns, "near": ("near entity", "name label head")}
 _TITLES = {"score": "Scores", "tail": "Tails", "head": "Heads", "relation": "Relations", "near": "Neighbours"}
 
@@ -56,7 +53,7 @@ class QuestionFile:
     def answered(self, answers: Answers, k: int) -> Iterator[list[Sequence]]:
         """The header, and then pieces of rows. A row with an unknown name gets empty cells."""
         added = answers.columns(self.ask)
-        yield [[*self.header, *(_unused(name, self.header) for name in added)]]
+        yield [extended(self.header, added)]
         ids = [{label: i for i, label in enumerate(answers.labels(part))} for part in GIVEN[self.ask]]
         blank = [(None,) * len(added)]
         while piece := list(islice(self.rows, _ROWS_AT_ONCE)):
@@ -94,11 +91,8 @@ class QuestionFile:
 def answer_file(
     answers: Answers, path: Path, out: Path | None, ask: Ask | None, k: int | None, options: TableOptions
 ) -> Prediction:
-    if out and out.suffix.lower() not in _DELIMITERS:
-        raise InputError(f"out={out}: its name must end in {', '.join(_DELIMITERS)}.")
-    if out and out.resolve() == path.resolve():
-        raise InputError(f"{path} is the input. Write to another file.")
-    with _in_the_commands_keys(), progress.showing("Answering"), without_cycle_collection():
+    require_writable(out, path, DELIMITERS)
+    with in_the_commands_keys(), progress.showing("Answering"), without_cycle_collection():
         questions = QuestionFile(path, ask, options)
         pieces = questions.answered(answers, answer_count(questions.ask, k))
         used = ", ".join(questions.header[at] for at in questions.positions)
@@ -106,8 +100,7 @@ def answer_file(
         if out is None:
             header, *rows = (row for piece in pieces for row in piece)
             return Prediction(title, Table(header, rows))
-        with replacing(with_its_folder(out)) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-            file.writelines(to_csv(piece, _DELIMITERS[out.suffix.lower()]) for piece in pieces)
+        write_rows(out, pieces)
     return Prediction(title, Table(("file", "rows", "unknown"), [(str(out), questions.count, questions.spoilt)]))
 
 
@@ -142,19 +135,3 @@ def _asked_by(path: Path, options: TableOptions) -> Ask:
 
 def _layout(ask: Ask) -> Layout:
     return Layout("a question", {part: _COLUMNS[part] for part in GIVEN[ask]})
-
-
-def _unused(name: str, header: Sequence[str]) -> str:
-    return _unused(f"new_{name}", header) if name in header else name
-
-
-@contextmanager
-def _in_the_commands_keys() -> Iterator[None]:
-    """The reader's advice names the keys of `data`."""
-    try:
-        yield
-    except InputError as error:
-        message = str(error)
-        for key in vars(TableOptions()):
-            message = message.replace(f"data.{key}", key)
-        raise InputError(message) from None
