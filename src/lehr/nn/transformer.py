@@ -81,7 +81,12 @@ class Block(nn.Module):
         return self.feed_forward_norm(states + self._feed_forward(states))
 
     def _attend(
-        self, projected: Tensor, visible: Tensor | None, causal: bool, cache: KeyValueCache | None, angles: Tensor | None
+        self,
+        projected: Tensor,
+        visible: Tensor | None,
+        causal: bool,
+        cache: KeyValueCache | None,
+        angles: Tensor | None,
     ) -> Tensor:
         projected = projected.unflatten(2, (3, self.heads, -1))
         queries, keys, values = (part.transpose(1, 2) for part in projected.unbind(2))
