@@ -9,12 +9,14 @@ defaults:
 name: bert
 model:
   _target_: lehr.tasks.text.MaskedLanguageModel
-  pretrained: null # a name on the Hugging Face hub, or a folder; it gives the weights, the sizes and the tokenizer
+  pretrained: null # a name on the Hugging Face hub, a folder or a run; it gives the weights, the sizes and the tokenizer
   revision: null # a branch, tag or commit on the hub; by default main. The run's config gets the commit
+  architecture: null # from scratch, bert; also modernbert, roberta, xlm-roberta and distilbert
+  transformers_config: null # filled in with config.json for an architecture that runs through transformers
   layers: null # from scratch, 2
   width: null # from scratch, 128
   heads: null # from scratch, one for each 64 of the width
-  inner_width: null # from scratch, 4 × width
+  inner_width: null # from scratch, 4 × width, or 8/3 × width for modernbert
   positions: null # from scratch, 512
   vocab_size: null # from scratch, the tokenizer's
   norm_eps: null # from scratch, 1e-12

@@ -28,6 +28,7 @@ MOVED_CLASSES = {old: new for old, new in MOVED.items() if not old.islower()}
 NEWER_KEYS: dict[str, object] = {
     **dict.fromkeys(("data.quoting", "data.revision", "data.split_names", "data.value_range", "data.val_sample")),
     **dict.fromkeys(("data.folds", "data.fold", "model.revision", "model.relation_dim", "model.hard_negatives")),
+    **dict.fromkeys(("model.architecture", "model.transformers_config")),
     **{"data.shuffled": False, "model.n3": 0.0, "model.relation_prediction": 0.0},
 }
 """Stored runs and sweeps lack them, so one that has this value does not tell two runs apart."""

@@ -1,30 +1,34 @@
 """BERT's masked language modelling (Devlin et al. 2019)."""
 
-from collections.abc import Hashable, Sequence
 from dataclasses import make_dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from pytorch_lightning.utilities import move_data_to_device
-from tokenizers import Tokenizer
 from torch import Tensor
 
-from lehr.core import Media, Prediction, Probability, Splits, Table, Task, Totals
+from lehr.core import Media, Prediction, Probability, Splits, Table, Totals
 from lehr.errors import InputError
-from lehr.tasks.text import hub, interchange
+from lehr.files.rows import TableOptions
+from lehr.tasks.text import answering, exporting
 from lehr.tasks.text.blocks import Batch, Corpus
-from lehr.tasks.text.encoder import Encoder, sinusoids, visibility
+from lehr.tasks.text.encoder import Encoder, visibility
+from lehr.tasks.text.encoder_task import EncoderTask
+from lehr.tasks.text.masked_answers import Filling, Likelihood
 from lehr.tasks.text.masking import DRAWS, Masking, fixed_draws
-from lehr.tasks.text.vocabulary import SpecialIds, ordinary_tokens
-from lehr.tasks.text.vocabulary_loss import rows_at_once, summed_loss
+from lehr.tasks.text.through_transformers import MaskedModel
+from lehr.tasks.text.vocabulary import ordinary_tokens
+from lehr.tasks.text.vocabulary_loss import rows_at_once
+from lehr.tasks.text.words import WordEdges
 
 _HostBatch = make_dataclass("_HostBatch", Batch._fields, namespace={"__module__": __name__})
 """DDP would move a tuple's tensors to the GPU."""
 
 
-class MaskedLanguageModel(Task):
+class MaskedLanguageModel(EncoderTask):
     """conf/model/bert.yaml explains the arguments. Sizes left as None get those that `settle` gives."""
 
     info_type = Corpus
@@ -55,65 +59,35 @@ class MaskedLanguageModel(Task):
         drop_to: Literal["unknown", "random"] = "unknown",
         evaluate_as_trained: bool = False,
         revision: str | None = None,
+        architecture: str | None = None,
+        transformers_config: str | None = None,
     ) -> None:
-        super().__init__()
-        self.tokenizer = Tokenizer.from_str(data.tokenizer)
-        self.special, ordinary = SpecialIds.of(self.tokenizer), ordinary_tokens(self.tokenizer)
-        self.sizes: dict[str, Any] = {"layers": layers, "width": width, "heads": heads, "inner_width": inner_width}
-        self.sizes |= {"positions": positions, "vocab_size": vocab_size, "norm_eps": norm_eps}
-        settled = self.settle(self.sizes | {"pretrained": pretrained, "revision": revision})
-        self.sizes = {key: size or settled.get(key) or len(ordinary) for key, size in self.sizes.items()}
-        self.revision = settled.get("revision", revision)
-        self.constructor_arguments |= self.sizes | {"revision": self.revision}  # so that a checkpoint needs no hub
-        self.pretrained, self.head_start, self.attend_across_documents = pretrained, head_start, attend_across_documents
+        shape: dict[str, Any] = {"layers": layers, "width": width, "heads": heads, "inner_width": inner_width}
+        shape |= {"positions": positions, "vocab_size": vocab_size, "norm_eps": norm_eps, "architecture": architecture}
+        super().__init__(data, pretrained, revision, **shape, transformers_config=transformers_config)
+        self.corpus, self.head_start, self.attend_across_documents = data, head_start, attend_across_documents
         self.mask_rate, self.word_dropout, self.evaluate_as_trained = mask_rate, word_dropout, evaluate_as_trained
         self.masking = Masking(
             mask_rate, mask_share, random_share, selection, mean_span, second_segment_only, 0, drop_to
         )
-        self._refuse_misfits(data, len(ordinary))
-        self.encoder = Encoder(**self.sizes, dropout=dropout)
-        padding = (0, self.sizes["vocab_size"] - len(ordinary))
+        self._refuse_misfits(data)
+        if self.transformers_config:
+            self.encoder = MaskedModel(self.transformers_config, dropout)
+        else:
+            self.encoder = Encoder(**self.body(dropout), keeps_pooler=bool(pretrained))
+        self.require_room(data)
+        ordinary = ordinary_tokens(self.tokenizer)
+        padding = (0, self.encoder.words.num_embeddings - len(ordinary))
         counts = torch.nn.functional.pad(data.token_counts * ordinary, padding) + 1  # add-one smoothing
         # Not buffers: they stay on the CPU.
         self.ordinary, self.log_frequencies = ordinary, (counts / counts.sum()).log()
 
-    @classmethod
-    def settle(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        name, given = arguments["pretrained"], {key: arguments[key] for key in interchange.SIZES if arguments[key]}
-        revision = arguments.get("revision")
-        if revision and (name is None or hub.is_local(name)):
-            raise InputError(f"model.revision={revision} needs a model.pretrained that is a name on the hub.")
-        if name is None:
-            width = given.get("width", 128)
-            heads = next(count for count in range(max(1, width // 64), 0, -1) if width % count == 0)
-            usual = {"layers": 2, "width": width, "heads": heads, "inner_width": 4 * width, "positions": 512}
-            return usual | {"norm_eps": 1e-12} | given
-        if len(given) == len(interchange.SIZES) and not revision:  # a stored run's, which must need no network
-            return {}
-        source = hub.Source(hub.absolute(name), revision).pinned("config.json")
-        sizes = given if len(given) == len(interchange.SIZES) else interchange.published_sizes(source) | given
-        return sizes | {"pretrained": source.name, "revision": source.revision}
-
-    @classmethod
-    def settle_as(cls, arguments: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-        """A run keeps the commit that it began with, wherever the hub's branch is by now."""
-        name, revision = arguments["pretrained"], stored.get("revision")
-        if name and name == stored.get("pretrained") and hub.asks_for(arguments.get("revision"), revision):
-            return {key: arguments[key] or stored.get(key) for key in interchange.SIZES} | {"revision": revision}
-        return cls.settle(arguments)
-
     @torch.no_grad()
     def initialise(self) -> None:
-        if self.pretrained:
-            source = hub.Source(self.pretrained, self.revision).pinned("config.json")
-            for key, size in interchange.published_sizes(source).items():
-                if self.sizes[key] != size:
-                    raise InputError(f"model.{key}={self.sizes[key]}, but {self.pretrained} has {size}. Leave it out.")
-            interchange.require_its_tokenizer(source, self.tokenizer)
-            interchange.load_published(self.encoder, source)
-        elif self.head_start:
-            self.encoder.positions.weight.copy_(0.03 * sinusoids(self.sizes["positions"], self.sizes["width"]))
+        if not self.transformers_config and (self.pretrained or self.head_start):
+            self.start_positions_as_sinusoids()
             self.encoder.output_bias.copy_(self.log_frequencies)
+        super().initialise()
 
     def forward(self, ids: Tensor, segments: Tensor | None = None, attention_mask: Tensor | None = None) -> Tensor:
         """(batch, length, vocabulary) logits for (batch, length) ids. Where `attention_mask` is 0 is padding."""
@@ -129,7 +103,7 @@ class MaskedLanguageModel(Task):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         features, targets, _ = self._encode(batch, self._masking_now(), torch.rand(DRAWS, *batch.ids.shape))
         targets = move_data_to_device(targets, self.device)
-        total = summed_loss(features, self.encoder.words.weight, self.encoder.output_bias, targets)
+        total = self.encoder.summed_loss(features, targets)
         self.batch_weight = len(targets)
         return {"loss": total / max(1, len(targets))}
 
@@ -139,7 +113,7 @@ class MaskedLanguageModel(Task):
             seen[selected], targets, self.log_frequencies, self.ordinary, self.special
         )
         loss, right = torch.zeros(2, device=self.device)
-        size = rows_at_once(len(targets), self.sizes["vocab_size"])
+        size = rows_at_once(len(targets), len(self.log_frequencies))
         for rows, wanted in zip(
             features.split(size), move_data_to_device(targets, self.device).split(size), strict=True
         ):
@@ -172,40 +146,49 @@ class MaskedLanguageModel(Task):
         ]
         return {"examples": Table(("masked", "filled", "original"), texts)}
 
-    def predict(self, text: str, second: str | None = None, k: PositiveInt = 5) -> Prediction:
-        """The k likeliest tokens for each [MASK] in the text, or in the pair of it and `second`."""
-        mask = str(self.tokenizer.id_to_token(self.special.mask))
-        encoding = self.tokenizer.encode(text.replace("[MASK]", mask), second and second.replace("[MASK]", mask))
-        ids = torch.tensor([encoding.ids])
-        if self.special.mask not in encoding.ids:
-            raise InputError("the text has no [MASK] to fill in. Try \"text='Paris is the [MASK] of France.'\"")
-        if ids.shape[1] > self.sizes["positions"]:
-            raise InputError(
-                f"the text has {ids.shape[1]} tokens, but the model has {self.sizes['positions']} positions."
-            )
-        features = self.encoder(ids, torch.tensor([encoding.type_ids]), None, ids == self.special.mask)
-        chances = self.encoder.logits(features).softmax(1)[:, : len(self.ordinary)].cpu()
-        best = chances.where(self.ordinary, -1).topk(min(k, int(self.ordinary.sum())))
-        rows = [
-            (self.tokenizer.id_to_token(id_), score, place)
-            for place, (found, scores) in enumerate(zip(best.indices.tolist(), best.values.tolist(), strict=True))
-            for id_, score in zip(found, scores, strict=True)
-        ]
-        return Prediction(" ".join(filter(None, (text, second))), Table(("label", "score", "mask"), rows))
+    def predict(
+        self,
+        text: str | None = None,
+        second: str | None = None,
+        k: PositiveInt | None = None,
+        ask: Literal["fill", "likelihood", "embedding"] | None = None,
+        input: Path | None = None,
+        out: Path | None = None,
+        field: int | str | None = None,
+        second_field: int | str | None = None,
+        delimiter: str | None = None,
+        header: bool | None = None,
+        encoding: str | None = None,
+        quoting: bool | None = None,
+    ) -> Prediction:
+        """The k likeliest tokens for each [MASK] in the text, or in the pair of it and `second`.
+
+        `ask` chooses its pseudo-log-likelihood or its embedding instead. `input` has a text in each row, and the keys
+        after `out` go with it. k is 5 for one text, and 1 for a file.
+        """
+        ask = answering.asked(ask, "fill", out, k)
+        question: answering.Question
+        if ask == "embedding":  # positions that it never trained on mean nothing
+            question = answering.Embedding(self, self.encoder.most_tokens if self.pretrained else self.corpus.seq_len)
+        else:
+            question = Filling(self, k or (1 if input else 5), bool(input)) if ask == "fill" else Likelihood(self)
+        columns = answering.text_columns(field, second_field)
+        options = TableOptions(delimiter, header, None, encoding, quoting)
+        return answering.answer(question, text, second, input, out, columns, options)
 
     def prediction_example(self) -> list[str]:
         return ["text=This is one [MASK] the most common cases."]
 
     def export(self, folder: Path) -> None:
-        interchange.export(self.encoder, self.sizes, self.tokenizer, folder)
+        if self.transformers_config:
+            self.encoder.export(folder)
+        else:
+            exporting.export_encoder(self.encoder, self.sizes, self.special, folder)
+        exporting.export_tokenizer(self.tokenizer, self.encoder.most_tokens, self.has_segments, folder)
 
-    def vocabulary(self) -> object:
-        return self.tokenizer.get_vocab()
-
-    def row_names(self, data: Corpus) -> dict[str, Sequence[Hashable]]:
-        tokenizer = Tokenizer.from_str(data.tokenizer)
-        tokens = [tokenizer.id_to_token(each) or each for each in range(tokenizer.get_vocab_size())]
-        return {"encoder.words.weight": tokens, "encoder.output_bias": tokens, "encoder.positions.weight": range(2**31)}
+    @cached_property
+    def _word_edges(self) -> WordEdges:
+        return WordEdges(self.tokenizer)
 
     def _masking_now(self) -> Masking:
         return replace(self.masking, rate=self.mask_rate, word_dropout=self.word_dropout)
@@ -218,21 +201,20 @@ class MaskedLanguageModel(Task):
 
     def _encode(self, batch: Batch, masking: Masking, draws: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:
         """The features and true ids at the selected positions, and what `Masking.apply` gave."""
+        if masking.selection != "token" or masking.word_dropout:
+            starts = self._word_edges.starts(batch.ids, batch.word_starts)
+            batch = Batch(batch.ids, starts, batch.documents, batch.segments, batch.numbers)
         seen, selected = masking.apply(batch, self.ordinary, self.special, draws)
         visible = visibility(batch.documents, self.attend_across_documents, self.device)
         features = self.encoder(seen, batch.segments, visible, selected)
         return features, batch.ids[selected], (seen, selected)
 
-    def _refuse_misfits(self, data: Corpus, tokens: int) -> None:
-        sizes, masking = self.sizes, self.masking
-        if data.seq_len > sizes["positions"]:
-            raise InputError(f"data.seq_len={data.seq_len} is longer than the model's {sizes['positions']} positions.")
-        if tokens > sizes["vocab_size"]:
+    def _refuse_misfits(self, data: Corpus) -> None:
+        masking = self.masking
+        if self.transformers_config and not self.attend_across_documents:
             raise InputError(
-                f"the tokenizer does not fit: it has {tokens:,} tokens, and the model {sizes['vocab_size']:,}."
+                "model.attend_across_documents=false needs Lehr's own encoder. Set data.pack=false instead."
             )
-        if sizes["width"] % sizes["heads"]:
-            raise InputError(f"model.width={sizes['width']} must be a multiple of model.heads={sizes['heads']}.")
         if masking.mask_share + masking.random_share > 1 + 1e-9:
             raise InputError("model.mask_share and model.random_share add up to more than 1.")
         if masking.second_segment_only and not data.has_pairs:

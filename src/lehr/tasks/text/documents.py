@@ -19,8 +19,8 @@ Document: TypeAlias = Sequence[str]
 """One text, or the two of a pair."""
 
 _JSON = (".jsonl", ".ndjson", ".json")
-_TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
-SUFFIXES: tuple[str, ...] = ("", ".txt", ".text", ".md", ".rst", ".tex", ".raw", ".tokens", *_JSON, *_TABLES)
+TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
+SUFFIXES: tuple[str, ...] = ("", ".txt", ".text", ".md", ".rst", ".tex", ".raw", ".tokens", *_JSON, *TABLES)
 SUFFIXES += (".train", ".valid", ".val", ".dev", ".test")
 
 _ARRAY_OF_OBJECTS = re.compile(r'\s*\[\s*\{\s*"[^"\n]*"\s*:')
@@ -39,9 +39,16 @@ class DocumentReader:
         for path in paths:
             yield from (document for document in self._documents(path) if all(map(str.strip, document)))
 
+    def json_entries(self, path: Path) -> Iterator[tuple[str, dict[str, Any]]] | None:
+        """Each object with its place, if the file is JSON. That shows by how it begins: dumps often have no suffix."""
+        start, is_json = next(read_blocks(path, self.encoding, whole_lines=False), ""), kind_of(path) in _JSON
+        is_json |= kind_of(path) == "" and bool(re.match(r'\s*(\[\s*"[^"\n]*"\s*[,\]]|\{\s*"[^"\n]*"\s*:)', start))
+        if _ARRAY_OF_OBJECTS.match(start) or (is_json and start.lstrip().startswith("[")):
+            return (_placed(entry, f"{path}, entry {number}") for number, entry in self._json_array(path))
+        return self._json_lines(path) if is_json or _are_objects(start) else None
+
     def _documents(self, path: Path) -> Iterable[Document]:
-        """JSON shows by how it begins, since dumps often have no suffix."""
-        if kind_of(path) in _TABLES:
+        if kind_of(path) in TABLES:
             layout = Layout("a text", dict.fromkeys(self.fields, ()), is_text=True)
             try:
                 table = TableReader(
@@ -51,12 +58,8 @@ class DocumentReader:
                 error.args = (str(error).replace("no column named", "no column for data.field, which is"),)
                 raise
             return (cells for _, cells in table)
-        start, is_json = next(read_blocks(path, self.encoding, whole_lines=False), ""), kind_of(path) in _JSON
-        is_json |= kind_of(path) == "" and bool(re.match(r'\s*(\[\s*"[^"\n]*"\s*[,\]]|\{\s*"[^"\n]*"\s*:)', start))
-        if _ARRAY_OF_OBJECTS.match(start) or (is_json and start.lstrip().startswith("[")):
-            return (self._fields_of(entry, f"{path}, entry {number}") for number, entry in self._json_array(path))
-        if is_json or _are_objects(start):
-            return self._json_lines(path)
+        if (entries := self.json_entries(path)) is not None:
+            return (self._fields_of(entry, where) for where, entry in entries)
         if self.fields != ("text",):
             raise InputError(f"{path} is plain text, which has no fields. data.field needs JSON or a table.")
         return ((line,) for line in read_lines(path, self.encoding))
@@ -77,27 +80,33 @@ class DocumentReader:
                 f"{path}, after entry {done + len(entries)}: not JSON: {str(error).splitlines()[0]}"
             ) from None
 
-    def _json_lines(self, path: Path) -> Iterator[Document]:
+    def _json_lines(self, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         for number, line in enumerate(read_lines(path, self.encoding), start=1):
             if line.strip():
                 try:
                     entry = json.loads(line)
                 except (ValueError, RecursionError):
                     entry = None
-                yield self._fields_of(entry, f"{path}, line {number}")
+                yield _placed(entry, f"{path}, line {number}")
 
-    def _fields_of(self, entry: Any, where: str) -> Document:
-        if not isinstance(entry, dict):
-            raise InputError(
-                f"{where}: not a JSON object. Lehr reads one array of objects, or one whole object a line."
-            )
+    def _fields_of(self, entry: dict[str, Any], where: str) -> Document:
         for field in self.fields:
             if field not in entry:
                 raise InputError(f"{where}: no field named {field}; set data.field.{advice(field, entry)}")
             if not isinstance(entry[field], str | None):
                 raise InputError(f"{where}: {field} is not text.")
-        # JSON can spell half a surrogate pair, which is not text to the tokenizer.
-        return [(entry[field] or "").encode(errors="replace").decode() for field in self.fields]
+        return [without_surrogates(entry[field] or "") for field in self.fields]
+
+
+def without_surrogates(text: str) -> str:
+    """JSON can spell half a surrogate pair, which is not text to the tokenizer."""
+    return text.encode(errors="replace").decode()
+
+
+def _placed(entry: Any, where: str) -> tuple[str, dict[str, Any]]:
+    if not isinstance(entry, dict):
+        raise InputError(f"{where}: not a JSON object. Lehr reads one array of objects, or one whole object a line.")
+    return where, entry
 
 
 def _are_objects(start: str) -> bool:

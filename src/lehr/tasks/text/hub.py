@@ -1,4 +1,4 @@
-"""The files of a published model, from a folder or from one commit on the Hugging Face hub."""
+"""The files of a published model, from a folder, from a run of Lehr's or from one commit on the Hugging Face hub."""
 
 import json
 import logging
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lehr.errors import InputError
+from lehr.storage.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +73,10 @@ class Source:
         """What was downloaded before is used without a network."""
         folder = Path(self.name).expanduser()
         if folder.is_dir():
+            if not (folder / "config.json").exists() and RunFolder(folder).holds_run:
+                from lehr.tasks.text.own_runs import exported  # which needs this module
+
+                folder = exported(folder)
             return next((folder / file for file in candidates if (folder / file).is_file()), None)
         if folder.exists() or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", self.name):
             raise InputError(f"{self.name} is neither a model's folder nor a name on the Hugging Face hub.")

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from lehr.errors import InputError
 from lehr.tasks.text import hub
+from lehr.tasks.text.extra import quiet_transformers
 
-TOKENIZER_FILES = ("tokenizer.json", "vocab.txt")
+_TO_CONVERT = ("vocab.json", "sentencepiece.bpe.model", "spm.model", "spiece.model")
+TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", *_TO_CONVERT)
 _SPELLINGS = {
     "pad": ("[PAD]", "<pad>"),
     "unk": ("[UNK]", "<unk>"),
@@ -34,12 +36,13 @@ class SpecialIds(NamedTuple):
 
     @staticmethod
     def of(tokenizer: Tokenizer) -> "SpecialIds":
-        ids = []
+        """MPNet's vocabulary has both spellings, and marks the one that it uses as special."""
+        ids, marked = [], tokenizer.get_added_tokens_decoder()
         for spellings in _SPELLINGS.values():
             found = [id_ for id_ in map(tokenizer.token_to_id, spellings) if id_ is not None]
             if not found:
                 raise InputError(f"the tokenizer has no {spellings[0]} token, which masked language modelling needs.")
-            ids.append(found[0])
+            ids.append(min(found, key=lambda id_: id_ not in marked))
         return SpecialIds(*ids)
 
 
@@ -61,7 +64,9 @@ def load_tokenizer(source: hub.Source) -> Tokenizer:
         source = source.pinned(*TOKENIZER_FILES)
         path = source.require(*TOKENIZER_FILES)
     try:
-        if path.suffix == ".json":
+        if path.name in _TO_CONVERT:
+            tokenizer = _converted(source, path)
+        elif path.suffix == ".json":
             tokenizer = Tokenizer.from_file(str(path))
         else:
             settings = hub.read_settings(source.find("tokenizer_config.json"))
@@ -76,6 +81,13 @@ def load_tokenizer(source: hub.Source) -> Tokenizer:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer
+
+
+def _converted(source: hub.Source, path: Path) -> Tokenizer:
+    for companion in ("merges.txt", "tokenizer_config.json", "special_tokens_map.json", "config.json"):
+        source.find(companion)
+    with quiet_transformers(f"a tokenizer that comes as {path.name}") as transformers:
+        return transformers.AutoTokenizer.from_pretrained(path.parent).backend_tokenizer
 
 
 def train_tokenizer(texts: Iterable[str], size: int, lowercase: bool) -> Tokenizer:
