@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from pydoc_data import topics
 from typing import Annotated, Any
@@ -19,7 +20,7 @@ from pydantic import Field, PositiveInt
 from tokenizers import Tokenizer
 
 from lehr import progress
-from lehr.core import DataModule, HeldOutFraction, Media, Splits, Table, fingerprint
+from lehr.core import HeldOutFraction, Media, Splits, Table, fingerprint
 from lehr.core.data import SPLITS
 from lehr.core.folds import Fold
 from lehr.errors import InputError
@@ -27,12 +28,12 @@ from lehr.files.cache import cached_folder, identity
 from lehr.files.downloads import github_file
 from lehr.files.folders import files_at, name_unused
 from lehr.files.splits import by_split
-from lehr.tasks.text import hub
 from lehr.tasks.text.blocks import Blocks, Corpus
 from lehr.tasks.text.documents import SUFFIXES, Document, DocumentReader, cut, size_of
 from lehr.tasks.text.folds import FoldedText
 from lehr.tasks.text.token_store import TokenWriter
-from lehr.tasks.text.vocabulary import TOKENIZER_FILES, SpecialIds, load_tokenizer, train_tokenizer
+from lehr.tasks.text.tokenising import TokenisingData
+from lehr.tasks.text.vocabulary import SpecialIds, train_tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -40,13 +41,12 @@ _CACHE_FORMAT = 2
 _CHARACTERS_FOR_A_VOCABULARY = 8_000_000
 
 
-class TextData(DataModule[Corpus]):
+class TextData(TokenisingData[Corpus]):
     """A subclass gives the documents of the splits it has. Those it lacks are cut from the end of "train"."""
 
     info_type = Corpus
     source: str
     has_pairs = False
-    usual_vocab_size = 8000
     val_fraction = test_fraction = 0.05
 
     def __init__(
@@ -64,22 +64,6 @@ class TextData(DataModule[Corpus]):
         self.tokenizer_name, self.vocab_size, self.lowercase = tokenizer, vocab_size, lowercase
         self.seq_len, self.pack, self.eval_blocks, self.revision = seq_len, pack, eval_blocks, revision
 
-    @classmethod
-    def settle(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        name, revision = arguments["tokenizer"], arguments.get("revision")
-        if name and not hub.is_local(name):
-            return {"revision": hub.Source(name, revision).pinned(*TOKENIZER_FILES).revision}
-        if revision:
-            log.warning("data.revision=%s does nothing: data.tokenizer is not a name on the hub.", revision)
-        return {"tokenizer": hub.absolute(name)} if name else {}
-
-    @classmethod
-    def settle_as(cls, arguments: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-        name, revision = arguments["tokenizer"], stored.get("revision")
-        if name and name == stored.get("tokenizer") and hub.asks_for(arguments.get("revision"), revision):
-            return {"revision": revision}
-        return cls.settle(arguments)
-
     @abstractmethod
     def identities(self) -> dict[str, Any]:
         """For each split that there is, JSON values that change whenever its documents do."""
@@ -92,16 +76,7 @@ class TextData(DataModule[Corpus]):
             raise InputError(
                 f"every file in {self.source} is named as held out. If none is, set data.split_names=false."
             )
-        changed = {"vocab_size": self.vocab_size != self.usual_vocab_size, "lowercase": not self.lowercase}
-        for key in filter(changed.get, changed) if self.tokenizer_name else ():
-            log.warning(
-                "data.%s does nothing: it is for training a vocabulary, and %s has one.", key, self.tokenizer_name
-            )
-        if not self.tokenizer_name:
-            return self._splits(None, fold=self.take_fold())
-        return self._splits(
-            load_tokenizer(hub.Source(self.tokenizer_name, self.revision)).to_str(), fold=self.take_fold()
-        )
+        return self._splits(self.published_tokenizer(), fold=self.take_fold())
 
     def load_for(self, info: Corpus) -> Splits[Corpus]:
         """With the run's tokenizer. Other text than the run's own is tested whole, unless it has a test file."""
@@ -287,12 +262,12 @@ class PythonDocs(TextData):
 
     def documents(self, split: str) -> Iterator[Document]:
         """Paragraphs. Many topics repeat others, and a repeat could fall into both training and test."""
-        paragraphs = (" ".join(part.split()) for text in topics.topics.values() for part in text.split("\n\n"))
-        return (
-            (paragraph,)
-            for paragraph in dict.fromkeys(re.sub(r"[-=*+|]{3,}", "", p).strip() for p in paragraphs)
-            if paragraph
-        )
+        return ((paragraph,) for paragraph in dict.fromkeys(chain(*map(paragraphs_of, topics.topics.values()))))
+
+
+def paragraphs_of(topic: str) -> list[str]:
+    parts = (re.sub(r"[-=*+|]{3,}", "", " ".join(part.split())).strip() for part in topic.split("\n\n"))
+    return [part for part in parts if part]
 
 
 _EXAMPLES = ("pytorch/examples", "77f55b912142e11fcfdf5b530231fb9c52f181e8")
