@@ -4,7 +4,7 @@ from functools import partial
 
 from PIL import Image
 
-from support import walkers, write_graph, write_rows, write_shapes, write_text
+from support import walkers, write_graph, write_labelled, write_rows, write_shapes, write_text
 
 GRAPH_MODELS = ("transe", "complex", "distmult", "rotate", "tucker")
 
@@ -31,6 +31,12 @@ def bert(folder):
     return ["model=bert", *data, "model.layers=1", "model.width=8", "model.positions=16", "model.dropout=0.1"]
 
 
+def text_classifier(folder):
+    data = ["data=labelled_text", f"data.path={write_labelled(folder / 'labelled.csv')}", "data.seq_len=16"]
+    sizes = ["model.layers=1", "model.width=8", "model.positions=16", "model.dropout=0.1"]
+    return ["model=text_classifier", *data, "data.batch_size=6", *sizes]
+
+
 def _images(folder):
     return ["data=images", f"data.path={write_shapes(folder / 'shapes.npz')}", "data.size=8", "data.batch_size=8"]
 
@@ -51,10 +57,11 @@ def prediction_arguments(family):
         **dict.fromkeys(GRAPH_MODELS, ("head=e1", "relation=r0")),
         "trajectory": [f"input={write_rows('query.txt', walkers(people=1))}"],
         "bert": ["text=The cat [MASK] the river."],
+        "text_classifier": ["text=The cat sees the river."],
         "vqvae": ["input=query.png"],
         "vq_transformer": ["n=2", "temperature=0"],
     }[family]
 
 
 FAMILIES = {model: partial(_graph, model) for model in GRAPH_MODELS}
-FAMILIES |= {family.__name__: family for family in (trajectory, bert, vqvae, vq_transformer)}
+FAMILIES |= {family.__name__: family for family in (trajectory, bert, text_classifier, vqvae, vq_transformer)}

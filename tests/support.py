@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import csv
 import json
 import math
 import random
@@ -159,6 +160,29 @@ def sentences(count=60):
 def write_text(path):
     Path(path).write_text("\n".join(sentences()) + "\n", "utf-8")
     return Path(path)
+
+
+def labelled_rows(count=60):
+    """Each text once, and labelled with its verb."""
+    verbs = {"likes": "fond", "rebuilds": "busy", "sees": "idle"}
+    texts = [f"{text} {' '.join(str(number))}" for number, text in enumerate(sentences(count))]
+    return [(text, next(label for verb, label in verbs.items() if verb in text)) for text in texts]
+
+
+def write_csv(path, rows, **dialect):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with Path(path).open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, **dialect).writerows(rows)
+    return Path(path)
+
+
+def read_csv(path):
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def write_labelled(path):
+    return write_csv(path, [("text", "label"), *labelled_rows()])
 
 
 def write_shapes(path, count=40, **more):

@@ -22,7 +22,7 @@ def confusion_matrix(truths: Tensor, guesses: Tensor, names: Sequence[str]) -> F
     shares = (counts / counts.sum(1, keepdim=True).clamp(min=1))[:size, :size]
     side, font_size = max(5.5, 3 + 0.14 * size), 9 if size <= 25 else 6.5
     figure, (axes,) = new_figure(side, side)
-    axes.imshow(shares.sqrt(), cmap="Blues", vmin=0, vmax=1)  # the root lets rare mistakes show
+    axes.imshow(shares.sqrt().numpy(), cmap="Blues", vmin=0, vmax=1)  # the root lets rare mistakes show
     for row, column in counts[:size, :size].nonzero().tolist():
         colour, count = "white" if shares[row, column] > 0.35 else "black", int(counts[row, column])
         axes.text(column, row, str(count), ha="center", va="center", color=colour, fontsize=font_size - (size > 25))

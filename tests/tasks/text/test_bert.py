@@ -171,7 +171,7 @@ def test_bad_input(lehr, small):
     assert "more than 1" in lehr.refuses("train", *small, "model.random_share=0.3")
     assert "data.second_field" in lehr.refuses("train", *small, "model.second_segment_only=true")
     assert "./nowhere" in lehr.refuses("train", *small, "model.pretrained=./nowhere")
-    assert "python_docs, text, wikitext2" in lehr.refuses("train", "model=bert", "data=umls")
+    assert "banking77_text, python_docs, text, wikitext2" in lehr.refuses("train", "model=bert", "data=umls")
     lehr("train", *small)
     assert "no [MASK]" in lehr.refuses("predict", "run", "text=the cat")
     assert "16 positions" in lehr.refuses("predict", "run", "text=" + "cat " * 20 + "[MASK]")
@@ -194,7 +194,9 @@ def test_a_checkpoint_is_loaded_strictly(lehr, small):
     assert "out has 1" in lehr.refuses("train", *again, "model.heads=2")
     assert "does not fit" in lehr.refuses("train", *again, "data.tokenizer=null", "data.vocab_size=50")
     Path("out/config.json").write_text(json.dumps(settings | {"model_type": "roberta"}))
-    assert "model_type is roberta" in lehr.refuses("train", *again)
+    assert "lacks weights: roberta.embeddings" in lehr.refuses(
+        "train", *again, "model.positions=null", "data.seq_len=8"
+    )
     Path("out/config.json").write_text(json.dumps(settings))
     lehr("train", *again)
     assert record("run2")["metrics"]["test/loss"] == record()["metrics"]["test/loss"]

@@ -166,12 +166,12 @@ class MaskedLanguageModel(EncoderTask):
         `ask` chooses its pseudo-log-likelihood or its embedding instead. `input` has a text in each row, and the keys
         after `out` go with it. k is 5 for one text, and 1 for a file.
         """
-        ask = answering.asked(ask, "fill", out, k)
+        asked = answering.asked(ask, "fill", out, k)
         question: answering.Question
-        if ask == "embedding":  # positions that it never trained on mean nothing
+        if asked == "embedding":  # positions that it never trained on mean nothing
             question = answering.Embedding(self, self.encoder.most_tokens if self.pretrained else self.corpus.seq_len)
         else:
-            question = Filling(self, k or (1 if input else 5), bool(input)) if ask == "fill" else Likelihood(self)
+            question = Filling(self, k or (1 if input else 5), bool(input)) if asked == "fill" else Likelihood(self)
         columns = answering.text_columns(field, second_field)
         options = TableOptions(delimiter, header, None, encoding, quoting)
         return answering.answer(question, text, second, input, out, columns, options)

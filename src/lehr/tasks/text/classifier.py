@@ -95,10 +95,8 @@ class TextClassifier(EncoderTask):
         test: Any = data.test
         numbers, kind = totals["worst"][0].nonzero()[:, 0], self.corpus.kind
         (guesses, confidences), truths = totals["worst"][1:, numbers], test.targets[numbers]
-        rows = []
-        for place in confidences.argsort(descending=True, stable=True)[
-            : min(_MISTAKES_SHOWN, int((confidences > 0).sum()))
-        ]:
+        rows, wrong = [], int((confidences > 0).sum())
+        for place in confidences.argsort(descending=True, stable=True)[: min(_MISTAKES_SHOWN, wrong)]:
             truth, guess = truths[place], guesses[place]
             said = float(guess) if kind == "number" else self.names[int(guess)]
             said = f"not {said}" if kind == "multiple" and truth[int(guess)] else said
@@ -133,7 +131,8 @@ class TextClassifier(EncoderTask):
         `ask` chooses its embedding instead. `input` has a text in each row, and the keys after `out` go with it.
         k is 5 for one text. A file's rows get one answer each, unless k is given.
         """
-        question, fields = answering.Embedding(self, self.corpus.seq_len), self.corpus.fields
+        question: answering.Question = answering.Embedding(self, self.corpus.seq_len)
+        fields = self.corpus.fields
         if answering.asked(ask, "label", out, k) == "label":
             has_second = second is not None or second_field is not None or bool(input and fields[1:])
             if has_second != bool(fields[1:]):
@@ -141,11 +140,9 @@ class TextClassifier(EncoderTask):
                 raise InputError(f"the run was trained on {advice}.")
             if k and self.corpus.kind == "number":
                 raise InputError(f"k={k} does nothing here, since a text has one number.")
-            question = _Labelling(self, k or (None if input else 5))  # type: ignore[assignment]
-        columns, options = (
-            answering.text_columns(field, second_field, fields),
-            TableOptions(delimiter, header, None, encoding, quoting),
-        )
+            question = _Labelling(self, k or (None if input else 5))
+        columns = answering.text_columns(field, second_field, fields)
+        options = TableOptions(delimiter, header, None, encoding, quoting)
         return answering.answer(question, text, second, input, out, columns, options)
 
     def prediction_example(self) -> list[str]:

@@ -1,7 +1,7 @@
 """The encoder of BERT and its kin: a body, under the head that predicts words or the one that classifies."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pytorch_lightning.utilities import move_data_to_device
@@ -43,7 +43,7 @@ class Body(nn.Module):
         self.input_norm, self.dropout = nn.LayerNorm(width, norm_eps), nn.Dropout(dropout)
         blocks = [Block(width, heads, inner_width, dropout, modern, norm_eps, gated=modern) for _ in range(layers)]
         if modern:
-            blocks[0].attention_norm = nn.Identity()  # its input has just been normalised
+            blocks[0].add_module("attention_norm", nn.Identity())  # its input has just been normalised
         self.blocks = nn.ModuleList(blocks)
         self.final_norm = nn.LayerNorm(width, norm_eps) if modern else nn.Identity()
 
@@ -128,7 +128,7 @@ class _KeptPooler(nn.Module):
         self.register_buffer("weight", torch.zeros(width, width))
         self.register_buffer("bias", torch.zeros(width))
 
-    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: object) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         for name, buffer in self.named_buffers():  # format 1 has checkpoints without them
             state_dict.setdefault(prefix + name, torch.zeros_like(buffer))
         super()._load_from_state_dict(state_dict, prefix, *rest)
@@ -137,8 +137,8 @@ class _KeptPooler(nn.Module):
 class ClassifyingEncoder(Body):
     """With the architecture's own head for whole texts: a hidden layer, and then `outputs` scores."""
 
-    def __init__(self, outputs: int, pooling: Pooling, **body: object) -> None:
-        super().__init__(**body)  # type: ignore[arg-type]
+    def __init__(self, outputs: int, pooling: Pooling, **body: Any) -> None:
+        super().__init__(**body)
         width, self.pooling = self.words.embedding_dim, pooling
         self.hidden = nn.Linear(width, width)
         self.activation = {"tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU}[self.architecture.activation]()

@@ -25,7 +25,7 @@ class Tokenised(Protocol):
 
 
 class EncoderTask(Task):
-    """A subclass sets `encoder`: one of Lehr's, made from `body`, or with `transformers_config` one of transformers'."""
+    """A subclass sets `encoder`: Lehr's, made from `body`, or with a `transformers_config` one of transformers'."""
 
     encoder: Any
 

@@ -35,9 +35,9 @@ def export_encoder(
         names = architecture.names_of(key)
         weights |= {name: part.clone() for name, part in zip(names, weight.chunk(len(names)), strict=True)}
     settings = {"model_type": architecture.name, **{architecture.sizes[key]: size for key, size in sizes.items()}}
-    if not architecture.describes(settings):
+    if sizes["norm_eps"] != architecture.fixed.get("layer_norm_eps", sizes["norm_eps"]):
         raise InputError(f"model.norm_eps={sizes['norm_eps']} cannot be exported: {architecture.name} has only 1e-12.")
-    settings |= architecture.fixed | dict.fromkeys(architecture.dropouts, encoder.dropout.p)
+    settings |= dict(architecture.fixed) | dict.fromkeys(architecture.dropouts, encoder.dropout.p)
     settings["architectures"] = [
         f"{architecture.class_name}For{'SequenceClassification' if is_classifier else 'MaskedLM'}"
     ]

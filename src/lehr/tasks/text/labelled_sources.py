@@ -50,12 +50,8 @@ class LabelledFiles(LabelledData):
         self.options = TableOptions(delimiter, header, None, encoding, quoting)
         self.texts = [Column("text", "field", field, TEXT_NAMES)]
         self.texts += [Column("second", "second_field", second_field)] * (second_field is not None)
-        self.labels = [
-            Column(f"label{place or ''}", "label_field", each, _LABEL_NAMES)
-            for place, each in enumerate(
-                label_field if isinstance(label_field, list) and label_field else [label_field]
-            )  # type: ignore[list-item]
-        ]
+        stated = (label_field or [None]) if isinstance(label_field, list) else [label_field]
+        self.labels = [Column(f"label{at or ''}", "label_field", each, _LABEL_NAMES) for at, each in enumerate(stated)]
 
     def read(self, kind: Kind | None) -> Source:
         files = by_split(self.path, files_at(self.path, _TABLE_SUFFIXES), self.split_names)

@@ -37,10 +37,10 @@ class Texts(NamedTuple):
 
 
 class Tokens:
-    """Texts or pairs, with the tokenizer's own special tokens. `cut` is how many were longer than `most_tokens`."""
+    """Texts or pairs, with the tokenizer's own special tokens. `cut` is how many it had to shorten."""
 
     def __init__(self, documents: Sequence[Document], tokenizer: Tokenizer) -> None:
-        ids, segments, lengths, self.cut = [np.empty(0, np.int32)], [np.empty(0, np.int8)], [], 0
+        ids, segments, lengths, self.cut = [np.empty(0, np.int32)], [np.empty(0, np.int8)], list[int](), 0
         for start in range(0, len(documents), _TEXTS_AT_ONCE):
             piece = documents[start : start + _TEXTS_AT_ONCE]
             encodings = tokenizer.encode_batch_fast([tuple(each) if each[1:] else each[0] for each in piece])
