@@ -26,6 +26,7 @@ PUBLISHED = {
     "vqvae_fashion_mnist": {"test/psnr": "none"},
     "vq_transformer_fashion_mnist": {"test/loss": "none"},
     "bert_wikitext2": {"val/loss": "none", "test/loss": "none"},
+    "text_classifier_banking77": {"test/accuracy": "0.937 (BERT, Casanueva et al. 2020)"},
 }
 SCENES = {"trajectory_eth_ucy": ["data.scene=eth,hotel,univ,zara1,zara2"]}
 

@@ -44,7 +44,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pytorch_lightning.utilities.war
 def test_a_family_is_fitted_loaded_and_tested_with_the_same_figures(tmp_path, family):
     names = {"trajectory": ["lr", "kl_weight"]}.get(family, ["lr"])
     common = [*FAMILIES[family](tmp_path), *(f"~schedule@schedules.{name}" for name in names), "logger=none"]
-    common += ["~schedules.lr", "trainer=cpu", "trainer.gradient_clip_val=0.1"]
+    common += ["~schedules.lr", "trainer=cpu", "trainer.gradient_clip_val=0.1", "optimizer.groups=[]"]
     library.train(*common, "trainer.max_steps=0", "run_dir=start")
     run = library.train(*common, "trainer.max_steps=9", "run_dir=run")
     tested = {name: value for name, value in run.metrics.items() if name.startswith("test/")}
@@ -92,6 +92,8 @@ def test_forward_gives_what_the_family_is_measured_by(tmp_path, family):
         (best,) = model.predict("The [MASK] sees", k=1).table.records()
         found = model(ids)[ids == model.special.mask].softmax(1)[0, model.tokenizer.token_to_id(best["label"])]
         expected = torch.tensor(best["score"])
+    elif family == "text_classifier":
+        found, expected = -model(batch.texts).gather(1, batch.targets[:, None]).log().sum(), model.tally(batch)["loss"]
     elif family == "vqvae":
         found, expected = model(batch.images), model.decode(model.encode(batch.images))
     else:

@@ -33,6 +33,7 @@ MODELS = {
     "complex": ["model=complex", "model.dim=8", "model.sparse=true", "model.relation_prediction=0.1"],
     "trajectory": ["model=trajectory", "data.steps=300", "data.batch_size=16", "model.hidden=4", "model.width=4"],
     "bert": ["model=bert", "model.layers=1", "model.width=8", "data.seq_len=16", "data.eval_blocks=64"],
+    "text_classifier": ["model=text_classifier", "model.layers=1", "model.width=8", "data.seq_len=16"],
     "vqvae": ["model=vqvae", *IMAGES, "model.width=4", "model.blocks=0"],
     "vq_transformer": ["model=vq_transformer", *IMAGES, *STAGE, "model.layers=1", "model.width=8"],
     "plain": ["--config-dir", str(Path(__file__).parents[2] / "examples/plain_classifier"), "model=mlp", "data=moons"],

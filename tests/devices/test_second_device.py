@@ -33,6 +33,8 @@ VARIANTS = [
     "tucker model.reciprocal=false model.relation_prediction=0.5 model.shared_negatives=false",
     "bert model.selection=span model.word_dropout=0.1 model.attend_across_documents=false "
     "trainer.accumulate_grad_batches=2",
+    "bert model.architecture=modernbert optimizer=muon",
+    "text_classifier model.architecture=modernbert model.pooling=first data.kind=multiple",
     "vqvae model.quantizer=fsq",
     "vqvae model.quantizer=gradient",
     "vq_transformer data.noise=gaussian model.condition=low_resolution",

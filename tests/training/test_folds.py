@@ -214,7 +214,7 @@ def test_the_default_data_has_folds_that_no_seed_changes(option):
     assert first.fingerprint == splits("data.fold=0", "seed=1").fingerprint != splits("data.fold=1").fingerprint
 
 
-@pytest.mark.parametrize("family", ["transe", "trajectory", "bert", "vqvae"])
+@pytest.mark.parametrize("family", ["transe", "trajectory", "bert", "text_classifier", "vqvae"])
 def test_a_fold_is_inspected_resumed_and_evaluated_as_it_was_trained(lehr, tmp_path, family):
     arguments = [*FAMILIES[family](tmp_path), "data.folds=3", "data.fold=1"]
     if family == "trajectory":

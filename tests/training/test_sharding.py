@@ -85,6 +85,7 @@ def test_one_device_takes_it_too_and_an_average_starts_a_sharded_run(lehr):
     [
         (["model=transe"], "model"),
         (["model=trajectory", "optimizer=adahessian"], "optimizer"),
+        (["model=trajectory", "optimizer=muon"], "optimizer"),
         (["model=trajectory", "callbacks=[default,ema]"], "callbacks.ema"),
     ],
 )

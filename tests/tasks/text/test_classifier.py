@@ -57,8 +57,8 @@ def test_the_export_of_each_architecture_gives_the_same_probabilities(lehr, arch
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
-        ("single", ["model.architecture=modernbert"]),
-        ("multiple", ["model.architecture=modernbert", "model.pooling=first"]),
+        ("single", ["model.architecture=modernbert", "model.pooling=first"]),
+        ("multiple", ["model.architecture=modernbert"]),
         ("multiple", []),
         ("number", []),
     ],

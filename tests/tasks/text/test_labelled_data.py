@@ -102,7 +102,7 @@ def test_whole_numbers_are_labels_and_others_are_numbers():
 
 def test_what_is_doubtful_is_warned_of(caplog):
     more = [("", "fond"), ("no label", ""), ("both", "fond;busy"), ("loud", "Fond")]
-    write_csv("l.csv", [("text", "label", "sentence2"), *(row + ("x",) for row in ROWS + more)])
+    write_csv("l.csv", [("text", "label", "sentence2"), *((*row, "x") for row in ROWS + more)])
     assert len(examples(load())) == 62
     for said in (
         "2 rows have no text or no label",
