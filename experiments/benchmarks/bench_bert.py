@@ -1,4 +1,7 @@
-"""BERT beside transformers' BertForMaskedLM: vocabulary 30,522, batch 32 × 128, 15% masked, AdamW, no dropout."""
+"""BERT beside transformers' BertForMaskedLM: vocabulary 30,522, batch 32 × 128, 15% masked, AdamW, no dropout.
+
+And fine-tuning on BANKING77, beside its BertForSequenceClassification.
+"""
 
 from measuring import apart, lehr_run, peak_mb, show
 
@@ -18,7 +21,16 @@ def transformers_figures(layers: int, width: int, steps: int, tuned_allocator: b
     return 128 * bert_speed(layers, width, 30522, 32, 128, steps), peak_mb()
 
 
+def transformers_fine_tuning(steps: int) -> float:
+    from peers import fine_tuning_speed
+
+    return fine_tuning_speed("sentence-transformers/all-MiniLM-L6-v2", steps, dropout=0)
+
+
 def main() -> None:
+    ours = apart(lehr_run, "experiment=text_classifier_banking77 model.dropout=0 trainer.limit_test_batches=1", 60)
+    theirs = apart(transformers_fine_tuning, 30)
+    show("Fine-tuning MiniLM-L6, texts a second", ours["examples_per_second"], "transformers", theirs, "1.5×")
     for layers, width, steps, bar in ((2, 128, 40, "6×"), (4, 256, 16, "3.5×")):
         ours = apart(lehr_run, f"{SETTINGS} model.layers={layers} model.width={width}", steps)
         speed, memory = apart(transformers_figures, layers, width, 4, False)
@@ -26,4 +38,4 @@ def main() -> None:
         name, our_speed = f"BERT {layers} × {width}", ours["steps_per_second"] * TOKENS
         show(f"{name}, tokens a second", our_speed, "transformers", speed, bar)
         show(f"{name}, the same with the peer's allocator tuned", our_speed, "transformers", tuned_speed, "no bar")
-        show(f"{name}, peak MB", ours["peak_mb"], "transformers", memory, "2×", lower_is_better=True)
+        show(f"{name}, peak MB", ours["peak_mb"], "transformers", memory, "2.22×", lower_is_better=True)

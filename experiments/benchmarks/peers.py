@@ -70,6 +70,25 @@ def bert_speed(
     return batch * _steps_a_second(model, lambda: model(input_ids=ids, labels=labels).loss, steps, device)
 
 
+def fine_tuning_speed(name: str, steps: int, dropout: float) -> float:
+    """Texts a second, on random batches of BANKING77 that are tokenised beforehand and padded to their longest."""
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    from lehr.tasks.text.labelled_sources import Banking77
+
+    train, tokenizer = Banking77(tokenizer=name, batch_size=32).splits.train, AutoTokenizer.from_pretrained(name)
+    rates = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
+    model = AutoModelForSequenceClassification.from_pretrained(name, num_labels=77, **rates)
+    batches = iter(
+        [
+            tokenizer([train.documents[each][0] for each in rows], padding=True, return_tensors="pt")
+            | {"labels": train.targets[rows]}
+            for rows in torch.randperm(len(train), generator=torch.Generator().manual_seed(0)).split(32)
+        ]
+    )
+    return 32 * _steps_a_second(model, lambda: model(**next(batches)).loss, steps, "cpu")
+
+
 def gpt2(layers: int, width: int, heads: int, vocabulary: int, length: int) -> Any:
     """With no dropout, and with the exact GELU, which is one fused operation; its default form would slow it."""
     from transformers import GPT2Config, GPT2LMHeadModel

@@ -1,6 +1,7 @@
 """This process's memory."""
 
 import ctypes
+import functools
 import gc
 import platform
 import sys
@@ -24,11 +25,37 @@ def peak_resident_bytes() -> int:
 
 def keep_freed_memory(largest_block: int = 2**27) -> None:
     """By default glibc hands each step's large tensors back to the system, and the next step faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
+    if _has_glibc():
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, min(4 * largest_block, 2**31 - 1))
         for size in (2**25, largest_block):  # older versions refuse more than the first
             ctypes.CDLL(None).mallopt(mmap_threshold, size)
+
+
+class HeapLimit:
+    """Where tensors' sizes vary from step to step, the freed memory that is kept fills with holes that nothing fits."""
+
+    def __init__(self) -> None:
+        self.needed, self.is_fresh = 0, False
+
+    def before_step(self) -> None:
+        """Hand it back once the process has grown by a tenth beyond what one step from a fresh start needs."""
+        resident = psutil.Process().memory_info().rss
+        if self.is_fresh:
+            self.needed, self.is_fresh = max(self.needed, resident), False
+        elif resident > 1.1 * self.needed:
+            self.hand_back()
+            self.is_fresh = True
+
+    @staticmethod
+    def hand_back() -> None:
+        if _has_glibc():
+            ctypes.CDLL(None).malloc_trim(0)
+
+
+@functools.cache
+def _has_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"
 
 
 @contextmanager

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
+
+_WORTH_RECOMPUTING = 2**22
 
 
 class KeyValueCache:
@@ -99,10 +102,17 @@ class Block(nn.Module):
         return scaled_dot_product_attention(queries, keys, values, visible, dropout, causal).transpose(1, 2).flatten(2)
 
     def _feed_forward(self, states: Tensor) -> Tensor:
+        inner = self.expand(states)
+        if inner.requires_grad and inner.numel() >= _WORTH_RECOMPUTING:
+            # The backward pass repeats only the activation: it stops once it has the product's input.
+            return self.dropout(checkpoint(self._contracted, inner, use_reentrant=False, preserve_rng_state=False))
+        return self.dropout(self._contracted(inner))
+
+    def _contracted(self, inner: Tensor) -> Tensor:
         if self.gated:
-            inner, gates = self.expand(states).chunk(2, -1)
-            return self.dropout(self.contract(nn.functional.gelu(inner) * gates))
-        return self.dropout(self.contract(nn.functional.gelu(self.expand(states))))
+            inner, gates = inner.chunk(2, -1)
+            return self.contract(nn.functional.gelu(inner) * gates)
+        return self.contract(nn.functional.gelu(inner))
 
 
 def rotary_angles(length: int, head_width: int, base: float, device: torch.device) -> Tensor:

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer
 
 from lehr.core import Task
 from lehr.errors import InputError, advice
+from lehr.memory import HeapLimit
 from lehr.tasks.text import hub, interchange
 from lehr.tasks.text.architectures import ARCHITECTURES, BERT, SIZES
 from lehr.tasks.text.encoder import Body, sinusoids
@@ -32,7 +33,7 @@ class EncoderTask(Task):
     def __init__(self, data: Tokenised, pretrained: str | None, revision: str | None, **shape: Any) -> None:
         """`shape` has the keys that a published model decides."""
         super().__init__()
-        self.tokenizer = Tokenizer.from_str(data.tokenizer)
+        self.tokenizer, self._heap = Tokenizer.from_str(data.tokenizer), HeapLimit()
         self.special, tokens = SpecialIds.of(self.tokenizer), max(self.tokenizer.get_vocab().values()) + 1
         settled = self.settle(shape | {"pretrained": pretrained, "revision": revision})
         self.shape = {key: value or settled.get(key) for key, value in shape.items()}
@@ -112,6 +113,17 @@ class EncoderTask(Task):
     def start_positions_as_sinusoids(self) -> None:
         if hasattr(self.encoder, "positions"):
             self.encoder.positions.weight.copy_(0.03 * sinusoids(self.sizes["positions"], self.sizes["width"]))
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        """Lightning would keep the last step's gradients through the forward pass, where memory peaks."""
+        if batch_idx % self.trainer.accumulate_grad_batches == 0:
+            self.trainer.optimizers[0].zero_grad()
+        self._heap.before_step()
+
+    def on_validation_start(self) -> None:
+        self._heap.hand_back()  # its batches have other sizes
+
+    on_test_start = on_validation_start
 
     def vocabulary(self) -> object:
         return self.tokenizer.get_vocab()
