@@ -48,6 +48,7 @@ def resolving(catalog: Catalog) -> Iterator[None]:
     """OmegaConf's resolvers are global, so these exist only while Lehr resolves. An application's own wins."""
     resolvers: dict[str, Any] = {
         "base": _base,
+        "lehr.unless": lambda other, value: None if other else value,
         "now": lambda pattern: catalog.now.strftime(pattern),
         "hydra": lambda key, *, _root_: OmegaConf.select(_root_, f"hydra.{key}", throw_on_missing=True),
         "python_version": lambda level="minor": ".".join(

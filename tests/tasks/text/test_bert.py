@@ -6,11 +6,13 @@ import pytest
 import torch
 from pytorch_lightning.trainer.connectors import data_connector
 from safetensors.torch import load_file, save_file
+from torch.utils.flop_counter import FlopCounterMode
 
 from families import FAMILIES
 from lehr.config import Catalog, compose
 from lehr.errors import InputError
 from lehr.files.locations import data_home
+from lehr.nn import transformer
 from lehr.storage.folder import RunFolder
 from lehr.tasks.text import hub, vocabulary_loss
 from lehr.training.assembly import assemble
@@ -200,3 +202,21 @@ def test_a_checkpoint_is_loaded_strictly(lehr, small):
     Path("out/config.json").write_text(json.dumps(settings))
     lehr("train", *again)
     assert record("run2")["metrics"]["test/loss"] == record()["metrics"]["test/loss"]
+
+
+def test_the_recipe_leaves_the_shape_to_a_published_model():
+    shapes = [
+        compose(["experiment=bert_wikitext2", f"model.pretrained={name}"], Catalog())["model"]
+        for name in ("null", "a/b")
+    ]
+    assert [(each["architecture"], each["layers"]) for each in shapes] == [("modernbert", 4), (None, None)]
+
+
+def test_a_large_block_recomputes_its_activation_alone_with_the_same_gradients(monkeypatch):
+    block, states, results = transformer.Block(8, 2, 16, 0.0, False), torch.randn(3, 5, 8), []
+    for least in (2**22, 1):
+        monkeypatch.setattr(transformer, "_WORTH_RECOMPUTING", least)
+        with FlopCounterMode(display=False) as counter:
+            gradients = torch.autograd.grad(block(states).sin().sum(), list(block.parameters()))
+        results.append((gradients, counter.get_total_flops()))
+    torch.testing.assert_close(*results, atol=0, rtol=0)
