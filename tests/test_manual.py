@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from lehr.files.locations import data_home
-from support import ROOT, commands, walkers, write_graph, write_rows, write_text
+from support import ROOT, commands, walkers, write_graph, write_labelled, write_rows, write_text
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHORTENED = [page for page in PAGES if commands(page) and page.name != "a-study.md"]  # which has a test of its own
@@ -45,6 +45,7 @@ def test_a_pages_commands_work_in_order(lehr, page):
     write_graph(Path("more.csv"), seed=1)
     write_rows("tracks.txt", walkers())
     write_text("corpus.txt")
+    write_labelled("reviews.csv")
     Path("examples").symlink_to(ROOT / "examples")
     Path("photos").mkdir()
     for shade in range(6):
