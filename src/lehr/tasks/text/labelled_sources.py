@@ -50,7 +50,9 @@ class LabelledFiles(LabelledData):
         self.options = TableOptions(delimiter, header, None, encoding, quoting)
         self.texts = [Column("text", "field", field, TEXT_NAMES)]
         self.texts += [Column("second", "second_field", second_field)] * (second_field is not None)
-        stated = (label_field or [None]) if isinstance(label_field, list) else [label_field]
+        if label_field == []:
+            raise InputError("data.label_field=[] names no column. Leave it out to have the labels' column found.")
+        stated: list[Any] = label_field if isinstance(label_field, list) else [label_field]
         self.labels = [Column(f"label{at or ''}", "label_field", each, _LABEL_NAMES) for at, each in enumerate(stated)]
 
     def read(self, kind: Kind | None) -> Source:
