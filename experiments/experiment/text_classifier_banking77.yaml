@@ -6,6 +6,7 @@ defaults:
 
 model:
   pretrained: sentence-transformers/all-MiniLM-L6-v2
+  dropout: 0.1
   label_smoothing: 0.1
 schedules:
   lr:
