@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, product
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from lehr.errors import InputError, TwoReadings, advice
-from lehr.files.rows import TableOptions, read_rows
+from lehr.files.rows import Row, TableOptions, read_rows
 from lehr.values import spelled
 
 log = logging.getLogger(__name__)
@@ -44,14 +44,17 @@ class Layout:
 
 
 class TableReader:
-    """Iterating gives each data row with the layout's cells, in the layout's order. It can be done once."""
+    """Iterating gives each data row with the layout's cells, in the layout's order. It can be done once.
+
+    `empty_rows` gathers the lines that have cells, all of them empty, as far as the file has been read.
+    """
 
     def __init__(self, path: Path, layout: Layout, options: TableOptions) -> None:
         if options.columns is not None and len(options.columns) != len(layout.columns):
             raise InputError(f"data.columns must name {len(layout.columns)} columns: {', '.join(layout.columns)}.")
         self.path, self.layout, self.options, self.header = path, layout, options, list[str]()
         self.rows = read_rows(path, len(layout.columns), options, self._is_telling)
-        self._rest = (row for row in self.rows if any(row[1]))
+        self.header_line, self.empty_rows, self._rest = 0, deque[int](), self._filled_rows()
         self.sample = list(islice(self._rest, 300))
         if not self.sample:
             raise InputError(f"{path} is empty.")
@@ -84,14 +87,23 @@ class TableReader:
     def columns_used(self, positions: Positions | None = None) -> str:
         return ", ".join(self.header[at] if self.header else f"column {at}" for at in positions or self.positions)
 
+    def _filled_rows(self) -> Iterator[Row]:
+        for row in self.rows:
+            if any(row[1]):
+                yield row
+            elif row[1]:
+                self.empty_rows.append(row[0])
+
     def _is_telling(self, cells: list[str]) -> bool:
         numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells) * self.layout.has_numbers
         return numbers >= max(len(cells), len(self.layout.columns)) - 1 > 0 or bool(self._readings(cells))
 
     def _is_comment(self, cells: list[str]) -> bool:
         """A `#` row is data only if it fills the columns and does not read as prose, as `#1 Hits` may."""
-        fills = len(cells) >= self.width and not any(cells[self.width :]) and all(cells[i] for i in self.positions)
-        return not fills or (not self.layout.is_text and re.match(r"#(\s|#|$)", cells[0]) is not None)
+        if len(cells) < self.width or any(cells[self.width :]):
+            return True
+        signs = (not all(cells[at] for at in self.positions), re.match(r"#(\s|#|$)", cells[0]) is not None)
+        return all(signs) if self.layout.is_text else any(signs)
 
     def _find_header(self) -> Positions | None:
         data_rows = 0
@@ -102,6 +114,7 @@ class TableReader:
                 names = [name.lstrip("# ") for name in (names[1:] if is_comment and names[:1] == ["#"] else names)]
             if readings := self._readings(names):
                 self.header, self.width, self.sample = names, len(names), self.sample[place + 1 :]
+                self.header_line = number
                 return self._one_of(readings, number)
             data_rows += not is_comment and sum(map(bool, cells)) >= len(self.layout.columns)
             if data_rows > 2 or (place > 20 and not is_comment):
@@ -117,6 +130,8 @@ class TableReader:
             return next(filter(None, found), [])
 
         found = [places(*tiers) for tiers in self.layout.columns.values()]
+        if stated is not None and self.layout.is_text:  # elsewhere, "question" or "review" may well be a label
+            found = [[at for at in each if at == column] for each, column in zip(found, stated, strict=True)]
         if stated is not None and (all(found) or any(isinstance(column, str) for column in stated)):
             exact = [[at for at, cell in enumerate(cells) if column in (at, cell)] for column in stated]
             found = [at or places(name_and_unit(str(column))[0]) for at, column in zip(exact, stated, strict=True)]
@@ -150,7 +165,7 @@ class TableReader:
             )
         is_header = self.options.header or number == 0  # as in Parquet
         if is_header or (self.options.header is None and (start or self._is_header(number, first, others))):
-            self.header = first + [""] * (self.width - len(first))
+            self.header, self.header_line = first + [""] * (self.width - len(first)), number
             del self.sample[: self.sample.index(rows[0]) + 1]
         if stated is None:
             self.width = start + len(columns)

@@ -18,6 +18,7 @@ from lehr.errors import InputError
 from lehr.files.answers import DELIMITERS, extended, in_the_commands_keys, require_writable, write_rows
 from lehr.files.atomic import replacing, with_its_folder
 from lehr.files.rows import TableOptions
+from lehr.files.tables import name_and_unit
 from lehr.tasks.text.documents import Document
 from lehr.tasks.text.encoder_task import EncoderTask
 from lehr.tasks.text.records import SECOND_NAMES, TEXT_NAMES, Column, Records
@@ -72,9 +73,15 @@ def text_columns(
     field: str | int | None, second_field: str | int | None, trained_on: Sequence[str] = ()
 ) -> list[Column]:
     """`trained_on` has the names of the columns that the run read, which are looked for first."""
-    first = Column("text", "field", field, (*trained_on[:1], *TEXT_NAMES))
-    second = Column("second", "second_field", second_field, (*trained_on[1:], *SECOND_NAMES))
+    names = [name_and_unit(name)[0] for name in trained_on]
+    first = Column("text", "field", _position_or_name(field), (*names[:1], *TEXT_NAMES))
+    second = Column("second", "second_field", _position_or_name(second_field), (*names[1:], *SECOND_NAMES))
     return [first, second] if second_field is not None or trained_on[1:] else [first]
+
+
+def _position_or_name(field: str | int | None) -> str | int | None:
+    """The command line gives both as text."""
+    return int(field) if isinstance(field, str) and field.isdecimal() and len(field) < 4 else field
 
 
 def answer(
@@ -121,11 +128,13 @@ class _AnsweredFile:
         question, records = self.question, self.records
         title = f"{question.title} for each row of {records.path}, from its {' and '.join(records.names)}"
         header = extended(records.header, question.columns)
+        if first := records.doubtful_row:
+            log.warning("The first row, %.200s, is answered too. If it is a header, add header=true.", first)
         if out is None:
             return Prediction(title, Table(header, [row for piece in self._pieces() for row in _plain(piece)]))
         _write(out, question, header, self._pieces())
         if records.blank_lines and isinstance(question, Embedding):
-            log.warning("%s has %s blank lines, which %s has no row for.", records.path, records.blank_lines, out)
+            log.warning("%s has no rows for the blank lines of %s (%s).", out, records.path, records.blank_lines)
         return Prediction(title, Table(("file", "rows", "unanswered"), [(str(out), self.count, self.unanswered)]))
 
     def _pieces(self) -> Iterator[list[Sequence[Any]]]:
@@ -149,10 +158,15 @@ class _AnsweredFile:
             raise InputError(self.first_fault or f"{self.records.path} has no texts.")
         if self.unanswered:
             log.warning(
-                "%s of the %s rows have no answer. %s", f"{self.unanswered:,}", f"{self.count:,}", self.first_fault
+                "There is no answer for %s of the %s rows. %s",
+                f"{self.unanswered:,}",
+                f"{self.count:,}",
+                self.first_fault,
             )
         if self.question.cut:
-            log.warning("%s texts were cut to %d tokens.", f"{self.question.cut:,}", self.question.most_tokens)
+            log.warning(
+                "%s of the texts had to be cut to %d tokens.", f"{self.question.cut:,}", self.question.most_tokens
+            )
 
 
 def _plain(rows: Iterable[Sequence[Any]]) -> list[Sequence[Any]]:

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from pydoc_data import topics
 from typing import Any
@@ -59,12 +60,15 @@ class LabelledFiles(LabelledData):
         files = by_split(self.path, files_at(self.path, _TABLE_SUFFIXES), self.split_names)
         name_unused(self.path, (file for paths in files.values() for file in paths))
         rows, names, width = {split: list[Row]() for split in files}, list[str](), len(self.texts)
+        columns = [*self.texts, *self.labels]
         for split, path in ((split, path) for split, paths in files.items() for path in paths):
-            records = Records(path, [*self.texts, *self.labels], self.options)
+            records = Records(path, columns, self.options)
             rows[split] += _rows_of(records, width)
             if not names:
                 names = records.names
                 self._warn_of_a_second_text(records)
+                if records.is_named:  # so that a test file without labels is not read by position
+                    columns = [replace(column, stated=name) for column, name in zip(columns, names, strict=True)]
         everything = [row for each in rows.values() for row in each]
         reader = LabelReader.of(everything, self.kind or kind, self.separator, names[width:] * self.has_flags)
         usable = {
@@ -73,9 +77,7 @@ class LabelledFiles(LabelledData):
         for split in (split for split in usable if not usable[split]):
             raise InputError(f"{files[split][0]} has no row with both a text and a label.")
         if skipped := [row.place for row in everything if not (all(row.document) and reader.has_target(row))]:
-            log.warning(
-                "%s rows have no text or no label, and are left out. The first is %s.", f"{len(skipped):,}", skipped[0]
-            )
+            log.warning("Rows without a text or a label are left out: %s, from %s.", f"{len(skipped):,}", skipped[0])
         return Source(usable, reader, names[:width])
 
     def _warn_of_a_second_text(self, records: Records) -> None:
@@ -86,8 +88,9 @@ class LabelledFiles(LabelledData):
 
 def _rows_of(records: Records, texts: int) -> Iterator[Row]:
     for place, cells in records:
-        wanted = [cells[at].strip() for at in records.positions]
-        yield Row(place, wanted[:texts], wanted[texts:])
+        if any(cells):
+            wanted = [cells[at].strip() for at in records.positions]
+            yield Row(place, wanted[:texts], wanted[texts:])
 
 
 _TOPICS = {

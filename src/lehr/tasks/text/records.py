@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ TEXT_NAMES = (
 )
 SECOND_NAMES = ("second textpair sentence2 text2 textb hypothesis question2",)
 
+_Entries = Iterable[tuple[str, dict[str, Any]]]
+
 
 @dataclass(frozen=True)
 class Column:
@@ -34,23 +36,30 @@ class Column:
 
     @property
     def tiers(self) -> Sequence[str]:
-        return self.usual if self.stated is None else (name_and_unit(str(self.stated))[0],)
+        return (name_and_unit(self.stated)[0],) if isinstance(self.stated, str) else self.usual
 
 
 class Records:
-    """Iterating gives each row's place, for messages, and all its cells. It can be done once."""
+    """Iterating gives each row's place, for messages, and all its cells. It can be done once.
+
+    Attributes:
+        is_named: whether the file's own names gave the columns.
+        doubtful_row: a table's first row, if it is data only for want of a sign that it is a header.
+    """
 
     def __init__(self, path: Path, columns: Sequence[Column], options: TableOptions) -> None:
-        self.path, self.columns, self.has_header, self.blank_lines = path, columns, True, 0
+        self.path, self.columns, self.is_named, self.blank_lines = path, columns, True, 0
+        self.doubtful_row: Sequence[str] = ()
         self.positions: Sequence[int]
         self._rows: Iterator[tuple[str, Sequence[str]]]
         is_table = kind_of(path) in TABLES or options.delimiter is not None or options.header is not None
-        if not is_table and (entries := DocumentReader(encoding=options.encoding).json_entries(path)) is not None:
-            self._open_json(entries)
-        elif is_table or len(columns) > 1 or columns[0].stated is not None:
+        entries = partial(DocumentReader(encoding=options.encoding).json_entries, path)
+        if not is_table and (first_pass := entries()) is not None:
+            self._open_json(first_pass, entries() or ())
+        elif is_table or len(columns) > 1 or columns[0].stated is not None or self._has_a_header(options.encoding):
             self._open_table(options)
         else:
-            self.header, self.positions, self.has_header = [columns[0].role], [0], False
+            self.header, self.positions, self.is_named = [columns[0].role], [0], False
             self._rows = self._lines(options.encoding)
 
     def __iter__(self) -> Iterator[tuple[str, Sequence[str]]]:
@@ -68,14 +77,20 @@ class Records:
                 self.blank_lines, previous = self.blank_lines + number - previous - 1, number
                 yield f"{self.path}, line {number}", [line.strip()]
 
-    def _open_json(self, entries: Iterator[tuple[str, dict[str, Any]]]) -> None:
-        if not (sample := list(islice(entries, 300))):
+    def _has_a_header(self, encoding: str | None) -> bool:
+        names = {name_and_unit(cell)[0] for cell in next(iter(read_lines(self.path, encoding)), "").split("\t")}
+        return len(names) > 1 and not names.isdisjoint(" ".join(self.columns[0].usual).split())
+
+    def _open_json(self, first_pass: _Entries, entries: _Entries) -> None:
+        self.header = list(dict.fromkeys(key for _, entry in first_pass for key in entry))
+        if not self.header:
             raise InputError(f"{self.path} is empty.")
-        self.header = list(dict.fromkeys(key for _, entry in sample for key in entry))
         self.positions = [self._key_for(column) for column in self.columns]
-        self._rows = ((at, [_cell(entry.get(key)) for key in self.header]) for at, entry in chain(sample, entries))
+        self._rows = ((place, [_cell(entry.get(key)) for key in self.header]) for place, entry in entries)
 
     def _key_for(self, column: Column) -> int:
+        if isinstance(column.stated, int):
+            raise InputError(f"{self.path} is JSON, so data.{column.key} must be one of {', '.join(self.header):.200}.")
         if column.stated in self.header:
             return self.header.index(str(column.stated))
         for tier in column.tiers:
@@ -102,8 +117,17 @@ class Records:
                 raise InputError(self._lacking(column, first))
         roles = dict(zip(table.positions, (column.role for column in self.columns), strict=True))
         self.header = table.header or [roles.get(at, f"column {at}") for at in range(table.width)]
-        self.positions, self.has_header = table.positions, bool(table.header)
-        self._rows = ((f"{self.path}, line {number}", cells) for number, cells in table.whole_rows())
+        self.positions, self.is_named, self._rows = table.positions, table.is_named, self._table_rows(table)
+        if not table.header and options.header is None:
+            self.doubtful_row = table.sample[0][1]
+
+    def _table_rows(self, table: TableReader) -> Iterator[tuple[str, Sequence[str]]]:
+        """Empty cells between other rows are a row too: that is how pandas writes a missing text."""
+        for number, cells in table.whole_rows():
+            while table.empty_rows and table.empty_rows[0] < number:
+                if (line := table.empty_rows.popleft()) > table.header_line:
+                    yield f"{self.path}, line {line}", [""] * table.width
+            yield f"{self.path}, line {number}", cells
 
     def _lacking(self, column: Column, names: Sequence[str]) -> str:
         if column.stated not in names:
