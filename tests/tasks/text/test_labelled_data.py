@@ -82,6 +82,45 @@ def test_several_labels_are_read_in_each_usual_form():
         assert examples(splits) == expected
 
 
+@pytest.mark.parametrize(
+    ("cells", "sets"),
+    [
+        (["[0, 1, 0]", "[1, 0, 1]", "[0, 0, 0]"], ["1", "0, 2", ""]),
+        (["[0. 1.]", "[1. 1.]"], ["1", "0, 1"]),
+        (["[ True False]", "[False  True]"], ["0", "1"]),
+        (["[0 2]", "[1]", "[]"], ["0, 2", "1", ""]),
+        (["[0, 1]", "[1]"], ["0, 1", "1"]),
+        (["[sport, world news]", "[world news]", "sport"], ["sport, world news", "world news", "sport"]),
+        (["['a' \"b's\"]", "['a'\n 'c, d']", '["\\u00e9"]', "['e\u0301']"], ["a; b's", "a; c, d", "é", "é"]),
+    ],
+)
+def test_lists_are_read_as_programs_and_people_write_them(cells, sets):
+    write_csv("l.csv", [("text", "label"), *((text, cells[at % len(cells)]) for at, (text, _) in enumerate(ROWS))])
+    assert examples(load()) == sorted((text, sets[at % len(sets)]) for at, (text, _) in enumerate(ROWS))
+
+
+def test_a_hashtag_without_labels_is_an_example_and_a_comment_is_not():
+    rows = [(f"#tag {text}", "a" * (at % 2)) for at, (text, _) in enumerate(ROWS)]
+    write_csv("l.csv", [("text", "label"), *rows, ("# checked twice", ""), ("#end",)])
+    assert examples(load(kind="multiple")) == sorted(rows)
+
+
+def test_a_position_is_never_taken_for_a_name():
+    rows = [(text, "question" if label == "fond" else "review") for text, label in ROWS]
+    write_csv("named.csv", [("id", "text", "label"), *((at + 1, *row) for at, row in enumerate(rows))])
+    write_csv("bare.csv", [(at + 1, *row, 2) for at, row in enumerate(rows)])
+    for name in ("named.csv", "bare.csv"):
+        assert examples(load(name, field=1, label_field=2)) == sorted(rows)
+
+
+@pytest.mark.parametrize("header", [None, True])
+def test_a_test_file_without_labels_is_named(header):
+    write_csv("d/train.csv", [("text", "label"), *ROWS[:50]])
+    write_csv("d/test.csv", [("id", "text"), *enumerate(text for text, _ in ROWS[50:])])
+    with pytest.raises(InputError, match=r"test\.csv has no column named label"):
+        load("d", header=header)
+
+
 def test_whole_numbers_are_labels_and_others_are_numbers():
     def with_labels(cells, **settings):
         write_csv("l.csv", [("text", "label"), *((text, cells[at % len(cells)]) for at, (text, _) in enumerate(ROWS))])
@@ -94,6 +133,7 @@ def test_whole_numbers_are_labels_and_others_are_numbers():
         (["1", "2,5"], {}, "data.kind=multiple"),
         (["1", "2,500"], {"kind": "number"}, "thousands or decimals"),
         (["1.5"] * 19 + ["n/a"], {}, "line 21: 'n/a' is not a number"),
+        (["[0.2, 0.8]", "[0.6, 0.4]"], {}, "looks like shares"),
         (["1", "nan"], {"kind": "number"}, "not a number"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -101,11 +141,12 @@ def test_whole_numbers_are_labels_and_others_are_numbers():
 
 
 def test_what_is_doubtful_is_warned_of(caplog):
-    more = [("", "fond"), ("no label", ""), ("both", "fond;busy"), ("loud", "Fond")]
+    more = [("", "fond"), ("no label", ""), ("both", "fond;busy"), ("loud", "Fond"), ("unsure", "N/A")]
     write_csv("l.csv", [("text", "label", "sentence2"), *((*row, "x") for row in ROWS + more)])
-    assert len(examples(load())) == 62
+    assert len(examples(load())) == 63
     for said in (
-        "2 rows have no text or no label",
+        "are left out: 2, from",
+        "N/A is taken for a label",
         "line 62",
         "differ only in case",
         "label_separator=';'",

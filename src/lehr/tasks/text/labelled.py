@@ -245,7 +245,10 @@ class LabelledData(TokenisingData[LabelledCorpus]):
 def spelled_target(target: Tensor, info: LabelledCorpus) -> str:
     if info.kind == "number":
         return f"{float(target):.6g}"
-    return ", ".join(info.labels[each] for each in (target.nonzero()[:, 0] if target.ndim else target[None]).tolist())
+    in_use = "".join(info.labels)
+    separator = next((sign for sign in (", ", "; ") if sign[0] not in in_use), " | ")
+    ids = target.nonzero()[:, 0] if target.ndim else target[None]
+    return separator.join(info.labels[each] for each in ids.tolist())
 
 
 def label_counts(targets: Tensor, labels: int) -> Tensor:

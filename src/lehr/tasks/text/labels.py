@@ -1,9 +1,11 @@
 """A table's label cells as targets: one label, several labels, or a number."""
 
 import ast
+import json
 import logging
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -22,6 +24,8 @@ log = logging.getLogger(__name__)
 Kind: TypeAlias = Literal["single", "multiple", "number"]
 
 _FLAGS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
+_GAPS = ("na", "n/a", "#n/a", "<na>", "nan", "null")
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
 
 class Row(NamedTuple):
@@ -33,11 +37,12 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelReader:
-    """`flag_columns` names the labels, if each has a column of its own."""
+    """`flag_columns` names the labels, if each has a column of its own. `lists_flags` is for cells like [0, 1, 0]."""
 
     kind: Kind
     separator: str | None = None
     flag_columns: Sequence[str] = ()
+    lists_flags: bool = False
 
     @classmethod
     def of(cls, rows: Sequence[Row], kind: Kind | None, separator: str | None, flags: Sequence[str]) -> "LabelReader":
@@ -48,7 +53,8 @@ class LabelReader:
         if flags and separator:
             raise InputError("data.label_separator does nothing, since each label has a column of its own.")
         cells = [row.cells[0] for row in rows if row.cells[0]]
-        return cls("multiple" if flags or separator else kind or _kind_of(cells), separator, flags)
+        kind = "multiple" if flags or separator else kind or _kind_of(cells)
+        return cls(kind, separator, flags, kind == "multiple" and _are_lists_of_flags(cells))
 
     def has_target(self, row: Row) -> bool:
         return self.kind == "multiple" or bool(row.cells[0])
@@ -80,13 +86,20 @@ class LabelReader:
         if self.kind == "single":
             return [_as_name(cell)]
         parts = listed if (listed := _as_list(cell)) is not None else cell.split(self.separator or ",")
-        return [_as_name(part.strip()) for part in parts if part.strip()]
+        names = [_as_name(part.strip()) for part in parts if part.strip()]
+        if self.lists_flags:
+            return [str(at) for at, flag in enumerate(names) if _FLAGS[flag.casefold()]]
+        if listed and all(re.fullmatch(r"0\.\d+", name) for name in names):
+            raise InputError(f"{row.place}: {cell:.100} looks like shares. A list must hold labels, or 0 and 1.")
+        return names
 
 
 def warn_of_doubtful(names: Sequence[str], kind: Kind) -> None:
     spellings, known = Counter(name.casefold() for name in names), set(names)
     if alike := [name for name in names if spellings[name.casefold()] > 1]:
         log.warning("Labels that differ only in case are kept apart: %s.", ", ".join(sorted(alike, key=str.lower)[:6]))
+    if gaps := [name for name in names if name.casefold() in _GAPS]:
+        log.warning("%s is taken for a label. If it marks a missing one, leave those cells empty.", gaps[0])
     for sign in ",;|" if kind == "single" else "":
         if joined := [name for name in names if sign in name and known >= set(map(str.strip, name.split(sign)))]:
             log.warning(
@@ -96,7 +109,7 @@ def warn_of_doubtful(names: Sequence[str], kind: Kind) -> None:
 
 def _kind_of(cells: Sequence[str]) -> Kind:
     """Whole numbers are labels, as ratings and class ids are."""
-    if cells and all(_as_list(cell) is not None for cell in cells):
+    if 2 * sum(_as_list(cell) is not None for cell in cells) > len(cells):
         return "multiple"
     numbers = [cell for cell in cells if NUMBER.fullmatch(cell) and cell.count(".") < 2]
     if 10 * len(numbers) < 9 * len(cells):  # a few that are not, such as "n/a", are then named as faults
@@ -108,18 +121,26 @@ def _kind_of(cells: Sequence[str]) -> Kind:
 
 
 def _as_name(cell: str) -> str:
-    """pandas writes 7 as 7.0 in a column that has a gap."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", cell)
+    """pandas writes 7 as 7.0 in a column that has a gap, and NumPy as 7. in a list."""
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", unicodedata.normalize("NFC", cell))
 
 
 def _as_list(cell: str) -> list[str] | None:
-    """As JSON, Parquet and pandas give one."""
-    if cell.startswith("[") and cell.endswith("]"):
-        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return [
-                str(item) for item in ast.literal_eval(re.sub(r"(?<=')\s+(?=')", ",", cell))
-            ]  # NumPy's has no commas
-    return None
+    """As JSON, Python and people write one, or as NumPy does, without commas."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    inside = cell[1:-1].strip()
+    if inside and not _QUOTED.sub("", inside).strip(", \n"):
+        with suppress(ValueError, SyntaxError):
+            return [json.loads(item) if item[0] == '"' else ast.literal_eval(item) for item in _QUOTED.findall(inside)]
+    is_spaced = all(NUMBER.fullmatch(word) or word.casefold() in _FLAGS for word in inside.split())
+    return inside.split() if is_spaced and "," not in inside else [item.strip() for item in inside.split(",")]
+
+
+def _are_lists_of_flags(cells: Sequence[str]) -> bool:
+    lists = [_as_list(cell) or () for cell in set(cells)]
+    lengths, items = set(map(len, lists)), {_as_name(item).casefold() for each in lists for item in each}
+    return len(lengths) == 1 and min(lengths) > 1 and items <= {"0", "1", "true", "false"}
 
 
 def _flag(cell: str, name: str, row: Row) -> bool:
