@@ -5,15 +5,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from published import NATIVE, OTHERS, byte_level, sentence_piece, write_published
 from safetensors.torch import load_file, save_file
 
 import lehr as library
 from lehr.tasks.text import MaskedLanguageModel, hub
 from lehr.tasks.text.encoder import Encoder
 from lehr.tasks.text.vocabulary import SpecialIds, load_tokenizer
-from lehr.tasks.text.words import WordEdges
-from support import config, record, write_labelled, write_text
+from support import config, record, write_csv, write_labelled, write_text
+from tasks.text.published import NATIVE, OTHERS, byte_level, sentence_piece, write_published
 
 PAIRS = ["The cat sees the café.", "Nobody"], ["a river", "sees"]
 
@@ -144,16 +143,30 @@ def test_words_are_those_of_berts_tokenizer(lehr, masked, make):
     """But for its spaces, each stretch that is masked as one reads as one of BERT's words."""
     from tokenizers.pre_tokenizers import BertPreTokenizer
 
-    text = "Nobody rebuilds unhappiness, often. The café (here) 你好世界 sees 12"
+    text = "Nobody rebuilds unhappiness, often. The café (here) 你好世界 sees 12 cat3"
+    text += " नमस्ते दुनिया।" * (make is byte_level)  # the others would not know these letters
     Path("t.txt").write_text(f"{text}\n" * 20)
     (tokenizer := make()).save("tokenizer.json")
     settings = ["data.tokenizer=tokenizer.json", "data.pack=false", "data.seq_len=128", "model.width=8"]
     lehr("train", *masked, *settings, "model.selection=word", "run_dir=run")
     batch = library.load("run").datamodule().splits.train[torch.arange(1)]
-    starts, ids = WordEdges(tokenizer).starts(batch.ids, batch.word_starts)[0, 1:-1], batch.ids[0, 1:-1]
+    starts, ids = batch.word_starts[0, 1:-1], batch.ids[0, 1:-1]
     words = [tokenizer.decode(word.tolist()).strip() for word in ids.tensor_split(starts.nonzero()[1:, 0])]
     assert words == [word for word, _ in BertPreTokenizer().pre_tokenize_str(text.replace("你好世界", "你 好 世 界"))]
     task = library.load("run").model()
     for _ in range(20):
         selected = task._encode(batch, task.masking, torch.rand(5, *batch.ids.shape))[2][1][0, 1:-1]
         assert (selected[1:] == selected[:-1])[~starts[1:]].all()
+
+
+@pytest.mark.parametrize("kind", ["bert", "roberta"])
+def test_a_pair_is_pre_trained_as_its_tokenizer_joins_it(lehr, masked, kind):
+    write_published(kind)
+    write_csv("p.csv", [("a", "b"), *[("The cat", "a river"), ("cat " * 40, "sees")] * 20])
+    pairs = ["data.path=p.csv", "data.field=a", "data.second_field=b"]
+    lehr("train", *[each for each in masked if "path" not in each], *pairs, "model.pretrained=published", "run_dir=run")
+    run = library.load("run")
+    batch, tokenizer = run.datamodule().splits.train[torch.arange(2)], run.model().tokenizer
+    tokenizer.enable_truncation(32)
+    expected = [tokenizer.encode("The cat", "a river").ids, tokenizer.encode("cat " * 40, "sees").ids]
+    assert [ids[is_real].tolist() for ids, is_real in zip(batch.ids, batch.documents > 0, strict=True)] == expected

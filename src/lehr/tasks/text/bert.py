@@ -1,7 +1,6 @@
 """BERT's masked language modelling (Devlin et al. 2019)."""
 
 from dataclasses import make_dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -22,7 +21,6 @@ from lehr.tasks.text.masking import DRAWS, Masking, fixed_draws
 from lehr.tasks.text.through_transformers import MaskedModel
 from lehr.tasks.text.vocabulary import ordinary_tokens
 from lehr.tasks.text.vocabulary_loss import rows_at_once
-from lehr.tasks.text.words import WordEdges
 
 _HostBatch = make_dataclass("_HostBatch", Batch._fields, namespace={"__module__": __name__})
 """DDP would move a tuple's tensors to the GPU."""
@@ -186,10 +184,6 @@ class MaskedLanguageModel(EncoderTask):
             exporting.export_encoder(self.encoder, self.sizes, self.special, folder)
         exporting.export_tokenizer(self.tokenizer, self.encoder.most_tokens, self.has_segments, folder)
 
-    @cached_property
-    def _word_edges(self) -> WordEdges:
-        return WordEdges(self.tokenizer)
-
     def _masking_now(self) -> Masking:
         return replace(self.masking, rate=self.mask_rate, word_dropout=self.word_dropout)
 
@@ -201,9 +195,6 @@ class MaskedLanguageModel(EncoderTask):
 
     def _encode(self, batch: Batch, masking: Masking, draws: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:
         """The features and true ids at the selected positions, and what `Masking.apply` gave."""
-        if masking.selection != "token" or masking.word_dropout:
-            starts = self._word_edges.starts(batch.ids, batch.word_starts)
-            batch = Batch(batch.ids, starts, batch.documents, batch.segments, batch.numbers)
         seen, selected = masking.apply(batch, self.ordinary, self.special, draws)
         visible = visibility(batch.documents, self.attend_across_documents, self.device)
         features = self.encoder(seen, batch.segments, visible, selected)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor
 
 from lehr.tasks.text.token_store import DOCUMENT_START, ID_BITS, WORD_START
@@ -52,6 +53,8 @@ class Blocks:
         self.path, self.special, self.has_pairs = stem.with_suffix(".tokens"), special, corpus.has_pairs
         self.room, self.total = corpus.seq_len - 2, self.path.stat().st_size // 4
         self.bounds: np.ndarray | None = None
+        pair = Tokenizer.from_str(corpus.tokenizer).encode("a", "a").ids if corpus.has_pairs else []
+        self.second_separator = np.full(int(pair.count(special.sep) == 3), special.sep | WORD_START)  # RoBERTa has one
         if not packed or corpus.has_pairs:
             ends = np.fromfile(stem.with_suffix(".ends"), np.int64)
             starts = np.append(0, ends)[:-1]
@@ -87,8 +90,8 @@ class Blocks:
         if self.bounds is None:
             return tokens[number * self.room : (number + 1) * self.room]
         row = tokens[self.bounds[number] : self.bounds[number + 1]]
-        if len(row) <= self.room:
+        if not self.has_pairs:
             return row
-        first = int((row & ID_BITS == self.special.sep).argmax())  # a pair that is too long: trim the longer text
-        kept = min(first, max((self.room - 1) // 2, self.room - (len(row) - first)))
-        return np.concatenate([row[:kept], row[first : first + self.room - kept]])
+        first, room = int((row & ID_BITS == self.special.sep).argmax()), self.room - len(self.second_separator)
+        kept = min(first, max((room - 1) // 2, room - (len(row) - first)))  # the longer text is trimmed to fit
+        return np.concatenate([row[:kept], self.second_separator, row[first : first + room - kept]])

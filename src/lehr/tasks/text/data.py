@@ -37,7 +37,7 @@ from lehr.tasks.text.vocabulary import SpecialIds, train_tokenizer
 
 log = logging.getLogger(__name__)
 
-_CACHE_FORMAT = 2
+_CACHE_FORMAT = 3
 _CHARACTERS_FOR_A_VOCABULARY = 8_000_000
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tokenizers import Encoding, Tokenizer
+from tokenizers import Encoding, Tokenizer, models
 
 from lehr.tasks.text.documents import Document
+from lehr.tasks.text.words import word_starts
 
 ID_BITS = 2**29 - 1
 WORD_START, DOCUMENT_START = 2**29, 2**30
@@ -30,7 +31,7 @@ class TokenWriter:
         self.tokenizer, self.separator = tokenizer, separator
         self.tokens, self.ends = (files.enter_context(stem.with_suffix(s).open("wb")) for s in (".tokens", ".ends"))
         self.counts = np.zeros(max(tokenizer.get_vocab().values()) + 1, np.int64)
-        self.digest = hashlib.sha256()
+        self.digest, self.finds_words = hashlib.sha256(), not isinstance(tokenizer.model, models.WordPiece)
         self.waiting: list[_Piece] = []
         self.thread = files.enter_context(ThreadPoolExecutor(1))
         self.sent: tuple[list[_Piece], Future[list[Encoding]]] | None = None
@@ -74,7 +75,13 @@ class TokenWriter:
         tokens[1:][np.diff(np.fromiter(words, np.int32, len(words))) != 0] |= WORD_START
         places, flags = np.array(starts, np.int32).reshape(-1, 2).T
         tokens[places] |= flags
-        self.digest.update(tokens.data)
+        self.digest.update(tokens.data)  # with the tokenizer's own words, as in the runs of format 1
+        if self.finds_words:
+            found = (
+                np.append(word_starts(text, encoding.offsets), np.ones(int(is_first_of_pair), bool))
+                for encoding, (text, is_first_of_pair, _) in zip(encodings, pieces, strict=True)
+            )
+            tokens = tokens & ~WORD_START | np.concatenate([np.zeros(0, bool), *found]) * np.int32(WORD_START)
         self.tokens.write(tokens.data)
         self.ends.write(np.array(ends, np.int64).data)
         self.length, self.documents = self.length + len(tokens), self.documents + len(ends)
