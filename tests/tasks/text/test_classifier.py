@@ -3,11 +3,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from published import NATIVE, OTHERS, write_published
 
 import lehr as library
 from lehr.tasks.text.texts import Tokens, for_whole_texts
 from support import labelled_rows, read_csv, record, write_csv
+from tasks.text.published import NATIVE, OTHERS, write_published
 
 COMMON = ["model=text_classifier", "data=labelled_text", "data.path=l.csv", "data.seq_len=48", "logger=none"]
 COMMON += ["run_dir=run", "schedule@schedules.lr=constant"]

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from published import write_published
 
 from families import FAMILIES
 from lehr.tasks.text import answering
 from support import read_csv, write_csv, write_text
+from tasks.text.published import write_published
 
 TEXTS = ["The cat sees the river, often.", "Nobody", "=A café [SEP] owner", "The cat", "Nobody likes"]
 
@@ -60,7 +60,7 @@ def test_filled_masks_are_the_pipelines(lehr, peer):
     lines = ["The [MASK] sees [MASK].", "no mask", "cat " * 70 + "[MASK]", "[MASK] river"]
     Path("q.txt").write_text("\n".join(lines))
     said = lehr("predict", "run", "input=q.txt", "out=f.csv").err
-    assert "2 of the 4 rows have no answer" in said and "q.txt, line 2: the text has no [MASK]" in said
+    assert "no answer for 2 of the 4 rows" in said and "q.txt, line 2: the text has no [MASK]" in said
     rows, fill = read_csv("f.csv"), pipeline("fill-mask", model="out", top_k=9)
     assert [row["text"] for row in rows] == [lines[0], *lines] and [row["mask"] for row in rows] == [
         "0",
@@ -96,8 +96,51 @@ def test_lines_and_json_give_what_a_table_does(lehr, classifier):
     Path("q.jsonl").write_text("".join(json.dumps({"id": 1, "body": text}) + "\n" for text in TEXTS))
     for name in ("csv", "txt", "jsonl"):
         said = lehr("predict", "run", f"input=q.{name}", f"out={name}.npy").err
-        assert ("1 blank lines" in said) == (name == "txt")
+        assert ("q.txt (1)" in said) == (name == "txt")
         assert np.array_equal(np.load(f"{name}.npy"), np.load("csv.npy")) and len(np.load("csv.npy")) == 5
+
+
+def test_each_row_of_a_table_has_its_vector(lehr, classifier):
+    def vectors(name, *settings):
+        said = lehr("predict", "run", f"input={name}", "out=e.npy", *settings).err
+        return np.load("e.npy"), said
+
+    texts = ["", "#tag", TEXTS[0], "", TEXTS[1]]
+    write_csv("ids.csv", [("id", "text"), *((f"#{at}", text) for at, text in enumerate(texts))])
+    write_csv("alone.csv", [("text",), *zip(texts), ("",)])
+    write_csv("numbered.csv", [("id", "text"), *enumerate(texts)])
+    write_csv("bare.csv", enumerate(texts))
+    write_csv("headline.csv", [("headline",), *zip(texts)])
+    write_csv("tabs.txt", [("text", "label"), *((text, "a") for text in texts)], delimiter="\t")
+    expected, _ = vectors("ids.csv")
+    assert np.isnan(expected).all(1).tolist() == [not text for text in texts]
+    for name, *settings in [
+        ["alone.csv"],
+        ["numbered.csv", "field=1"],
+        ["bare.csv", "field=1", "header=false"],
+        ["headline.csv", "header=true"],
+        ["tabs.txt"],
+    ]:
+        found, said = vectors(name, *settings)
+        assert np.array_equal(found, expected, equal_nan=True) and "header=true" not in said, name
+    assert "['headline'], is answered too. If it is a header, add header=true" in vectors("headline.csv")[1]
+
+
+def test_a_late_key_of_json_is_kept(lehr, classifier, monkeypatch):
+    monkeypatch.setattr(answering, "_ROWS_AT_ONCE", 500)
+    Path("q.jsonl").write_text('{"text": "cat"}\n' * 400 + '{"text": "cat", "note": "late"}')
+    lehr("predict", "run", "input=q.jsonl", "out=a.csv")
+    assert [row["note"] for row in read_csv("a.csv")] == [""] * 400 + ["late"]
+    assert "must be one of text, note" in lehr.refuses("predict", "run", "input=q.jsonl", "field=0")
+
+
+def test_a_likelihood_needs_tokens_and_trained_positions(lehr):
+    data = ["data=text", f"data.path={write_text('t.txt')}", "data.seq_len=16"]
+    lehr("train", "model=bert", *data, "model.width=8", "trainer.max_steps=0", "logger=none", "run_dir=run")
+    assert "has no tokens" in lehr.refuses("predict", "run", "text='\u200b'", "ask=likelihood")
+    for words, is_warned_of in ((3, False), (20, True)):
+        said = lehr("predict", "run", f"text={' '.join(['the'] * words)}", "ask=likelihood").err
+        assert ("trained on at most 16 tokens" in said) == is_warned_of
 
 
 def test_bad_questions_leave_the_old_output(lehr, classifier):

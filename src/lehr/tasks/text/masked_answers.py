@@ -1,5 +1,6 @@
 """What a masked language model says of a text: which tokens fill its masks, and how likely it is."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ from lehr.tasks.text.documents import Document
 if TYPE_CHECKING:
     from lehr.tasks.text.bert import MaskedLanguageModel
 
+log = logging.getLogger(__name__)
+
 _TOKENS_AT_ONCE = 4096
 _MASKS_AT_ONCE = 128
 
@@ -26,10 +29,14 @@ class _OfMasks(Question):
     def __init__(self, task: "MaskedLanguageModel") -> None:
         super().__init__(task, task.encoder.most_tokens)
         self.tokenizer.no_truncation()
+        self.sound_tokens = self.most_tokens if task.pretrained else task.corpus.seq_len
 
     def encoded(self, documents: Sequence[Document]) -> tuple[list[Encoding], dict[int, Answer]]:
         """Also the answers so far, by each document's number: those for the ones that are too long."""
         encodings = self.tokenizer.encode_batch_fast([tuple(each) if each[1:] else each[0] for each in documents])
+        if any(self.sound_tokens < len(encoding) <= self.most_tokens for encoding in encodings):
+            log.warning("The run was trained on at most %d tokens, so longer texts fare badly.", self.sound_tokens)
+            self.sound_tokens = self.most_tokens  # once is enough
         return encodings, {
             number: f"has {len(encoding)} tokens, but the model has {self.most_tokens} positions."
             for number, encoding in enumerate(encodings)
@@ -121,4 +128,5 @@ class Likelihood(_OfMasks):
         for places, log_chances in self.log_chances(encodings, masks):
             scores[places] = log_chances[range(len(places)), [truths[place] for place in places]].double()
         sums, counts = (owners.bincount(weights, len(documents)).tolist() for weights in (scores, None))
-        return [answers.get(number) or [row] for number, row in enumerate(zip(sums, counts, strict=True))]
+        rows = enumerate(zip(sums, counts, strict=True))
+        return [answers.get(number) or ([row] if row[1] else "has no tokens.") for number, row in rows]
