@@ -80,6 +80,13 @@ FAMILIES = {
         tiny="model.layers=1 model.width=8 model.vocab_size=2000 data.seq_len=16 data.eval_blocks=8",
         peer=Peer("transformers", "transformers", bert_speed),
     ),
+    "text_classifier": Family(
+        metric="test/loss",
+        rounding=IN_FLOAT32,
+        seed_deviation=0.011,
+        timed="model.layers=4 model.width=256",
+        tiny="model.layers=1 model.width=8 data.seq_len=16",
+    ),
     "vqvae": Family(
         metric="test/psnr",
         rounding=IN_TF32_OR_DISCRETE,
