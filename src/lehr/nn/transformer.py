@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
+from lehr.nn.products import Linear
+
 _WORTH_RECOMPUTING = 2**22
 
 
@@ -43,8 +45,8 @@ class Block(nn.Module):
     ) -> None:
         super().__init__()
         self.heads, self.norm_first, self.gated = heads, norm_first, gated
-        self.query_key_value, self.attention_out = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.expand, self.contract = nn.Linear(width, (1 + gated) * inner_width), nn.Linear(inner_width, width)
+        self.query_key_value, self.attention_out = Linear(width, 3 * width), Linear(width, width)
+        self.expand, self.contract = Linear(width, (1 + gated) * inner_width), Linear(inner_width, width)
         self.attention_norm, self.feed_forward_norm = nn.LayerNorm(width, norm_eps), nn.LayerNorm(width, norm_eps)
         self.dropout = nn.Dropout(dropout)
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import Tensor
 
+from lehr.nn.products import product
 from lehr.tasks.graph import losses
 from lehr.tasks.graph.measures import Measure
 from lehr.tasks.graph.negatives import Candidates
@@ -56,7 +57,7 @@ class _Fused(torch.autograd.Function):
         own, usable = candidates.own.contiguous(), candidates.usable
         loss = {"margin": kernels.MARGIN, "self_adversarial": kernels.SELF_ADVERSARIAL}.get(contrast.loss)
         terms, own_slopes, partial = map(queries.new_empty, (own.shape[:1], own.shape, queries.shape))
-        slopes = torch.mm(queries, shared.T, out=queries.new_empty(len(own), len(shared)))  # `out` escapes autocast
+        slopes = product(queries, shared.T)
         kernels.for_queries(
             *(queries, table, own, slopes, torch.linalg.vector_norm(shared, dim=1).square_(), usable),
             *(contrast.offsets(candidates), int(measure), kernels.CROSS_ENTROPY if loss is None else loss),
@@ -73,10 +74,8 @@ class _Fused(torch.autograd.Function):
 
         queries, table, shared, own, own_slopes, slopes, partial = ctx.saved_tensors
         scale, for_table = float(upstream) / ctx.count, torch.empty_like(table)
-        for_queries = torch.addmm(partial, slopes, shared, beta=scale, alpha=scale)
+        for_queries, for_shared = product(slopes, shared).add_(partial), product(slopes.T, queries)
         if ctx.measure == Measure.L2:
-            for_shared = (shared * slopes.sum(0)[:, None]).addmm_(slopes.T, queries, beta=-scale, alpha=scale)
-        else:
-            for_shared = torch.empty_like(shared).addmm_(slopes.T, queries, beta=0, alpha=scale)
+            for_shared.addcmul_(shared, slopes.sum(0)[:, None], value=-1)
         kernels.for_table(queries, table, own, int(ctx.measure), own_slopes * scale, for_table)
-        return for_queries, for_table, for_shared, None, None, None
+        return for_queries.mul_(scale), for_table, for_shared.mul_(scale), None, None, None

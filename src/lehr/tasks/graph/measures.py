@@ -5,6 +5,7 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
+from lehr.nn.products import linear
 from lehr.tasks.graph import distances
 
 
@@ -24,7 +25,7 @@ class Measure(IntEnum):
     def all(self, queries: Tensor, entities: Tensor) -> Tensor:
         """(…, batch, dim) against (…, n, dim) gives (…, batch, n)."""
         if self == DOT:
-            return queries @ entities.mT
+            return linear(queries, entities) if entities.ndim == 2 else queries @ entities.mT
         if self != Measure.MODULI and not torch.is_grad_enabled():
             return -torch.cdist(queries, entities, int(self), compute_mode="donot_use_mm_for_euclid_dist")
         if max(queries.ndim, entities.ndim) > 2:
