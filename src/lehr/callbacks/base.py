@@ -169,7 +169,8 @@ def total_steps(trainer: pl.Trainer) -> int:
     batches, epochs = trainer.num_training_batches, trainer.max_epochs or 0
     if epochs < 0 or math.isinf(batches):
         return trainer.max_steps
-    steps = math.ceil(batches / trainer.accumulate_grad_batches) * epochs * max(1, len(trainer.optimizers))
+    each = getattr(trainer.lightning_module, "steps_per_batch", None) or max(1, len(trainer.optimizers))
+    steps = math.ceil(batches / trainer.accumulate_grad_batches) * epochs * each
     return steps if trainer.max_steps < 0 else min(steps, trainer.max_steps)
 
 

@@ -42,6 +42,9 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
     metric_names: ClassVar[tuple[str, ...]] = ()
     """The keys of `metrics`. If given, a misspelt `monitor.metric` is caught before training."""
 
+    joined_totals: ClassVar[tuple[str, ...]] = ()
+    """The keys of `tally` that have a row for each example. They are joined, in no set order, and not added."""
+
     first_stage_type: ClassVar["type[Task] | None"] = None
     """For a model that builds on a trained one. The constructor's `first_stage` is then such a task; keep it in
     `self.first_stage`. Lehr gives it the weights of the run `model.first_stage`, or trains one first."""
@@ -54,6 +57,9 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
 
     sparse_gradients: bool = False
     """Whether all its gradients are sparse, as those of `nn.Embedding(sparse=True)` are."""
+
+    steps_per_batch: int | None = None
+    """For its own `training_step` with several optimizers, if Lightning does not count a step for each of them."""
 
     batch_weight: float | None = None
     """Set it in `losses` to what the loss is a mean over, if that varies, as the number of masked tokens does. A step

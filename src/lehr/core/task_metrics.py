@@ -125,4 +125,8 @@ class TaskMetrics(Callback):
 
     def _add(self, totals: "Totals") -> None:
         for name, value in totals.items():
-            self.totals[name] = self.totals.get(name, 0) + torch.as_tensor(value).cpu().double()
+            value = torch.as_tensor(value).cpu().double()
+            if name in self.task.joined_totals:
+                self.totals[name] = torch.cat([self.totals.get(name, value[:0]), value])
+            else:
+                self.totals[name] = self.totals.get(name, 0) + value

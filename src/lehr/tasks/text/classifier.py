@@ -33,6 +33,7 @@ class TextClassifier(EncoderTask):
 
     info_type = LabelledCorpus
     metric_names = tuple(dict.fromkeys(OneLabel.metric_names + Number.metric_names))
+    joined_totals = ("numbers", "guesses", "confidences")
 
     def __init__(
         self,
@@ -82,19 +83,17 @@ class TextClassifier(EncoderTask):
         return {"loss": self.objective.loss(self.encoder(batch.texts), batch.targets)}
 
     def tally(self, batch: Batch) -> Totals:
-        """`worst` has a column for each example of the split, so that its sum keeps them all for `media`."""
         outputs = self.encoder(batch.texts)
-        worst = torch.stack([torch.ones_like(batch.texts.numbers), *self._worst(outputs, batch.targets)])
-        placed = worst.new_zeros(len(worst), batch.split_size).index_copy(1, batch.texts.numbers, worst)
-        return self.objective.tally(outputs, batch.targets) | {"worst": placed}
+        rows = zip(self.joined_totals, (batch.texts.numbers, *self._worst(outputs, batch.targets)), strict=True)
+        return self.objective.tally(outputs, batch.targets) | dict(rows)
 
     def metrics(self, totals: Totals) -> dict[str, float]:
-        return self.objective.metrics({name: total for name, total in totals.items() if name != "worst"})
+        return self.objective.metrics({name: totals[name] for name in totals.keys() - self.joined_totals})
 
     def media(self, totals: Totals, data: Splits) -> Media:
         test: Any = data.test
-        numbers, kind = totals["worst"][0].nonzero()[:, 0], self.corpus.kind
-        (guesses, confidences), truths = totals["worst"][1:, numbers], test.targets[numbers]
+        (numbers, order), kind = totals["numbers"].long().sort(), self.corpus.kind
+        guesses, confidences, truths = totals["guesses"][order], totals["confidences"][order], test.targets[numbers]
         rows, wrong = [], int((confidences > 0).sum())
         for place in confidences.argsort(descending=True, stable=True)[: min(_MISTAKES_SHOWN, wrong)]:
             truth, guess = truths[place], guesses[place]

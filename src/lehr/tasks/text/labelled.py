@@ -48,11 +48,10 @@ class LabelledCorpus:
 
 
 class Batch(NamedTuple):
-    """`targets` are in the order of `texts`. `split_size` is the number of examples that these are some of."""
+    """`targets` are in the order of `texts`."""
 
     texts: Texts
     targets: Tensor
-    split_size: int
 
 
 class LabelledTexts:
@@ -65,7 +64,7 @@ class LabelledTexts:
 
     def __getitem__(self, numbers: Tensor) -> Batch:
         texts = self.tokens[numbers]
-        return Batch(texts, self.targets[texts.numbers], len(self))
+        return Batch(texts, self.targets[texts.numbers])
 
 
 class Source(NamedTuple):
