@@ -184,6 +184,8 @@ def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = Non
     task = build_task(plan, data.splits.info if isinstance(data, DataModule) else None)
     if plan.is_task and (epochs := plan.trainer.max_epochs) and epochs > 0:
         plan = check(config | {"trainer": config["trainer"] | {"max_steps": _steps(plan, task, data)}}, catalog)
+    if plan.is_task and not task.automatic_optimization and plan.trainer.accumulate_grad_batches > 1:
+        raise InputError(f"{plan.name} steps its own optimizers, so it cannot take trainer.accumulate_grad_batches.")
     if plan.is_task and task.sparse_gradients:
         task.optimizer_recipe.build_sparse([torch.nn.Parameter(torch.zeros(1))])  # to be refused now, if at all
         for name, callback in plan.callbacks.items():
