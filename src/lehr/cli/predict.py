@@ -30,4 +30,5 @@ def run(arguments: Namespace) -> None:
         print_json(prediction.table.records())
     else:
         print(printable(prediction.title))
-        print_table([prediction.table.columns, *prediction.table.rows])
+        table = prediction.brief or prediction.table
+        print_table([table.columns, *table.rows])

@@ -32,3 +32,5 @@ class Prediction:
 
     title: str
     table: Table
+    brief: Table | None = None
+    """What is printed for people, if that is less than `table`."""
