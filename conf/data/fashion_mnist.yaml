@@ -1,6 +1,8 @@
 # Fashion-MNIST (Xiao et al. 2017)
 _target_: lehr.tasks.image.data.FashionMnist
 size: 28 # pixels along a side
+patch_size: null # to train on patches of this side, from a jittered grid
+train_images: null # to train on only this many
 noise: null # on training images: gaussian, poisson or fourier
 noise_level: 0.1 # its deviation, for pixels from 0 to 1
 folds: null # for cross-validation, the number of folds

@@ -2,6 +2,8 @@
 _target_: lehr.tasks.image.data.Glyphs
 count: 7200
 size: 28 # pixels along a side
+patch_size: null # to train on patches of this side, from a jittered grid
+train_images: null # to train on only this many
 noise: null # on training images: gaussian, poisson or fourier
 noise_level: 0.1 # its deviation, for pixels from 0 to 1
 folds: null # for cross-validation, the number of folds

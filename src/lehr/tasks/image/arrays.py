@@ -77,7 +77,7 @@ class ArrayFile:
             return 0, 255
         return range_of(stacks, f"{self.path}: {', '.join(names)}")
 
-    def images(self, name: str, channels: int, size: int, value_range: Range) -> Iterator[np.ndarray]:
+    def images(self, name: str, channels: int, size: int | None, value_range: Range) -> Iterator[np.ndarray]:
         for number, entry in enumerate(stack := self.stack(name)):
             progress.at(f"{self.path}: {name}", number, len(stack))
             if entry.dtype.kind == "f" and not np.isfinite(entry).all():
@@ -95,7 +95,7 @@ class ArrayFile:
 
 
 def collect_arrays(
-    path: Path, channels: int | None, size: int, stated: Range | None, by_name: bool | None
+    path: Path, channels: int | None, size: int | None, stated: Range | None, by_name: bool | None
 ) -> Collection:
     """`images` with optional `labels`, `vectors` and `sources`; or `x_train`, `y_train`, `x_test` and so on."""
     file = ArrayFile(path)

@@ -10,7 +10,7 @@ from torch import Tensor
 from lehr.core import fingerprint
 from lehr.files.cache import cached_folder
 from lehr.tasks.image.conditions import IMAGE_KINDS, Kind, condition_images
-from lehr.tasks.image.store import ImageSet
+from lehr.tasks.image.store import Batch, ImageSet
 from lehr.tasks.image.vqvae import VQVAE
 
 _PIXELS_AT_ONCE = 2**17
@@ -41,7 +41,7 @@ def as_codes(batch: CodeBatch | PixelBatch, stage: VQVAE) -> CodeBatch:
 
 
 class CodeSet:
-    """Images with noise are never the same twice, so those come as pixels, for the task to encode on its device.
+    """Images with noise or jitter are never the same twice, so those come as pixels, for the task to encode.
 
     It keeps no model, since a loader's workers get a copy of it, and they cannot use a GPU.
     """
@@ -49,21 +49,27 @@ class CodeSet:
     def __init__(self, originals: ImageSet, stage: VQVAE, kind: Kind, with_images: int = 0) -> None:
         self.originals, self.kind, self.with_images = originals, kind, with_images
         self.code_count, self.path = stage.side**2, None
-        if originals.noise is None and len(originals):
-            key = fingerprint(originals.info.content, originals.rows, kind * (kind in IMAGE_KINDS), stage.fingerprint())
+        if not originals.varies and len(originals):
+            key = fingerprint(
+                originals.info.content, originals.places, kind * (kind in IMAGE_KINDS), stage.fingerprint()
+            )
             self.path = cached_folder("codes", key, lambda folder: self._write(folder, stage)) / "codes"
 
     def __len__(self) -> int:
         return len(self.originals)
 
     def __getitem__(self, indices: Tensor) -> CodeBatch | PixelBatch:
-        views = self._views(indices) if self.path is None else []
-        condition = self.originals.conditions(indices)[self.kind == "vector"]
+        batch = self.originals[indices] if self.path is None or self.kind == "sparse" else None
+        condition = (
+            batch.clean
+            if batch and self.kind == "sparse"
+            else self.originals.conditions(indices)[self.kind == "vector"]
+        )
         early = indices[indices < self.with_images]
         images = self.originals[early].images if len(early) else torch.empty(0)
-        if self.path is None:
-            return PixelBatch(views, condition, images)
-        rows = torch.from_numpy(np.memmap(self.path, np.int32, "r").reshape(len(self), -1)[indices.numpy()]).long()
+        if batch and self.path is None:
+            return PixelBatch(self._views(batch), condition, images)
+        rows = torch.from_numpy(np.memmap(str(self.path), np.int32, "r").reshape(len(self), -1)[indices.numpy()]).long()
         codes, of_condition = rows.tensor_split([self.code_count], dim=1)
         return CodeBatch(codes, of_condition if self.kind in IMAGE_KINDS else condition, images)
 
@@ -72,9 +78,10 @@ class CodeSet:
         """Each image's codes, then those of its condition if that is an image."""
         with (folder / "codes").open("wb") as file:
             for indices in torch.arange(len(self)).split(max(1, _PIXELS_AT_ONCE // self.originals.info.size**2)):
-                rows = torch.cat([stage.encode(view.to(stage.device)) for view in self._views(indices)], dim=1)
+                rows = torch.cat(
+                    [stage.encode(view.to(stage.device)) for view in self._views(self.originals[indices])], dim=1
+                )
                 file.write(rows.cpu().int().numpy().data)
 
-    def _views(self, indices: Tensor) -> list[Tensor]:
-        batch = self.originals[indices]
+    def _views(self, batch: Batch) -> list[Tensor]:
         return [batch.images, condition_images(self.kind, batch)] if self.kind in IMAGE_KINDS else [batch.images]

@@ -5,6 +5,7 @@ import json
 import logging
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -25,8 +26,9 @@ from lehr.tasks.image.arrays import collect_arrays
 from lehr.tasks.image.folds import fold_rows
 from lehr.tasks.image.glyphs import CHARACTERS, draw_glyphs
 from lehr.tasks.image.noise import Noise, NoiseKind
+from lehr.tasks.image.patches import PatchSet
 from lehr.tasks.image.reading import squared
-from lehr.tasks.image.store import Collection, Images, ImageSet
+from lehr.tasks.image.store import Collection, Images, ImageSet, stored_keys, stored_shapes
 from lehr.tasks.image.user_files import ImageFolder
 
 log = logging.getLogger(__name__)
@@ -46,28 +48,40 @@ class ImageData(DataModule[Images]):
     channels: int | None = None
 
     def __init__(
-        self, size: Side = 32, noise: NoiseKind | None = None, noise_level: NonNegativeFloat = 0.1, **loading: Any
+        self,
+        size: Side | None = None,
+        noise: NoiseKind | None = None,
+        noise_level: NonNegativeFloat = 0.1,
+        patch_size: Side | None = None,
+        train_images: PositiveInt | None = None,
+        **loading: Any,
     ) -> None:
+        """With a `patch_size` and no `size`, images keep their own."""
         super().__init__(**loading)
-        self.size, self.noise = size, Noise(noise, noise_level) if noise else None
+        self.size, self.noise = size or (None if patch_size else 32), Noise(noise, noise_level) if noise else None
+        self.patch_size, self.train_images = patch_size, train_images
 
     @abstractmethod
     def identity(self) -> Any:
         """JSON values that change whenever the images do."""
 
     @abstractmethod
-    def collect(self, channels: int | None, size: int) -> Collection: ...
+    def collect(self, channels: int | None, size: int | None) -> Collection: ...
 
     def folders_among(self, classes: list[str], groups: list[int] | None) -> list[str] | None:
         """For a run that took its classes from another level of the same folders, each image's class there."""
         return None
 
+    def name_of(self, place: int) -> str:
+        """Of the file, or else the image, with this number."""
+        return f"image {place} of {self.source}"
+
     def load(self) -> Splits[Images]:
-        return self._splits(self.channels, self.size, None)
+        return self._splits(self.channels, self.size, self.patch_size, None)
 
     def load_for(self, info: Images) -> Splits[Images]:
         """At the run's size, with its classes. Other images than its own are tested whole, unless they come split."""
-        return self._splits(info.channels, info.size, info)
+        return self._splits(info.channels, info.read_size, info.size if info.is_patched else None, info)
 
     def robustness(self, measure: Callable[[Examples], float], metric: str) -> Media:
         from lehr.tasks.image.robustness import robustness
@@ -78,11 +92,11 @@ class ImageData(DataModule[Images]):
         from lehr.tasks.image.outputs import grid
 
         parts = {split: cast(ImageSet, getattr(self.splits, split)) for split in SPLITS}
-        stored = np.memmap(parts["train"].folder / "images", np.uint8, "r").reshape(len(parts["train"].labels), -1)
-        seen = {split: [hash(stored[row].tobytes()) for row in part.rows.tolist()] for split, part in parts.items()}
+        keys = stored_keys(parts["train"].folder)
+        seen = {split: keys[part.rows.unique().numpy()] for split, part in parts.items()}
         overlaps = [(split, len(seen[split]), int(np.isin(seen[split], seen["train"]).sum())) for split in SPLITS[1:]]
         classes = [
-            (name, *(int((part.labels[part.rows] == place).sum()) for part in parts.values()))
+            (name, *(int((part.labels[part.rows.unique()] == place).sum()) for part in parts.values()))
             for place, name in enumerate(self.splits.info.classes[:30])
         ]
         spread = [part[torch.linspace(0, len(part) - 1, min(10, len(part))).long()].clean for part in parts.values()]
@@ -95,7 +109,9 @@ class ImageData(DataModule[Images]):
             "images": grid(sheet, 10, SPLITS),
         }
 
-    def _splits(self, channels: int | None, size: int, run: Images | None) -> Splits[Images]:
+    def _splits(
+        self, channels: int | None, size: int | None, patch_size: int | None, run: Images | None
+    ) -> Splits[Images]:
         key = fingerprint(_CACHE_FORMAT, self.identity(), channels, size)
         folder = cached_folder("images", key, lambda target: self.collect(channels, size).write(target))
         summary = json.loads((folder / "summary.json").read_bytes())
@@ -105,8 +121,15 @@ class ImageData(DataModule[Images]):
             classes, labels = _class_ids(former, classes, count)
         has_sources = (folder / "sources").stat().st_size > 0
         info = Images(
-            summary["shape"][0], size, classes, vector_size, has_sources, summary["content"], summary["value_range"]
+            summary["shape"][0],
+            patch_size or size or 0,
+            classes,
+            vector_size,
+            has_sources,
+            summary["content"],
+            summary["value_range"],
         )
+        info = replace(info, is_patched=True, scaled_to=size) if patch_size else info
         if summary["unused"]:
             log.warning("Left out of %s: %s", self.source, ", ".join(summary["unused"]))
         named_splits = summary["splits"] or ["train"] * count
@@ -119,21 +142,40 @@ class ImageData(DataModule[Images]):
             rows = [torch.arange(0), torch.arange(0), torch.arange(count)]
         else:
             rows = self._rows(named_splits, summary["groups"], is_training=run is None)
+        copies, rows[0] = count - sum(map(len, rows)), self._kept(rows[0]) if is_own else rows[0]
         train, val, test = (ImageSet(folder, info, part, labels) for part in rows)
+        if patch_size:
+            shapes = stored_shapes(folder)
+            for place in (shapes < patch_size).any(1).nonzero()[:1, 0].tolist():
+                name, (height, width) = self.name_of((summary["groups"] or range(count))[place]), shapes[place].tolist()
+                raise InputError(f"{name} is {width} × {height}, too small for data.patch_size={patch_size}.")
+            train, val, test = (PatchSet.of(part, shapes, jitter=part is train) for part in (train, val, test))
         train.noise = self.noise
         counts = {"images": count, "classes": len(classes)} | summary["counts"]
         found = ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in counts.items() if number)
         remarks = f"The classes are {', '.join(classes[:8])}{', …' * (len(classes) > 8)}.\n" * bool(classes)
         remarks += "Values run from {:g}, for black, to {:g}.\n".format(*info.value_range) if info.value_range else ""
+        scale = f"{size} × {size}" if size else "at their own size"
         description = (
-            f"Read {self.source}: {found}; in {'grey' if info.channels == 1 else 'colour'}, {size} × {size}.\n"
+            f"Read {self.source}: {found}; in {'grey' if info.channels == 1 else 'colour'}, {scale}.\n"
             f"{remarks}"
-            f"It is used as {len(train):,} training, {len(val):,} validation and {len(test):,} test images."
+            f"It is used as {len(rows[0]):,} training, {len(rows[1]):,} validation and {len(rows[2]):,} test images."
         )
+        if patch_size:
+            description += f"\nThey give {len(train):,}, {len(val):,} and {len(test):,} patches of {patch_size} pixels."
         description += f"\n{fold.describe(is_the_test='test' not in named_splits)}" if fold else ""
-        if fold and (copies := count - sum(map(len, rows))):
+        if fold and copies:
             description += f"\nLeft out {copies:,} images that are copies of test images."
-        return Splits(info, train, val, test, fingerprint(info.content, *rows), description, counts)
+        content = fingerprint(info.content, *rows, *filter(None, [patch_size]))
+        return Splits(info, train, val, test, content, description, counts)
+
+    def _kept(self, rows: Tensor) -> Tensor:
+        if self.train_images is None:
+            return rows
+        if self.train_images > len(rows):
+            raise InputError(f"data.train_images={self.train_images}, but there are only {len(rows):,}.")
+        order = torch.randperm(len(rows), generator=streams.generator(self.split_seed, "few"))
+        return rows[order[: self.train_images].sort().values]
 
     def _rows(self, named: list[str], groups: list[int] | None, is_training: bool) -> list[Tensor]:
         rows = {split: torch.tensor([i for i, name in enumerate(named) if name == split]).long() for split in SPLITS}
@@ -206,10 +248,13 @@ class ImageFiles(ImageData):
             raise InputError("with an .npz file, sources and vectors are arrays of those names in it.")
         return [self.split_names, self.value_range, *identity(self.path)]
 
-    def collect(self, channels: int | None, size: int) -> Collection:
+    def collect(self, channels: int | None, size: int | None) -> Collection:
         if self.path.is_file():
             return collect_arrays(self.path, channels, size, self.value_range, self.split_names)
         return self.folder.collect(channels, size, self.value_range)
+
+    def name_of(self, place: int) -> str:
+        return super().name_of(place) if self.path.is_file() else str(self.folder.files[place])
 
     def folders_among(self, classes: list[str], groups: list[int] | None) -> list[str] | None:
         tops = [file.relative_to(self.path).parts[0] for file in self.folder.files] if self.path.is_dir() else []
@@ -236,9 +281,9 @@ class Glyphs(ImageData):
     def identity(self) -> Any:
         return ["glyphs", self.count, version("matplotlib"), version("pillow")]
 
-    def collect(self, channels: int | None, size: int) -> Collection:
+    def collect(self, channels: int | None, size: int | None) -> Collection:
         characters = [CHARACTERS[i % len(CHARACTERS)] for i in range(self.count)]
-        return Collection((image.repeat(channels or 1, 0) for image in draw_glyphs(characters, size)), characters)
+        return Collection((image.repeat(channels or 1, 0) for image in draw_glyphs(characters, size or 28)), characters)
 
 
 _FASHION = {
@@ -268,7 +313,7 @@ class FashionMnist(ImageData):
     def identity(self) -> Any:
         return [file.sha256 for file in _FASHION.values()]
 
-    def collect(self, channels: int | None, size: int) -> Collection:
+    def collect(self, channels: int | None, size: int | None) -> Collection:
         def read(kind: str, header_bytes: int) -> list[np.ndarray]:
             contents = (gzip.decompress(_FASHION[f"{part}-{kind}"].fetch().read_bytes()) for part in ("train", "t10k"))
             return [np.frombuffer(content, np.uint8, offset=header_bytes) for content in contents]

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from lehr.core import streams
 from lehr.core.data import SPLITS
-from lehr.core.folds import Fold, content_keys, joined
+from lehr.core.folds import Fold, joined
 from lehr.errors import InputError
+from lehr.tasks.image.store import stored_keys
 
 
 def fold_rows(
@@ -22,9 +23,7 @@ def fold_rows(
     seed: int,
 ) -> list[Tensor]:
     """The rows of the three splits, in a folder that `Collection.write` has filled."""
-    pixels, *sources = (
-        _keys(path, len(labels)) for name in ("images", "sources") if (path := folder / name).stat().st_size
-    )
+    pixels, *sources = (stored_keys(folder, name) for name in ("images", "sources") if (folder / name).stat().st_size)
     pool = np.flatnonzero(~np.isin(pixels, pixels[is_test]))
     keys = [each[pool] for each in (pixels, *sources)]
     if files and len(set(owners := np.array(files)[pool])) >= len(SPLITS):  # otherwise their pages are all there is
@@ -41,9 +40,3 @@ def fold_rows(
     order = torch.randperm(len(others), generator=streams.generator(seed, "split", fold.index)).numpy()
     is_val = np.isin(groups, others[order[: max(1, round(val_fraction * len(others)))]])
     return [torch.from_numpy(pool[chosen]) for chosen in (~is_held & ~is_val, is_val, is_held)]
-
-
-def _keys(path: Path, count: int) -> np.ndarray:
-    with path.open("rb") as file:
-        length = path.stat().st_size // count
-        return content_keys(file.read(length) for _ in range(count))

@@ -88,7 +88,9 @@ def _other_order(arguments: Any) -> Any:
     return arguments[:-1] + ("L" if arguments[-1] == "B" else "B")
 
 
-def read_image(path: Path, channels: int, size: int, value_range: Range | None = None, page: int = 0) -> np.ndarray:
+def read_image(
+    path: Path, channels: int, size: int | None, value_range: Range | None = None, page: int = 0
+) -> np.ndarray:
     """`value_range` is for more than 8 bits. Without it, this image alone must tell."""
     with _opened(path, page) as image:
         if _depth(image):
@@ -96,15 +98,16 @@ def read_image(path: Path, channels: int, size: int, value_range: Range | None =
             values = deep_values(path, page)
             if (value_range := value_range or range_of([values], path)) != (0, 65535) or not is_colour:
                 return squared(Image.fromarray(as_bytes(values, value_range)), channels, size)
-        image.draft(None, (4 * size, 4 * size))  # a JPEG is then decoded at a fraction of its size
+        if size:
+            image.draft(None, (4 * size, 4 * size))  # a JPEG is then decoded at a fraction of its size
         return squared(ImageOps.exif_transpose(image), channels, size)
 
 
-def squared(image: Image.Image, channels: int, size: int) -> np.ndarray:
-    """(channels, size, size) bytes: the central square, with what is transparent laid on white."""
+def squared(image: Image.Image, channels: int, size: int | None) -> np.ndarray:
+    """(channels, size, size) bytes: the central square, or with no size all of it. What is transparent is white."""
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
-    if image.size != (size, size):
+    if size and image.size != (size, size):
         image = ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC)
-    return np.asarray(image).reshape(size, size, channels).transpose(2, 0, 1)
+    return np.asarray(image).reshape(image.height, image.width, channels).transpose(2, 0, 1)

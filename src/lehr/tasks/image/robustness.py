@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from lehr.core import Examples, Media, Table
 from lehr.core.figures import as_typed, new_figure
@@ -18,7 +19,7 @@ _MOST_FREQUENCIES = 7
 
 def robustness(test: ImageSet, measure: Callable[[Examples], float], metric: str) -> Media:
     def under(noise: Noise) -> float:
-        return measure(replace(test, rows=test.rows[:_IMAGES], noise=noise))
+        return measure(replace(test.select(torch.arange(len(test))[:_IMAGES]), noise=noise))
 
     curves = {kind: [under(Noise(kind, level)) for level in _LEVELS] for kind in ("gaussian", "poisson", "fourier")}
     highest = test.info.size // 2

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lehr.core import Splits
+from lehr.core.folds import content_keys
 from lehr.errors import InputError
 from lehr.tasks.image.noise import Noise
 
@@ -27,11 +29,19 @@ class Images:
     content: str
     value_range: list[float] | None = None
     """Of its images of more than 8 bits, so that `predict` reads others alike."""
+    is_patched: bool = False
+    """Whether the examples are patches of larger images. `size` is then a patch's."""
+    scaled_to: int | None = None
+    """The side of the squares from which patches are cut. None if the images stay as they are."""
+
+    @property
+    def read_size(self) -> int | None:
+        return self.scaled_to if self.is_patched else self.size
 
 
 @dataclass
 class Collection:
-    """What a datamodule finds. `images` and `sources` yield (channels, size, size) bytes; all are in one order.
+    """What a datamodule finds. `images` and `sources` yield (channels, height, width) bytes; all are in one order.
 
     Attributes:
         splits: "train", "val" or "test" for each image, if the data comes split.
@@ -51,31 +61,55 @@ class Collection:
 
     def write(self, folder: Path) -> None:
         digest, sizes, shape = hashlib.sha256(), {}, ()
+        shapes: dict[str, list[tuple[int, ...]]] = {"images": [], "sources": []}
         for name, stream in (("images", self.images), ("sources", self.sources)):
             with (folder / name).open("wb") as file:
-                count = 0
                 for image in () if stream is None else stream:
-                    count, shape, pixels = count + 1, image.shape, image.tobytes()
+                    shape, pixels = image.shape, image.tobytes()
+                    shapes[name].append(shape[1:])
                     digest.update(pixels)
                     file.write(pixels)
-            sizes[name] = None if stream is None else count
+            sizes[name] = None if stream is None else len(shapes[name])
         sizes |= {
             name: None if v is None else len(v) for name, v in (("labels", self.labels), ("vectors", self.vectors))
         }
         for name, size in sizes.items():
             if size not in (None, sizes["images"]):
                 raise InputError(f"there are {sizes['images']:,} images, but {size:,} {name}.")
+        if self.sources is not None and shapes["sources"] != shapes["images"]:
+            raise InputError("patches need each source to be as high and as wide as its image.")
+        if is_ragged := len(set(shapes["images"])) > 1:
+            digest.update(json.dumps(shapes["images"]).encode())
         vectors = np.zeros((sizes["images"] or 0, 0)) if self.vectors is None else self.vectors
         np.save(folder / "vectors.npy", vectors.astype(np.float32))
         digest.update(vectors.astype(np.float32).tobytes() + json.dumps([self.labels, shape]).encode())
         summary: dict[str, object] = {
             "shape": shape,
+            "shapes": shapes["images"] if is_ragged else None,
             "labels": self.labels,
             "splits": self.splits,
             "counts": self.counts,
         }
         summary |= {"groups": self.groups, "value_range": self.value_range, "unused": self.unused}
         (folder / "summary.json").write_text(json.dumps(summary | {"content": digest.hexdigest()[:16]}))
+
+
+def stored_shapes(folder: Path) -> Tensor:
+    """(images, 2): the heights and widths in a folder that `Collection.write` has filled."""
+    summary, count = json.loads((folder / "summary.json").read_bytes()), len(np.load(folder / "vectors.npy", "r"))
+    return torch.tensor(summary.get("shapes") or [summary["shape"][1:]]).expand(count, -1)
+
+
+def stored_keys(folder: Path, name: str = "images") -> np.ndarray:
+    """For each of its images or sources, a key that only copies share."""
+    areas = stored_shapes(folder).prod(1)
+    with (folder / name).open("rb") as file:
+        return content_keys(map(file.read, (areas * ((folder / name).stat().st_size // areas.sum())).tolist()))
+
+
+def require_known_classes(data: Splits) -> None:
+    if (data.test.labels < 0).any():  # type: ignore[attr-defined]
+        raise InputError(f"the data has a class that this run does not know. It has: {', '.join(data.info.classes)}.")
 
 
 def finite_vectors(vectors: np.ndarray, source: Path) -> np.ndarray:
@@ -111,10 +145,28 @@ class ImageSet:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def varies(self) -> bool:
+        """Whether an example is another at each fetch."""
+        return self.noise is not None
+
+    @property
+    def places(self) -> Tensor:
+        """Which stored pixels its examples are."""
+        return self.rows
+
+    def select(self, indices: Tensor) -> "ImageSet":
+        return replace(self, rows=self.rows[indices])
+
+    def steady(self) -> "ImageSet":
+        return replace(self, noise=None)
+
     def __getitem__(self, indices: Tensor) -> Batch:
-        rows = self.rows[indices].numpy()
-        sources = self._pixels("sources", rows) if self.info.has_sources else torch.empty(len(rows), 0)
-        clean = self._pixels("images", rows)
+        return self._batch(indices, lambda name: self._pixels(name, self.rows[indices].numpy()))
+
+    def _batch(self, indices: Tensor, pixels: Callable[[str], Tensor]) -> Batch:
+        sources = pixels("sources") if self.info.has_sources else torch.empty(len(indices), 0)
+        clean = pixels("images")
         return Batch(self.noise(clean) if self.noise else clean, *self.conditions(indices), sources, clean)
 
     def conditions(self, indices: Tensor) -> tuple[Tensor, Tensor]:

@@ -49,7 +49,7 @@ class ImageFolder:
         readings = {"data.split_names=false": "each folder is a class", "data.split_names=true": splits}
         raise TwoReadings(f"the folders of {self.path}", readings)
 
-    def collect(self, channels: int | None, size: int, stated: Range | None) -> Collection:
+    def collect(self, channels: int | None, size: int | None, stated: Range | None) -> Collection:
         sources = self._partners(self.sources) if self.sources else []
         kinds = {file: kind_of_image(file) for file in self.files + sources}
         channels = channels or (1 if all(kind.is_grey for kind in kinds.values()) else 3)
