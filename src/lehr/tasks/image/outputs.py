@@ -1,9 +1,9 @@
-"""Pictures of images side by side, and exported weights."""
+"""Pictures of images side by side, folders of single ones, and exported weights."""
 
 import io
 import json
-import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,33 +14,18 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from lehr import progress
+from lehr.core import Prediction, Table
 from lehr.core.figures import as_typed, new_figure
-from lehr.errors import InputError, TwoReadings
+from lehr.errors import InputError
 from lehr.files.atomic import write_output
-from lehr.tasks.image.reading import read_image
-from lehr.tasks.image.store import Images
+from lehr.files.folders import visible_files
+from lehr.tasks.image.inputs import read_images as read_images  # programs import it from here
 
-log = logging.getLogger(__name__)
+MOST_IN_A_PICTURE = 10_000
 
 _GAP = 2
-
-
-def read_images(paths: Sequence[Path], info: Images, not_to_be: Path | None) -> Tensor:
-    if not_to_be and not_to_be.resolve() in [path.resolve() for path in paths]:
-        raise InputError(f"{not_to_be} is an input. Write to another file.")
-
-    def read(path: Path) -> np.ndarray:
-        known = (info.value_range[0], info.value_range[1]) if info.value_range else None
-        try:
-            return read_image(path, info.channels, info.size, known)
-        except TwoReadings as error:
-            zero, top = json.loads(error.former.partition("=")[2])
-            log.warning(
-                "%s is read with %g as black and %g as white, since the run knows no range.", error.what, zero, top
-            )
-            return read_image(path, info.channels, info.size, (zero, top))
-
-    return torch.from_numpy(np.stack(list(map(read, paths)))) / 255
+_ROWS_SHOWN = 20
 
 
 def tiled(images: Tensor, columns: int) -> np.ndarray:
@@ -52,23 +37,101 @@ def tiled(images: Tensor, columns: int) -> np.ndarray:
     return (255 * picture[:-_GAP, :-_GAP]).round().byte().numpy()
 
 
-def grid(images: Tensor, columns: int, row_names: Sequence[str] = ()) -> Figure:
+def grid(images: Tensor, columns: int, row_names: Sequence[str] = (), column_names: Sequence[str] = ()) -> Figure:
     rows, pitch = -(-len(images) // columns), images.shape[-1] + _GAP
     figure, (axes,) = new_figure(0.6 * columns + 1.2, 0.6 * rows + 0.2)
     axes.imshow(tiled(images, columns), interpolation="nearest")
     axes.set_yticks([(row + 0.5) * pitch for row in range(len(row_names))], [as_typed(name, 16) for name in row_names])
-    axes.set(xticks=[], frame_on=False)
+    axes.set_xticks([(column + 0.5) * pitch - _GAP for column in range(len(column_names))], column_names, fontsize=9)
+    axes.tick_params(top=False, bottom=False, labeltop=True, labelbottom=False)
+    axes.set(frame_on=False)
     return figure
 
 
+def captioned(images: Sequence[Tensor], captions: Sequence[Sequence[str]], columns: int = 8) -> Figure:
+    """Each caption is a few short lines."""
+    rows = -(-len(images) // columns)
+    figure, cells = new_figure(1.1 * columns, 1.6 * rows, rows, columns)
+    for axes, image, lines in zip(cells, images, captions, strict=False):
+        axes.imshow(tiled(image[None], 1), interpolation="nearest")
+        axes.set_title("\n".join(as_typed(line, 16) for line in lines), fontsize=8)
+    for axes in cells:
+        axes.set_axis_off()
+    return figure
+
+
+def is_folder(out: Path) -> bool:
+    """Whether `out` asks for single files. It must then be empty, so that nothing is lost, or mixed up with them."""
+    if out.is_dir() and visible_files(out):
+        raise InputError(f"out={out} is a folder that has files already. Name a new one.")
+    if not (out.is_dir() or (not out.suffix and not out.exists())):
+        _format_of(out)
+    return out.is_dir() or not out.suffix
+
+
+def write_samples(
+    batches: Iterator[Tensor], labels: Sequence[str | None], codes: list[list[int]], out: Path | None, with_codes: bool
+) -> Prediction:
+    """`codes` is filled as the batches of images are drawn."""
+    count, columns = len(labels), {"sample": range(len(labels)), "label": labels}
+    with progress.showing("Drawing samples"):
+        if out and is_folder(out):
+            columns["file"] = names = [f"{number:0{len(str(count - 1))}}.png" for number in range(count)]
+            for number, image in enumerate(image for batch in batches for image in batch):
+                progress.at(out, number, count)
+                save_image(image, out / names[number])
+            write_output(out / "samples.csv", Table(("file", "label"), list(zip(names, labels, strict=True))).to_csv())
+        elif out and count > MOST_IN_A_PICTURE:
+            raise InputError(f"n={count}: one picture takes {MOST_IN_A_PICTURE:,} at most. Name a folder as out.")
+        elif images := list(batches):
+            save_grid(torch.cat(images), math.ceil(math.sqrt(count)), Path(str(out)))
+    table = Table((*columns, "codes"), list(zip(*columns.values(), codes, strict=True)))
+    what = f"{count:,} sample{'s' * (count > 1)}"
+    title = f"{what}, in {out}" if out else f"{what}. To see the result, add out=grid.png"
+    return Prediction(title, table) if with_codes else briefly(title, table, is_written=bool(out))
+
+
+def briefly(title: str, table: Table, is_written: bool) -> Prediction:
+    """People are shown no codes, and only the first rows of what has gone into files."""
+    shown = [place for place, name in enumerate(table.columns) if name != "codes"]
+    rows = [[row[place] for place in shown] for row in table.rows[: _ROWS_SHOWN if is_written else None]]
+    title += f". These are the first {len(rows)}:" * (len(rows) < len(table.rows))
+    return Prediction(title, table, Table([table.columns[place] for place in shown], rows))
+
+
+def in_batches(images: Tensor) -> Iterable[Tensor]:
+    return images.split(max(1, 2**18 // images.shape[-1] ** 2))
+
+
+def save_image(image: Tensor, path: Path) -> None:
+    """In grey, if it has one channel."""
+    pixels = tiled(image[None], 1)
+    _save(pixels[..., 0] if len(image) == 1 else pixels, path)
+
+
 def save_grid(images: Tensor, columns: int, path: Path) -> None:
-    kind, picture = Image.registered_extensions().get(path.suffix.lower()), io.BytesIO()
-    if kind not in ("PNG", "JPEG", "WEBP", "TIFF", "BMP"):
-        raise InputError(f"out={path}: a picture's name must end in .png, .jpg, .webp, .tif or .bmp.")
-    Image.fromarray(tiled(images, columns)).save(picture, kind)
+    _save(tiled(images, columns), path)
+
+
+def _save(pixels: np.ndarray, path: Path) -> None:
+    Image.fromarray(pixels).save(picture := io.BytesIO(), _format_of(path))
     write_output(path, picture.getbuffer())
 
 
-def export(model: nn.Module, settings: dict[str, Any], folder: Path) -> None:
-    save_file({name: weight.contiguous() for name, weight in model.state_dict().items()}, folder / "model.safetensors")
+def _format_of(path: Path) -> str:
+    if (kind := Image.registered_extensions().get(path.suffix.lower(), "")) not in (
+        "PNG",
+        "JPEG",
+        "WEBP",
+        "TIFF",
+        "BMP",
+    ):
+        raise InputError(f"out={path}: a picture's name must end in .png, .jpg, .webp, .tif or .bmp.")
+    return kind
+
+
+def export(model: nn.Module, settings: dict[str, Any], folder: Path, without: str | None = None) -> None:
+    """`without` begins the names of weights that only training needs."""
+    weights = {name: each for name, each in model.state_dict().items() if not (without and name.startswith(without))}
+    save_file({name: weight.contiguous() for name, weight in weights.items()}, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps({"model": type(model).__name__} | settings, indent=2) + "\n")
