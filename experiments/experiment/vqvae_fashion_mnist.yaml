@@ -4,6 +4,8 @@ defaults:
   - override /model: vqvae
   - override /data: fashion_mnist
 
+model:
+  judge: facebook/dinov2-small
 trainer:
   max_steps: 2500
   val_check_interval: 500

@@ -29,6 +29,13 @@ NEWER_KEYS: dict[str, object] = {
     **dict.fromkeys(("data.quoting", "data.revision", "data.split_names", "data.value_range", "data.val_sample")),
     **dict.fromkeys(("data.folds", "data.fold", "model.revision", "model.relation_dim", "model.hard_negatives")),
     **dict.fromkeys(("model.architecture", "model.transformers_config")),
+    **dict.fromkeys(("data.patch_size", "data.train_images")),
+    **{
+        f"{stage}model.{key}": n
+        for stage in ("", "first_stage.")
+        for key, n in (("val_samples", 0), ("test_samples", 1000))
+    },
+    **{"model.density": 0.05, "model.eval_density": 0.05, "model.known_side": 1},
     **{"data.shuffled": False, "model.n3": 0.0, "model.relation_prediction": 0.0},
 }
 """Stored runs and sweeps lack them, so one that has this value does not tell two runs apart."""

@@ -14,7 +14,10 @@ RUN = "<run>"
 """How it names the run's own folder."""
 
 
-PATH_KEYS = ("run_dir", "path", "out", "pretrained", "first_stage", "tokenizer", "ckpt_path", "init_from")
+PATH_KEYS = (
+    *("run_dir", "path", "out", "pretrained", "first_stage", "tokenizer", "ckpt_path", "init_from"),
+    *("judge", "perceptual"),
+)
 """The last parts of the keys that hold paths."""
 
 

@@ -14,7 +14,7 @@ FREE_KEYS = (
     *("trainer.checkpoint_minutes", "trainer.threads", "trainer.accelerator", "trainer.deterministic"),
     *("trainer.profile", "trainer.detect_anomaly", "trainer.profiler", "trainer.default_root_dir"),
     *("trainer.enable_progress_bar", "trainer.enable_model_summary"),
-    *("project", "hydra", "deleted"),
+    *("project", "hydra", "deleted", "model.judge", "first_stage.model.judge"),
 )
 """Keys that say where and how a run is carried out, not which run it is."""
 LIMIT_KEYS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_time")

@@ -1,8 +1,9 @@
 """The VQ-VAE (van den Oord et al. 2017): an image becomes a grid of ids, and back."""
 
 import math
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
@@ -11,15 +12,36 @@ from torch import Tensor
 from lehr.core import Media, Prediction, Splits, Table, Task, Totals, fingerprint
 from lehr.errors import InputError
 from lehr.files.folders import files_at, name_unused
-from lehr.tasks.image import autoencoder, outputs
+from lehr.tasks.image import autoencoder, inputs, outputs, patches, quality
 from lehr.tasks.image.quantizers import Codebook, FiniteScalars, MovingAverageCodebook, Quantized, Quantizer
 from lehr.tasks.image.reading import SUFFIXES
-from lehr.tasks.image.store import Batch, Images
+from lehr.tasks.image.store import Batch, Images, ImageSet
 
 
 def psnr(mean_squared_error: float) -> float:
     """In decibels, for pixels from 0 to 1."""
     return -10 * math.log10(max(mean_squared_error, 1e-10))
+
+
+class _JudgedBatch(NamedTuple):
+    """`labels` has those of the first images, which the judge is to see."""
+
+    images: Tensor
+    clean: Tensor
+    labels: Tensor
+
+
+@dataclass(frozen=True)
+class _JudgedSet:
+    originals: ImageSet
+    count: int
+
+    def __len__(self) -> int:
+        return len(self.originals)
+
+    def __getitem__(self, indices: Tensor) -> _JudgedBatch:
+        batch = self.originals[indices]
+        return _JudgedBatch(batch.images, batch.clean, batch.labels[indices < self.count])
 
 
 class VQVAE(Task):
@@ -28,7 +50,8 @@ class VQVAE(Task):
     info_type = Images
     needs_whole_weights = True
     schedulable = ("commitment_weight",)
-    metric_names = ("psnr", "codebook_usage", "perplexity")
+    metric_names = ("psnr", "codebook_usage", "perplexity", *quality.METRICS)
+    joined_totals = quality.JOINED
 
     def __init__(
         self,
@@ -42,10 +65,15 @@ class VQVAE(Task):
         commitment_weight: NonNegativeFloat = 0.25,
         decay: Annotated[float, Field(ge=0, lt=1)] = 0.95,
         revive_below: Annotated[float, Field(ge=0, le=0.5)] = 0.1,
+        judge: str | None = None,
+        val_samples: NonNegativeInt = 0,
+        test_samples: NonNegativeInt = 1000,
     ) -> None:
         super().__init__()
         if data.size % downsample:
-            raise InputError(f"data.size={data.size} must be a multiple of the VQ-VAE's downsample, {downsample}.")
+            key = "patch_size" if data.is_patched else "size"
+            raise InputError(f"data.{key}={data.size} must be a multiple of the VQ-VAE's downsample, {downsample}.")
+        self.judge = quality.Judge(judge, data, val_samples, test_samples)
         self.images, self.codebook_size, self.side = data, codebook_size, data.size // downsample
         self.commitment_weight = commitment_weight
         self.quantizer: Quantizer
@@ -60,6 +88,19 @@ class VQVAE(Task):
         self.settings: dict[str, Any] = {"channels": data.channels, "size": data.size, "codebook_size": codebook_size}
         self.settings |= {"quantizer": quantizer, "code_dim": self.quantizer.dim, "downsample": downsample}
         self.settings |= {"width": width, "blocks": blocks}
+
+    @classmethod
+    def settle(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        return quality.settled(arguments)
+
+    def initialise(self) -> None:
+        self.judge.check()
+
+    def prepare(self, data: Splits) -> Splits:
+        if not self.judge.name:
+            return data
+        val, test = (_JudgedSet(*each) for each in self.judge.chosen(data))
+        return replace(data, val=val, test=test)
 
     def require_fit(self, trained_on: Images) -> None:
         then, now = (f"{images.channels} × {images.size} × {images.size}" for images in (trained_on, self.images))
@@ -90,10 +131,12 @@ class VQVAE(Task):
         loss = error + quantized.codebook_loss + self.commitment_weight * quantized.commitment_loss
         return {"loss": loss, "reconstruction": error, "commitment": quantized.commitment_loss}
 
-    def tally(self, batch: Batch) -> Totals:
+    def tally(self, batch: Batch | _JudgedBatch) -> Totals:
         codes = self.encode(batch.images)
-        return {
-            "squared_error": (self.decode(codes) - batch.clean).square().cpu().sum(dtype=torch.float64),
+        decoded, judged = self.decode(codes), len(batch.labels) * isinstance(batch, _JudgedBatch)
+        labels = batch.labels if self.images.classes and judged and batch.labels.min() >= 0 else None
+        return (self.judge.tally(batch.clean[:judged], decoded[:judged], labels) if judged else {}) | {
+            "squared_error": (decoded - batch.clean).square().cpu().sum(dtype=torch.float64),
             "pixels": torch.tensor(batch.images.numel()),
             "uses": codes.flatten().bincount(minlength=self.codebook_size),
         }
@@ -103,24 +146,41 @@ class VQVAE(Task):
             "psnr": psnr(float(totals["squared_error"] / totals["pixels"])),
             "codebook_usage": float((totals["uses"] > 0).double().mean()),
             "perplexity": float(torch.special.entr(totals["uses"] / totals["uses"].sum()).sum().exp()),
-        }
+        } | self.judge.metrics(totals)
 
     def media(self, totals: Totals, data: Splits) -> Media:
         images = data.test[torch.arange(min(12, len(data.test)))].images
         pairs = torch.cat([images, self.decode(self.encode(images))])
-        return {"reconstructions": outputs.grid(pairs, len(images), ["original", "decoded"])}
+        return {"reconstructions": outputs.grid(pairs, len(images), ["original", "decoded"])} | self.judge.media(totals)
 
-    def predict(self, input: Path, out: Path | None = None) -> Prediction:
-        """The codes of an image, or of a folder's. `out` shows each beside its reconstruction."""
+    def predict(self, input: Path, out: Path | None = None, codes: bool = False) -> Prediction:
+        """Reconstruct an image, or a folder's. `codes` prints their codes.
+
+        `out` is a picture that shows each beside its reconstruction, or a folder for the reconstructions alone.
+        """
         name_unused(input, paths := files_at(input, SUFFIXES, "input"))
-        images = outputs.read_images(paths, self.images, not_to_be=out)
-        codes = torch.cat([self.encode(part) for part in images.split(256)])
-        decoded = torch.cat([self.decode(part) for part in codes.split(256)])
-        if out:
-            outputs.save_grid(torch.stack([images, decoded], 1).flatten(0, 1), 2 * math.isqrt(len(paths)), out)
-        errors = (decoded - images).square().mean((1, 2, 3)).tolist()
-        rows = list(zip(map(str, paths), map(psnr, errors), codes.tolist(), strict=True))
-        return Prediction(f"Reconstructions{f', in {out}' if out else ''}", Table(("file", "psnr", "codes"), rows))
+        inputs.require_other(out, paths)
+        names = [path.relative_to(input) if input.is_dir() else Path(path.name) for path in paths]
+        if len({name.with_suffix("") for name in names}) == len(names):
+            names = [name.with_suffix("") for name in names]
+        rows, pairs, folder = [], [], out if out and outputs.is_folder(out) else None
+        for path, name in zip(paths, names, strict=True):
+            image = inputs.read_whole(path, self.images)
+            found = [self.encode(part) for part in outputs.in_batches(patches.cut(image, self.images.size))]
+            decoded = patches.joined(torch.cat(list(map(self.decode, found))), *image.shape[1:])
+            rows.append(
+                (str(path), psnr(float((decoded - image).square().mean())), torch.cat(found).flatten().tolist())
+            )
+            if folder:
+                outputs.save_image(decoded, folder / f"{name}.png")
+            elif out:
+                pairs += [image, decoded]
+                if image.shape != pairs[0].shape:
+                    raise InputError(f"images of several sizes do not go into one picture. Name a folder, not {out}.")
+        if out and pairs:
+            outputs.save_grid(torch.stack(pairs), 2 * math.isqrt(len(paths)), out)
+        title, table = f"Reconstructions{f', in {out}' if out else ''}", Table(("file", "psnr", "codes"), rows)
+        return Prediction(title, table) if codes else outputs.briefly(title, table, is_written=False)
 
     def prediction_example(self) -> list[str]:
         return ["input=YOUR_IMAGE.png", "out=decoded.png"]
