@@ -10,6 +10,7 @@ from lehr.config import Config
 from lehr.errors import InputError
 from lehr.storage.folder import RunFolder
 from lehr.storage.listing import never_started, walk
+from lehr.values import flatten
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,15 @@ class Run:
     @property
     def data(self) -> Config:
         return data if isinstance(data := self.config.get("data"), dict) else {}
+
+    @property
+    def judge(self) -> str | None:
+        """The network and the numbers of images behind its feature distances, which compare only if these agree."""
+        counts = [f"{count:,.0f}" for name, count in sorted(self.metrics.items()) if name.endswith("/feature_samples")]
+        if not counts:
+            return None
+        name, _, version = str(flatten(self.config).get("model.judge")).rpartition("@")
+        return f"{name}@{version[:7]} on {' and '.join(counts)} images"
 
     @property
     def fingerprint(self) -> str:

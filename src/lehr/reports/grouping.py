@@ -53,7 +53,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Groups with the same data and monitored metric, the best on validation first."""
+    """Groups with the same data, monitored metric and judge, the best on validation first."""
 
     fingerprint: str
     """Of the data; for several folds, a digest of theirs."""
@@ -93,6 +93,7 @@ class Comparison:
         source = data.get("name") or data.get("path") or str(data.get("_target_", "")).rpartition(".")[2]
         source = source or run.record["data"].get("source") or "its own data"
         part = f", {run.folds} folds" if self.folds else f", fold {run.fold} of {run.folds}" if run.folds else ""
+        part += f", judged by {run.judge}" if run.judge else ""
         return f"{', '.join(names)} on {' '.join(str(word) for word in (source, data.get('scene')) if word)}{part}"
 
 
@@ -101,7 +102,7 @@ def compare(runs: list[Run]) -> list[Comparison]:
     sources, changed = _sources(runs)
     for run in runs:
         monitor = run.config["monitor"]
-        found[sources[run.fingerprint], run.folds, monitor["metric"], monitor["mode"]].append(run)
+        found[sources[run.fingerprint], run.folds, monitor["metric"], monitor["mode"], run.judge].append(run)
     return [_comparison(together, together[0].fingerprint in changed) for together in found.values()]
 
 

@@ -15,8 +15,8 @@ _STANDARD = {
 }
 """Whole names that mean the same in anyone's module."""
 _OF_LEHRS_MODELS = {
-    "min": r"mr|ece|epsilon|(min_)?[af]de(_px)?|kde_nll|collision_rate|(pixel_frechet|feature)_distance",
-    "max": r"class_agreement",
+    "min": r"mr|ece|epsilon|(min_)?[af]de(_px)?|kde_nll|collision_rate|(pixel_frechet|feature)_distance|condition_rmse",
+    "max": r"class_agreement|feature_(precision|recall)",
 }
 _CAPITALS = {"mrr", "mr", "psnr", "ssim", "ade", "fde", "kde", "nll", "ece", "mse", "rmse", "mae", "f1", "auroc"}
 
