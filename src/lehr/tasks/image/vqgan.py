@@ -1,0 +1,133 @@
+"""The VQGAN (Esser et al. 2021): a VQ-VAE whose reconstructions must also look real to a discriminator."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from lehr.core import streams
+from lehr.core.adahessian import AdaHessian
+from lehr.errors import InputError
+from lehr.tasks.image import features, outputs
+from lehr.tasks.image.store import Batch, Images
+from lehr.tasks.image.vqvae import VQVAE
+
+
+class PatchDiscriminator(nn.Module):
+    """It gives its feature maps, and last a score for each patch: above 0 for one that looks real."""
+
+    def __init__(self, channels: int, width: int, size: int) -> None:
+        super().__init__()
+        halvings = 2 if size < 128 else 3
+        widths = [channels, *(width << level for level in range(halvings))]
+        self.layers = nn.ModuleList(nn.Conv2d(widths[i], widths[i + 1], 4, 2, 1) for i in range(halvings))
+        self.layers.append(nn.Conv2d(widths[-1], widths[-1], 3, padding=1))
+        self.output = nn.Conv2d(widths[-1], 1, 1)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = [(2 * images - 1).contiguous(memory_format=torch.channels_last)]
+        for layer in self.layers:
+            maps.append(nn.functional.leaky_relu(layer(maps[-1]), 0.2))
+        return [*maps[1:], self.output(maps[-1]).float()]
+
+
+class VQGAN(VQVAE):
+    """conf/model/vqgan.yaml explains the arguments."""
+
+    schedulable = (*VQVAE.schedulable, "perceptual_weight", "adversarial_weight")  # type: ignore[assignment]
+    steps_per_batch = 1
+
+    def __init__(
+        self,
+        data: Images,
+        perceptual: str | None = None,
+        perceptual_weight: NonNegativeFloat = 1.0,
+        adversarial_weight: NonNegativeFloat = 0.8,
+        adversarial_start: NonNegativeInt = 250,
+        discriminator_width: PositiveInt = 32,
+        discriminator_lr: PositiveFloat = 0.001,
+        **autoencoder: Any,
+    ) -> None:
+        super().__init__(data, **autoencoder)
+        self.perceptual, self.perceptual_weight = perceptual, perceptual_weight
+        self.adversarial_weight, self.adversarial_start = adversarial_weight, adversarial_start
+        self.discriminator = PatchDiscriminator(data.channels, discriminator_width, data.size)
+        self.discriminator_lr, self.automatic_optimization = discriminator_lr, False
+
+    @classmethod
+    def settle(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        name = arguments.get("perceptual")
+        return super().settle(arguments) | ({"perceptual": features.pinned(name)} if name else {})
+
+    def initialise(self) -> None:
+        super().initialise()
+        self._network()  # to fail now, if at all
+
+    def configure_optimizers(self) -> list[Optimizer]:
+        if isinstance(self.optimizer_recipe, AdaHessian):
+            raise InputError("optimizer=adahessian cannot train a VQGAN, which has no one loss to take a Hessian of.")
+        autoencoder = self.optimizer_recipe.build_for(nn.ModuleList([self.quantizer, self.encoder, self.decoder]))
+        return [autoencoder, torch.optim.Adam(self.discriminator.parameters(), self.discriminator_lr, (0.5, 0.9))]
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        streams.reseed(self.seed, "step", self.global_rank, self.global_step, device=self.device)
+        losses = self.losses(batch)
+        self.latest_losses = {name: value.detach() for name, value in losses.items()}
+        self.zero_grad()
+        self.manual_backward(losses["loss"] + losses.get("discriminator", 0))
+        autoencoder, discriminator = self.optimizers()  # type: ignore[misc]
+        if "discriminator" in losses:  # through the strategy, so that Lightning counts one step for the batch
+            self.trainer.strategy.optimizer_step(discriminator.optimizer, lambda: None)
+        autoencoder.step()
+        return losses["loss"]
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The gradient of "loss" reaches the autoencoder alone, and that of "discriminator" the discriminator."""
+        quantized = self._quantize(batch.images)
+        decoded = self._paint(quantized.vectors)
+        seen = decoded.detach().requires_grad_()  # cut loose, so that one pass of the discriminator serves both sides
+        terms = {"reconstruction": (seen - batch.clean).abs().mean(), "commitment": quantized.commitment_loss}
+        is_adversarial = self.global_step >= self.adversarial_start and self.adversarial_weight > 0
+        maps = [self.discriminator(images) for images in (seen, batch.clean) if is_adversarial]
+        if self.perceptual_weight and (network := self._network()):
+            terms["perceptual"] = features.perceptual_distance(network.maps(seen), network.maps(batch.clean))
+        elif self.perceptual_weight and maps:
+            terms["perceptual"] = features.perceptual_distance(maps[0][:-1], [each.detach() for each in maps[1][:-1]])
+        loss = terms["reconstruction"] + self.perceptual_weight * terms.get("perceptual", 0)
+        slope = _gradient(loss, seen)
+        if is_adversarial:
+            made, real = maps[0][-1], maps[1][-1]
+            terms["discriminator"] = ((1 - real).relu().mean() + (1 + made).relu().mean()) / 2
+            terms["adversarial"] = -made.mean()
+            other_slope = _gradient(terms["adversarial"], seen)
+            terms["adaptive_weight"] = self._balance(decoded, slope, other_slope)
+            weight = self.adversarial_weight * terms["adaptive_weight"]
+            loss, slope = loss + weight * terms["adversarial"], slope + weight * other_slope
+        loss = loss.detach() + ((decoded - decoded.detach()) * slope).sum()
+        return {"loss": loss + quantized.codebook_loss + self.commitment_weight * quantized.commitment_loss} | terms
+
+    def export(self, folder: Path) -> None:
+        outputs.export(self, self.settings, folder, without="discriminator.")
+
+    def _network(self) -> features.Features | None:
+        if not self.perceptual:
+            return None
+        self.perceptual = features.pinned(self.perceptual)
+        return features.load(self.perceptual, self.images.size)
+
+    def _balance(self, decoded: Tensor, slope: Tensor, other_slope: Tensor) -> Tensor:
+        """The ratio of two losses' gradient norms at the decoder's last layer, or if that is frozen, at its output."""
+        last: Any = self.decoder[-1].weight
+        one, other = (
+            (torch.autograd.grad(decoded, last, each, retain_graph=True)[0] if last.requires_grad else each).norm()
+            for each in (slope, other_slope)
+        )
+        return (one / (other + 1e-4)).clamp(max=1e4)
+
+
+def _gradient(loss: Tensor, images: Tensor) -> Tensor:
+    """A mean's gradient at one pixel is too small for half precision, so it is taken of the sum."""
+    return torch.autograd.grad(loss * images.numel(), images, retain_graph=True)[0] / images.numel()
