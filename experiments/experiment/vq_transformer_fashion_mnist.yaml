@@ -7,6 +7,7 @@ defaults:
 model:
   condition: class
   pkeep: 1.0
+  judge: facebook/dinov2-small
 trainer:
   max_steps: 2400
   val_check_interval: 600

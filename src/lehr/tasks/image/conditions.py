@@ -3,6 +3,7 @@
 Each kind has a table of its own, so a condition's ids can never be mistaken for codes, nor be sampled.
 """
 
+import math
 from typing import Literal, TypeAlias
 
 import torch
@@ -11,9 +12,12 @@ from torch import Tensor, nn
 from lehr.errors import InputError
 from lehr.tasks.image.store import Batch, Images
 
-Kind: TypeAlias = Literal["none", "class", "paired", "masked", "low_resolution", "vector"]
+Kind: TypeAlias = Literal["none", "class", "paired", "masked", "low_resolution", "vector", "sparse"]
 
 IMAGE_KINDS = ("paired", "masked", "low_resolution")
+"""Those that are images, which the first stage encodes."""
+ALIGNED_KINDS = (*IMAGE_KINDS, "sparse")
+"""Those with one embedding for each code."""
 
 
 def require_data_for(kind: Kind, data: Images) -> None:
@@ -40,6 +44,52 @@ def degraded(kind: Kind, images: Tensor) -> Tensor:
     return images
 
 
+def sparse(images: Tensor, density: float, side: int) -> Tensor:
+    """A random share of each image's blocks of side × side pixels, and one at least, as `with_mask` gives them."""
+    size = images.shape[-1]
+    blocks = torch.arange(size, device=images.device) // side
+    across = -(-size // side)
+    known = torch.rand(len(images), across**2, device=images.device).argsort(1) < max(1, round(density * across**2))
+    return with_mask(images, known[:, None, blocks[:, None] * across + blocks])
+
+
+def with_mask(images: Tensor, known: Tensor) -> Tensor:
+    """(batch, channels + 1, size, size): the pixels, with 0 where they are not known, and then the mask."""
+    return torch.cat([images * known, known], dim=1)
+
+
+def disagreement(images: Tensor, condition: Tensor) -> Tensor:
+    """The sum over images of the mean squared error at the pixels that a sparse condition gives."""
+    values, known = condition.tensor_split([-1], dim=1)
+    return (((images - values).square() * known).mean(1).sum((1, 2)) / known.sum((1, 2, 3))).sum()
+
+
+def picture(condition: Tensor) -> Tensor:
+    """A sparse condition in colour, with blue for what is not known."""
+    values, known = condition.tensor_split([-1], dim=1)
+    return values + (1 - known) * torch.tensor([0.25, 0.45, 0.75])[:, None, None]
+
+
+def smoothed_over(images: Tensor, hole: Tensor) -> Tensor:
+    """The hole is filled from its edge inwards, so that what was in it has no part in the codes around it."""
+    images, known = images * ~hole, (~hole).float()
+    while known.any() and not known.all():
+        sums, counts = (nn.functional.avg_pool2d(each, 3, 1, 1) for each in (images, known))
+        images, known = images.where(known > 0, sums / counts.clamp(min=1e-6)), (counts > 0).float()
+    return images
+
+
+class _SparseEmbedding(nn.Conv2d):
+    """Each code's embedding sees its own pixels, and half of its neighbours'."""
+
+    def __init__(self, channels: int, width: int, stride: int) -> None:
+        super().__init__(channels + 1, width, 2 * stride, stride, stride // 2)
+
+    def forward(self, input: Tensor) -> Tensor:
+        values, known = input.tensor_split([-1], dim=1)
+        return super().forward(torch.cat([2 * values - known, known], dim=1)).flatten(2).mT
+
+
 class Prefix(nn.Module):
     """From a condition to (batch, length, width). Where it is dropped, or there is none, a learnt blank stands in."""
 
@@ -47,16 +97,18 @@ class Prefix(nn.Module):
         self, kind: Kind, data: Images, codebook_size: int, code_count: int, vector_length: int, width: int
     ) -> None:
         super().__init__()
-        self.length = code_count if kind in IMAGE_KINDS else vector_length if kind == "vector" else 1
+        self.length = code_count if kind in ALIGNED_KINDS else vector_length if kind == "vector" else 1
         self.blank = nn.Embedding(self.length, width)
         self.embed: nn.Module | None = None
         if kind == "vector":
             self.embed = nn.Linear(data.vector_size, self.length * width)
+        elif kind == "sparse":
+            self.embed = _SparseEmbedding(data.channels, width, data.size // math.isqrt(code_count))
         elif kind != "none":
             self.embed = nn.Embedding(len(data.classes) if kind == "class" else codebook_size, width)
 
     def forward(self, condition: Tensor, dropped: Tensor | None = None) -> Tensor:
-        """`condition` is (batch,) classes, (batch, length) codes or (batch, size) vectors; `dropped` is (batch,)."""
+        """`condition` has a class, codes, a vector or what `with_mask` gives in each row. `dropped` is (batch,)."""
         blank = self.blank.weight.expand(len(condition), -1, -1)
         if self.embed is None:
             return blank

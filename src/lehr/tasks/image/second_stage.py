@@ -1,0 +1,243 @@
+"""What the generators share: a frozen first stage, conditions, and the judging and writing of samples."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor
+
+from lehr.core import Media, Prediction, Probability, Splits, Task, Totals
+from lehr.errors import InputError, advice
+from lehr.tasks.image import conditions, inputs, measures, outputs, quality
+from lehr.tasks.image.codes import CodeBatch, CodeSet, PixelBatch, as_codes
+from lehr.tasks.image.sampling import Sampling
+from lehr.tasks.image.store import Images, require_known_classes
+from lehr.tasks.image.vqvae import VQVAE
+from lehr.values import name_among
+
+log = logging.getLogger(__name__)
+
+Density = Annotated[float, Field(gt=0, le=1)]
+
+SAMPLES_AT_ONCE = 256
+
+_DENSITY = 0.05
+
+
+class SecondStage(Task):
+    """A subclass has a network over `prefix` and the codes. It trains that in `losses`, and draws in `generate`."""
+
+    info_type = Images
+    first_stage_type = VQVAE
+    not_inherited = ("first_stage.", "baseline.")  # the baseline counts the run's own codes
+    metric_names = ("loss", "baseline_loss", "pixel_frechet_distance", "condition_rmse", *quality.METRICS)
+    joined_totals = quality.JOINED
+
+    def __init__(
+        self,
+        data: Images,
+        first_stage: VQVAE,
+        layers: PositiveInt = 4,
+        width: PositiveInt = 128,
+        heads: PositiveInt = 4,
+        condition: Literal["auto", conditions.Kind] = "auto",
+        condition_dropout: Probability = 0.1,
+        vector_length: PositiveInt = 2,
+        test_samples: NonNegativeInt = 1000,
+        val_samples: NonNegativeInt = 0,
+        judge: str | None = None,
+        density: Density = _DENSITY,
+        eval_density: Density = _DENSITY,
+        known_side: PositiveInt = 1,
+    ) -> None:
+        super().__init__()
+        if width % heads:
+            raise InputError(f"model.width={width} must be a multiple of model.heads={heads}.")
+        self.kind: conditions.Kind = ("class" if data.classes else "none") if condition == "auto" else condition
+        conditions.require_data_for(self.kind, data)
+        if self.kind != "sparse" and (density, eval_density, known_side) != (_DENSITY, _DENSITY, 1):
+            raise InputError("model.density, eval_density and known_side do nothing without model.condition=sparse.")
+        if known_side >= data.size:
+            raise InputError(f"model.known_side={known_side} leaves nothing unknown in images of {data.size} pixels.")
+        self.images, self.condition_dropout, self.test_samples = data, condition_dropout, test_samples
+        self.density, self.eval_density, self.known_side = density, eval_density, known_side
+        self.judge = quality.Judge(judge, data, val_samples, test_samples)
+        self.first_stage = first_stage.requires_grad_(False).eval()
+        self.codebook_size, self.code_count = first_stage.codebook_size, first_stage.side**2
+        self.prefix = conditions.Prefix(self.kind, data, self.codebook_size, self.code_count, vector_length, width)
+        self.baseline = measures.CountingBaseline(self.codebook_size, first_stage.side)
+        self.settings = {"layers": layers, "width": width, "heads": heads, "condition": self.kind}
+
+    @abstractmethod
+    def summed_loss(self, codes: Tensor, condition: Tensor) -> Tensor:
+        """The nats that these (batch, codes) take, for evaluation."""
+
+    @abstractmethod
+    def generate(self, condition: Tensor, how: Any, given: Tensor | None = None) -> Tensor:
+        """(batch, codes), one image for each condition."""
+
+    def sampling(self, to_show: bool = False) -> Sampling:
+        """How the samples are drawn that are judged, or those for the pictures."""
+        return Sampling(top_p=0.9 if to_show else 1.0)
+
+    @classmethod
+    def settle(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        return quality.settled(arguments)
+
+    def initialise(self) -> None:
+        self.judge.check()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.first_stage.eval()
+        return self
+
+    def prepare(self, data: Splits) -> Splits:
+        if self.kind == "class":
+            require_known_classes(data)
+        train, val, test = (
+            CodeSet(images, self.first_stage, self.kind, with_images)  # type: ignore[arg-type]
+            for images, with_images in ((data.train, 0), *self.judge.chosen(data))
+        )
+        if len(train) and not self.baseline.counts.any():
+            for indices in torch.arange(len(train)).split(4096):
+                self.baseline.add(as_codes(train[indices], self.first_stage).codes.to(self.device))
+        return replace(data, train=train, val=val, test=test)
+
+    def training_step(self, batch: CodeBatch | PixelBatch, batch_idx: int) -> Tensor:
+        """Encoded here, so that the codes are the same whichever kernels the optimizer needs for `losses`."""
+        return super().training_step(as_codes(batch, self.first_stage), batch_idx)
+
+    def training_prefix(self, batch: CodeBatch) -> Tensor:
+        dropped = torch.rand(len(batch.codes), device=batch.codes.device) < self.condition_dropout
+        return self.prefix(self._observed(batch.condition, self.density), dropped)
+
+    def tally(self, batch: CodeBatch | PixelBatch) -> Totals:
+        batch = as_codes(batch, self.first_stage)
+        condition = self._observed(batch.condition, self.eval_density)
+        totals = {
+            "loss": self.summed_loss(batch.codes, condition),
+            "baseline_loss": self.baseline.losses(batch.codes).sum(),
+            "count": torch.tensor(batch.codes.numel()),
+        }
+        if len(condition := condition[: len(batch.images)]):
+            drawn = self.first_stage.decode(self.generate(condition, self.sampling()))
+            totals |= {"real": measures.pixel_moments(batch.images), "drawn": measures.pixel_moments(drawn)}
+            totals |= self.judge.tally(batch.images, drawn, condition if self.kind == "class" else None)
+            if self.kind == "sparse":
+                others = self.first_stage.decode(self.generate(condition, replace(self.sampling(), guidance=0)))
+                for name, images in (("condition_rmse", drawn), ("baseline_condition_rmse", others)):
+                    totals[name] = conditions.disagreement(images, condition)
+        return totals
+
+    def metrics(self, totals: Totals) -> dict[str, float]:
+        metrics = {name: float(totals[name] / totals["count"]) for name in ("loss", "baseline_loss")}
+        if "real" in totals:
+            metrics["pixel_frechet_distance"] = measures.frechet_distance(totals["real"], totals["drawn"])
+        for name in ("condition_rmse", "baseline_condition_rmse") if "condition_rmse" in totals else ():
+            metrics[name] = float((totals[name] / totals["real"][0, 0]).sqrt())
+        return metrics | self.judge.metrics(totals)
+
+    def media(self, totals: Totals, data: Splits) -> Media:
+        """A row for each class, or for each of the first test conditions; and each sample's nearest training image."""
+        names = self.images.classes[:40] if self.kind == "class" else []
+        rows = torch.arange(len(names)) if names else data.test[torch.arange(8) % len(data.test)].condition
+        asked = self._observed(rows, self.eval_density)
+        images = self.first_stage.decode(self.generate(asked.repeat_interleave(10, 0), self.sampling(to_show=True)))
+        shown = images.unflatten(0, (-1, 10))[:, -6:].flatten(0, 1)
+        nearest = measures.nearest_images(shown, data.train.originals.steady())  # type: ignore[attr-defined]
+        pairs = outputs.grid(torch.stack([shown, nearest], 1).flatten(0, 1), 12, names, ["sample", "nearest"] * 6)
+        columns = []
+        if self.kind in conditions.IMAGE_KINDS:
+            images[::10], columns = self.first_stage.decode(rows), ["given"]
+        elif self.kind == "sparse":
+            images = images.expand(-1, 3, -1, -1).clone()
+            images[::10], images[1::10], columns = rows, conditions.picture(asked), ["truth", "given"]
+        return {"samples": outputs.grid(images, 10, names, columns), "nearest": pairs} | self.judge.media(totals)
+
+    def prediction_example(self) -> list[str]:
+        if self.kind == "vector":
+            return [f"vector=[{','.join('0' * self.images.vector_size)}]", "out=grid.png"]
+        needed = [f"label={self.images.classes[-1]}"] if self.kind == "class" else ["source=YOUR_IMAGE.png"]
+        return ["n=16", *needed * (self.kind != "none"), "out=grid.png"]
+
+    def export(self, folder: Path) -> None:
+        stage = {"first_stage": self.first_stage.settings, "classes": self.images.classes}
+        settings = self.settings | {"prefix_length": self.prefix.length} | stage
+        outputs.export(self, settings, folder, without="first_stage.discriminator.")
+
+    def vocabulary(self) -> object:
+        return self.images.classes, self.first_stage.fingerprint()
+
+    def row_names(self, data: Images) -> dict[str, Sequence[Hashable]]:
+        return {"prefix.embed.weight": data.classes} if self.kind == "class" else {}
+
+    def answer(
+        self,
+        condition: Tensor,
+        how: Sampling,
+        given: Tensor | None,
+        out: Path | None,
+        with_codes: bool,
+        finish: Callable[[Tensor], Tensor] = lambda images: images,
+    ) -> Prediction:
+        """Draw an image for each condition, a batch at a time. `given` is one row of codes, for all of them."""
+        if how.guidance != 1 and self.kind == "none":
+            raise InputError("guidance needs a model with a condition.")
+        drawn: list[list[int]] = []
+
+        def batches() -> Iterator[Tensor]:
+            for part in condition.split(SAMPLES_AT_ONCE):
+                codes = self.generate(part, how, None if given is None else given.expand(len(part), -1))
+                drawn.extend(codes.tolist())
+                if out:
+                    yield finish(self.first_stage.decode(codes))
+
+        labels = [self.images.classes[i] for i in condition] if self.kind == "class" else [None] * len(condition)
+        return outputs.write_samples(batches(), labels, drawn, out, with_codes)
+
+    def asked_condition(
+        self,
+        n: int,
+        label: str | None,
+        source: Path | None,
+        known: Path | None,
+        vector: list[float] | None,
+        out: Path | None,
+    ) -> Tensor:
+        """With no label, a class-conditional model goes through its classes in turn."""
+        wanted = {"class": ["label"], "vector": ["vector"], "none": [], "sparse": ["source", "known"]}.get(
+            self.kind, ["source"]
+        )
+        for key, value in (("label", label), ("source", source), ("known", known), ("vector", vector)):
+            if value is not None and key not in wanted:
+                raise InputError(f"{key}= does not apply: this run has model.condition={self.kind}.")
+        if label is not None:
+            if (label := name_among(label, self.images.classes)) not in self.images.classes:
+                raise InputError(f"label={label}: no such class.{advice(label, self.images.classes)}")
+            return torch.full((n,), self.images.classes.index(label))
+        if source is not None:
+            image = inputs.read_images([source], self.images, not_to_be=out)
+            if self.kind != "sparse":
+                return self.first_stage.encode(conditions.degraded(self.kind, image)).expand(n, -1)
+            if known is None:
+                log.info("Without known=MASK, a random %g of the pixels of %s are given.", self.eval_density, source)
+                return self._observed(image, self.eval_density).expand(n, -1, -1, -1)
+            mask = inputs.read_mask(known, source, self.images, not_to_be=out, may_be_scaled=False)
+            return conditions.with_mask(image, mask).expand(n, -1, -1, -1)
+        if "vector" in wanted:
+            if vector is None or len(vector) != self.images.vector_size:
+                raise InputError(f"this run needs vector=[…] with {self.images.vector_size} numbers.")
+            return torch.tensor(vector).expand(n, -1)
+        if "source" in wanted:
+            raise InputError(f"this run needs source=IMAGE, for model.condition={self.kind}.")
+        return torch.arange(n) % max(1, len(self.images.classes))
+
+    def _observed(self, condition: Tensor, density: float) -> Tensor:
+        """A batch's sparse condition is the whole image, of which each use sees other pixels."""
+        return conditions.sparse(condition, density, self.known_side) if self.kind == "sparse" else condition
