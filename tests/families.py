@@ -45,6 +45,19 @@ def vqvae(folder):
     return ["model=vqvae", *_images(folder), "model.width=4", "model.blocks=1", "model.codebook_size=16"]
 
 
+def vqgan(folder):
+    gan = ["model.adversarial_start=1", "model.discriminator_width=2"]
+    return ["model=vqgan", *vqvae(folder)[1:], *gan]
+
+
+def image_classifier(folder):
+    return ["model=image_classifier", *_images(folder), "model.width=2", "model.flip=true", "model.shift=1"]
+
+
+def maskgit(folder):
+    return ["model=maskgit", *vq_transformer(folder)[1:]]
+
+
 def vq_transformer(folder):
     stage = ["model.width=4", "model.blocks=0", "model.codebook_size=16", "trainer.max_steps=3"]
     sizes = ["model.layers=1", "model.width=8", "model.heads=2", "model.dropout=0.1"]
@@ -58,10 +71,11 @@ def prediction_arguments(family):
         "trajectory": [f"input={write_rows('query.txt', walkers(people=1))}"],
         "bert": ["text=The cat [MASK] the river."],
         "text_classifier": ["text=The cat sees the river."],
-        "vqvae": ["input=query.png"],
-        "vq_transformer": ["n=2", "temperature=0"],
+        **dict.fromkeys(("vqvae", "vqgan", "image_classifier"), ("input=query.png",)),
+        **dict.fromkeys(("vq_transformer", "maskgit"), ("n=2", "temperature=0")),
     }[family]
 
 
 FAMILIES = {model: partial(_graph, model) for model in GRAPH_MODELS}
 FAMILIES |= {family.__name__: family for family in (trajectory, bert, text_classifier, vqvae, vq_transformer)}
+FAMILIES |= {family.__name__: family for family in (image_classifier, vqgan, maskgit)}

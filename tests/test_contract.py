@@ -30,7 +30,8 @@ def test_every_model_is_under_contract():
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_contract(family, setting, tmp_path):
-    check_contract([*FAMILIES[family](tmp_path), *SETTINGS[setting]], tmp_path)
+    settings = [each for each in SETTINGS[setting] if family != "vqgan" or "accumulate" not in each]
+    check_contract([*FAMILIES[family](tmp_path), *settings], tmp_path)
     assert not multiprocessing.active_children()
 
 

@@ -30,6 +30,7 @@ from lehr.errors import InputError, RunError
 from lehr.loggers import FolderLogger
 from lehr.tasks.graph import TransE
 from lehr.tasks.graph.data import Triples
+from lehr.tasks.image.unmasking import Unmasking
 from lehr.testing import stopping_at
 from plain_modules import Classifier, Data, UnifiedClassifier, UnifiedData, WithMetrics, unified
 from support import checkpoint, logged, record, write_graph
@@ -43,15 +44,16 @@ pytestmark = pytest.mark.filterwarnings("ignore::pytorch_lightning.utilities.war
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_is_fitted_loaded_and_tested_with_the_same_figures(tmp_path, family):
     names = {"trajectory": ["lr", "kl_weight"]}.get(family, ["lr"])
+    clip = 0.1 * (family != "vqgan") or "null"  # Lightning clips for no module that steps its own optimizers
     common = [*FAMILIES[family](tmp_path), *(f"~schedule@schedules.{name}" for name in names), "logger=none"]
-    common += ["~schedules.lr", "trainer=cpu", "trainer.gradient_clip_val=0.1", "optimizer.groups=[]"]
+    common += ["~schedules.lr", "trainer=cpu", f"trainer.gradient_clip_val={clip}", "optimizer.groups=[]"]
     library.train(*common, "trainer.max_steps=0", "run_dir=start")
     run = library.train(*common, "trainer.max_steps=9", "run_dir=run")
     tested = {name: value for name, value in run.metrics.items() if name.startswith("test/")}
     assert pl.Trainer(**BARE).test(run.model(), datamodule=run.datamodule(), verbose=False) == [tested]
 
     model = type(run.model()).load_from_checkpoint("start/checkpoints/best.ckpt")
-    trainer = pl.Trainer(max_steps=9, gradient_clip_val=0.1, **BARE)
+    trainer = pl.Trainer(max_steps=9, gradient_clip_val=None if clip == "null" else clip, **BARE)
     trainer.fit(model, data := run.datamodule())
     torch.testing.assert_close(model.state_dict(), checkpoint()["state_dict"], rtol=0, atol=0)
     trainer.save_checkpoint("alone.ckpt")
@@ -94,7 +96,12 @@ def test_forward_gives_what_the_family_is_measured_by(tmp_path, family):
         expected = torch.tensor(best["score"])
     elif family == "text_classifier":
         found, expected = -model(batch.texts).gather(1, batch.targets[:, None]).log().sum(), model.tally(batch)["loss"]
-    elif family == "vqvae":
+    elif family == "image_classifier":
+        found, expected = -model(batch.images).gather(1, batch.labels[:, None]).log().sum(), model.tally(batch)["loss"]
+    elif family == "maskgit":
+        found = model(torch.full_like(batch.codes, model.codebook_size), batch.condition).argmax(2)
+        expected = model.generate(batch.condition, Unmasking(temperature=0, passes=1))
+    elif family in ("vqvae", "vqgan"):
         found, expected = model(batch.images), model.decode(model.encode(batch.images))
     else:
         found = -model(batch.codes, batch.condition).log_softmax(2).gather(2, batch.codes[..., None]).sum()

@@ -1,0 +1,138 @@
+"""MaskGIT (Chang et al. 2022): a transformer that restores masked codes, and so draws an image in a few passes."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import Tensor
+from torch.nn.functional import cross_entropy, max_pool2d
+
+from lehr.core import Prediction, streams
+from lehr.errors import InputError
+from lehr.nn.transformer import initialise_weights
+from lehr.tasks.image import conditions, inputs
+from lehr.tasks.image.codes import CodeBatch, PixelBatch, as_codes
+from lehr.tasks.image.second_stage import SAMPLES_AT_ONCE, SecondStage
+from lehr.tasks.image.store import Images
+from lehr.tasks.image.unmasking import MaskedPrior, Unmasking, grid_positions, random_masks, unmask
+from lehr.tasks.image.vqvae import VQVAE
+
+
+class MaskGIT(SecondStage):
+    """conf/model/maskgit.yaml explains the arguments."""
+
+    schedulable = ("mask_rate", "guidance", "condition_dropout", "density")
+
+    def __init__(
+        self,
+        data: Images,
+        first_stage: VQVAE,
+        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+        mask_rate: Annotated[float, Field(gt=0, le=1)] = 0.64,
+        passes: PositiveInt = 8,
+        noise: NonNegativeFloat = 4.5,
+        guidance: NonNegativeFloat = 1.0,
+        **shared: Any,
+    ) -> None:
+        super().__init__(data, first_stage, **shared)
+        if guidance != 1 and (self.kind == "none" or not self.condition_dropout):
+            raise InputError("model.guidance needs a condition, and a model.condition_dropout above 0.")
+        self.mask_rate, self.passes, self.noise, self.guidance = mask_rate, passes, noise, guidance
+        sizes: list[Any] = [self.settings[name] for name in ("layers", "width", "heads")]
+        layers, width, heads = sizes
+        is_aligned = self.kind in conditions.ALIGNED_KINDS
+        self.prior = MaskedPrior(self.codebook_size, self.code_count, is_aligned, layers, width, heads, dropout)
+        initialise_weights(self.prefix)
+        initialise_weights(self.prior)
+        self.prior.positions.weight.data.copy_(0.04 * grid_positions(first_stage.side, width))
+
+    def forward(self, codes: Tensor, condition: Tensor) -> Tensor:
+        """(batch, codes, codebook) logits for (batch, codes) codes, where a masked one has the id `codebook_size`."""
+        return self.prior(self.prefix(condition), codes)
+
+    def losses(self, batch: CodeBatch | PixelBatch) -> dict[str, Tensor]:
+        batch = as_codes(batch, self.first_stage)
+        # A power of a uniform draw has the mean `mask_rate`. At 2 / π it is close to the paper's cosine of one.
+        shares = torch.rand(len(batch.codes), device=batch.codes.device) ** (1 / max(self.mask_rate, 1e-6) - 1)
+        losses, masks = self._masked_losses(batch.codes, self.training_prefix(batch), shares)
+        return {"loss": losses.sum() / masks.sum()}
+
+    def summed_loss(self, codes: Tensor, condition: Tensor) -> Tensor:
+        """With any number masked equally often, this estimates the nats of coding an image in a random order."""
+        losses, masks = self._masked_losses(codes, self.prefix(condition), torch.rand(len(codes), device=codes.device))
+        return self.code_count * (losses.sum(1) / masks.sum(1)).sum()
+
+    def sampling(self, to_show: bool = False) -> Unmasking:
+        return Unmasking(guidance=self.guidance, passes=self.passes, noise=self.noise)
+
+    def generate(self, condition: Tensor, how: Unmasking, given: Tensor | None = None) -> Tensor:
+        """(batch, codes), one image for each condition. All rows of `given` must have equally many masked codes."""
+        count = self.code_count if given is None else int((given[0] == self.codebook_size).sum())
+        if given is None:
+            given = torch.full((len(condition), count), self.codebook_size, device=condition.device)
+        parts = []
+        for wanted, start in zip(condition.split(SAMPLES_AT_ONCE), given.split(SAMPLES_AT_ONCE), strict=True):
+            prefix = self.prefix(wanted)
+            parts.append(unmask(self.prior, prefix, self.prefix.blank.weight.expand_as(prefix), start, count, how))
+        return torch.cat(parts)
+
+    def predict(
+        self,
+        n: PositiveInt | None = None,
+        out: Path | None = None,
+        label: str | None = None,
+        source: Path | None = None,
+        known: Path | None = None,
+        vector: list[float] | None = None,
+        image: Path | None = None,
+        mask: Path | None = None,
+        temperature: NonNegativeFloat = 1.0,
+        top_k: PositiveInt | None = None,
+        top_p: Annotated[float, Field(gt=0, le=1)] = 1.0,
+        guidance: NonNegativeFloat | None = None,
+        passes: PositiveInt | None = None,
+        noise: NonNegativeFloat | None = None,
+        seed: NonNegativeInt = 0,
+        codes: bool = False,
+    ) -> Prediction:
+        """n new images, by default 16. `out` is a picture of them all, or a folder for a file of each.
+
+        With `image` and `mask`, it fills where the mask is white, by default once. `codes` prints the codes.
+        `guidance`, `passes` and `noise` are by default the run's.
+        """
+        if (image is None) != (mask is None):
+            raise InputError("image= and mask= go together: the mask is white where the image is to be filled.")
+        asked: dict[str, Any] = {"guidance": guidance, "passes": passes, "noise": noise}
+        how = replace(self.sampling(), **{key: value for key, value in asked.items() if value is not None})
+        how = replace(how, temperature=temperature, top_k=top_k, top_p=top_p)
+        streams.reseed(seed, "samples")
+        condition = self.asked_condition(n or (1 if image else 16), label, source, known, vector, out)
+        if image is None or mask is None:
+            return self.answer(condition, how, None, out, codes)
+        pixels = inputs.read_images([image], self.images, not_to_be=out)
+        hole = inputs.read_mask(mask, image, self.images, not_to_be=out)
+        is_touched = max_pool2d(hole.float(), self.images.size // self.first_stage.side).flatten(1) > 0
+        given = self.first_stage.encode(conditions.smoothed_over(pixels, hole)).masked_fill(
+            is_touched, self.codebook_size
+        )
+        if self.kind == "class" and label is None:
+            condition = self._likeliest_class(given, is_touched).expand_as(condition)
+        return self.answer(condition, how, given, out, codes, lambda drawn: drawn.where(hole, pixels))
+
+    def _likeliest_class(self, given: Tensor, is_hidden: Tensor) -> Tensor:
+        """The class under which the (1, codes) codes that are left best predict each other."""
+        trials, classes = 8, torch.arange(len(self.images.classes))
+        masks = (torch.rand(trials, self.code_count) < 0.75) & ~is_hidden
+        trial, targets = given.masked_fill(masks, self.codebook_size), given.where(masks, -100).flatten()
+        losses = [
+            cross_entropy(self(trial, each.expand(trials)).flatten(0, 1), targets, reduction="sum") for each in classes
+        ]
+        return torch.stack(losses).argmin()
+
+    def _masked_losses(self, codes: Tensor, prefix: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+        """(batch, codes) losses, which are 0 where nothing was masked, and the masks."""
+        masks = random_masks((shares * self.code_count).ceil().clamp(min=1), self.code_count)
+        logits = self.prior(prefix, codes.masked_fill(masks, self.codebook_size))
+        return cross_entropy(logits.flatten(0, 1), codes.flatten(), reduction="none").view_as(codes) * masks, masks
