@@ -63,12 +63,12 @@ class VQGAN(VQVAE):
         return super().settle(arguments) | ({"perceptual": features.pinned(name)} if name else {})
 
     def initialise(self) -> None:
+        if isinstance(self.optimizer_recipe, AdaHessian):
+            raise InputError("optimizer=adahessian cannot train a VQGAN, which has no one loss to take a Hessian of.")
         super().initialise()
         self._network()  # to fail now, if at all
 
     def configure_optimizers(self) -> list[Optimizer]:
-        if isinstance(self.optimizer_recipe, AdaHessian):
-            raise InputError("optimizer=adahessian cannot train a VQGAN, which has no one loss to take a Hessian of.")
         autoencoder = self.optimizer_recipe.build_for(nn.ModuleList([self.quantizer, self.encoder, self.decoder]))
         return [autoencoder, torch.optim.Adam(self.discriminator.parameters(), self.discriminator_lr, (0.5, 0.9))]
 

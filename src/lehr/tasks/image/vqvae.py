@@ -133,7 +133,7 @@ class VQVAE(Task):
 
     def tally(self, batch: Batch | _JudgedBatch) -> Totals:
         codes = self.encode(batch.images)
-        decoded, judged = self.decode(codes), len(batch.labels) * isinstance(batch, _JudgedBatch)
+        decoded, judged = self.decode(codes), len(batch.labels) if isinstance(batch, _JudgedBatch) else 0
         labels = batch.labels if self.images.classes and judged and batch.labels.min() >= 0 else None
         return (self.judge.tally(batch.clean[:judged], decoded[:judged], labels) if judged else {}) | {
             "squared_error": (decoded - batch.clean).square().cpu().sum(dtype=torch.float64),
