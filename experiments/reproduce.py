@@ -23,8 +23,11 @@ PUBLISHED = {
     "transe_wn18rr": {"test/mrr": "0.228 (LibKGE)"},
     "transe_fb15k237": {"test/mrr": "0.313 (LibKGE)"},
     "trajectory_eth_ucy": {"test/min_ade": "0.21 (EqMotion)", "test/min_fde": "0.35 (EqMotion)"},
-    "vqvae_fashion_mnist": {"test/psnr": "none"},
-    "vq_transformer_fashion_mnist": {"test/loss": "none"},
+    "image_classifier_fashion_mnist": {"test/accuracy": "0.910 (LeNet)"},
+    "vqvae_fashion_mnist": dict.fromkeys(("test/psnr", "test/feature_distance"), "none"),
+    "vqgan_fashion_mnist": dict.fromkeys(("test/psnr", "test/feature_distance"), "none"),
+    "vq_transformer_fashion_mnist": dict.fromkeys(("test/loss", "test/feature_distance"), "none"),
+    "maskgit_fashion_mnist": dict.fromkeys(("test/feature_distance", "test/class_agreement"), "none"),
     "bert_wikitext2": {"val/loss": "none", "test/loss": "none"},
     "text_classifier_banking77": {"test/accuracy": "0.937 (BERT, Casanueva et al. 2020)"},
 }
@@ -53,7 +56,7 @@ if __name__ == "__main__":
         shared = [f"experiment={recipe}", f"seed={options.seeds}", *(word for word in options.words if "=" in word)]
         if code := main(["train", "-m", *shared, *SCENES.get(recipe, ()), f"run_dir={options.out / recipe}"]):
             sys.exit(code)
-    print(f"\n{'experiment=':<30}{'metric':<14}{'Lehr':<19}published")
+    print(f"\n{'experiment=':<32}{'metric':<23}{'Lehr':<19}published")
     for recipe in recipes:
         for metric, published in PUBLISHED[recipe].items():
-            print(f"{recipe:<30}{metric:<14}{summary(options.out / recipe, metric):<19}{published}")
+            print(f"{recipe:<32}{metric:<23}{summary(options.out / recipe, metric):<19}{published}")

@@ -17,8 +17,10 @@ SHORTER = {
     "data=tracks": [],
     "data=text": [],
     "model=trajectory": ["data.steps=300"],
-    "model=vqvae": ["data.count=72"],
-    "model=vq_transformer": ["data.count=72"],
+    **{
+        f"model={name}": ["data.count=72"]
+        for name in ("image_classifier", "vqvae", "vqgan", "vq_transformer", "maskgit")
+    },
 }
 
 
@@ -31,7 +33,7 @@ def shortened(words):
         return [*words, "--cfg"]  # a recipe's data alone takes long to prepare
     words = [re.sub(r"trials=\d+", "trials=2", word) for word in words if not word.startswith("trainer.max_")]
     words += next((more for sign, more in SHORTER.items() if sign in words), [])
-    if "model=vq_transformer" in words:
+    if {"model=vq_transformer", "model=maskgit"} & set(words):
         is_named = any(word.startswith("model.first_stage=") for word in words)
         words += ["model.layers=1", *["first_stage.trainer.max_steps=2"] * (not is_named)]
     return [*words, "trainer.max_steps=2", "logger=none"]
@@ -50,6 +52,7 @@ def test_a_pages_commands_work_in_order(lehr, page):
     Path("photos").mkdir()
     for shade in range(6):
         Image.new("RGB", (20, 30), (40 * shade, 0, 99)).save(f"photos/{shade}.jpg")
+    Image.new("L", (20, 30), 255).save("hole.png")
     for words in commands(page):
         assert lehr(*shortened(words)).out, words
 

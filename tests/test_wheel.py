@@ -12,7 +12,8 @@ from lehr.cli import main
 assert lehr.__file__.startswith(sys.argv[1]), lehr.__file__
 small = {"trajectory": "data.steps=300", "vqvae": "data.count=72", "transe": "seed=0", "bert": "data.eval_blocks=2"}
 small["text_classifier"] = "data.seq_len=8"
-small["vq_transformer"] = "data.count=72 first_stage.trainer.max_steps=2 model.layers=1"
+small["image_classifier"] = small["vqgan"] = "data.count=72"
+small["vq_transformer"] = small["maskgit"] = "data.count=72 first_stage.trainer.max_steps=2 model.layers=1"
 for model, options in small.items():
     assert main(["train", f"model={model}", "debug=smoke", *options.split(), f"run_dir=é, a=b/{model}"]) == 0
 for example in ("distmult", "classifier"):

@@ -1,4 +1,7 @@
-"""The second stage beside transformers' GPT-2: 4 layers, 128 wide, 256 codes, 49 to an image, batch 64, no dropout."""
+"""The second stage beside transformers' GPT-2: 4 layers, 128 wide, 256 codes, 49 to an image, batch 64, no dropout.
+
+And MaskGIT's sampling beside the causal transformer's, at the same size, for 49 and for 256 codes.
+"""
 
 from measuring import apart, lehr_run, show
 
@@ -28,6 +31,21 @@ def lehr_sampling() -> float:
     return 64 * calls_a_second(lambda: task.generate(torch.arange(64) % 36, Sampling()), 10)
 
 
+def sampling_speeds(size: int, count: int) -> list[float]:
+    """Images a second, as codes, of the causal transformer and of MaskGIT in eight passes. Neither has guidance."""
+    import torch
+    from peers import calls_a_second
+
+    from lehr.memory import keep_freed_memory
+    from lehr.tasks.image import VQVAE, Images, MaskGIT, VQTransformer
+
+    keep_freed_memory()
+    data, labels = Images(1, size, list("0123456789"), 0, False, ""), torch.arange(count) % 10
+    tasks = (cls(data, VQVAE(data)).eval().requires_grad_(False) for cls in (VQTransformer, MaskGIT))
+    calls = 20 if count == 1 else 3
+    return [count * calls_a_second(lambda task=task: task.generate(labels, task.sampling()), calls) for task in tasks]
+
+
 def main() -> None:
     training, sampling = apart(gpt2_figures)
     show(
@@ -38,3 +56,13 @@ def main() -> None:
         "1×",
     )
     show("VQ-transformer, sampled images a second", apart(lehr_sampling), "GPT-2", sampling, "1.6×")
+    for size in (28, 64):
+        for count in (1, 64):
+            causal, parallel = apart(sampling_speeds, size, count)
+            show(
+                f"MaskGIT, images a second, {(size // 4) ** 2} codes, {count} at once",
+                parallel,
+                "causal",
+                causal,
+                "no bar",
+            )

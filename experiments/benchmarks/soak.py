@@ -36,6 +36,9 @@ MODELS = {
     "text_classifier": ["model=text_classifier", "model.layers=1", "model.width=8", "data.seq_len=16"],
     "vqvae": ["model=vqvae", *IMAGES, "model.width=4", "model.blocks=0"],
     "vq_transformer": ["model=vq_transformer", *IMAGES, *STAGE, "model.layers=1", "model.width=8"],
+    "vqgan": ["model=vqgan", *IMAGES, "model.width=4", "model.blocks=0", "model.adversarial_start=5"],
+    "maskgit": ["model=maskgit", *IMAGES, *STAGE, "model.layers=1", "model.width=8"],
+    "image_classifier": ["model=image_classifier", *IMAGES, "model.width=2", "model.shift=1"],
     "plain": ["--config-dir", str(Path(__file__).parents[2] / "examples/plain_classifier"), "model=mlp", "data=moons"],
 }
 PRELOADED = ["lehr.training.lifecycle", *(f"lehr.tasks.{name}" for name in ("graph", "image", "text", "trajectory"))]

@@ -12,6 +12,7 @@ from lehr.testing import check_contract
 from support import ROOT, checkpoint, logged, record, write_graph
 
 MODELS = FAMILIES | {"classifier": lambda folder: ["model=classifier", "data.count=400", "model.width=4"]}
+del MODELS["vqgan"]  # it has no one loss, whose curvature could be taken
 OWN = ROOT / "examples/classifier"
 LIGHT_CURVATURE = ["callbacks.curvature.max_probes=2", "callbacks.curvature.eigenvalue_iterations=2"]
 EVERYTHING = [
@@ -50,6 +51,10 @@ def test_all_instruments_together_resume_exactly(tmp_path, model):
     check_contract(
         [*MODELS[model](tmp_path), *EVERYTHING, *noise, "trainer.accumulate_grad_batches=2"], tmp_path, [OWN]
     )
+
+
+def test_the_first_order_instruments_resume_exactly_with_two_optimizers(tmp_path):
+    check_contract([*FAMILIES["vqgan"](tmp_path), "callbacks=[default,ema,gradient_noise,quantization]"], tmp_path)
 
 
 def test_all_instruments_resume_exactly_under_ddp_and_send_few_bytes(tmp_path, monkeypatch):

@@ -38,6 +38,7 @@ VARIANTS = [
     "vqvae model.quantizer=fsq",
     "vqvae model.quantizer=gradient",
     "vq_transformer data.noise=gaussian model.condition=low_resolution",
+    "maskgit model.condition=sparse model.guidance=2",
 ]
 
 
@@ -63,8 +64,11 @@ def trained_on_both(on_device, lehr, case):
 @pytest.mark.parametrize("case", [*FAMILIES, *VARIANTS])
 def test_a_model_gives_the_cpus_figures_and_a_step_waits_once(on_device, lehr, case):
     waits = trained_on_both(on_device, lehr, case)
-    assert len(waits.pop(4)) <= 2 + ("quantization" in case), "a line of the log reads its figures together"
-    assert all(len(step) == 1 for step in waits.values()), waits
+    optimizers = 1 + (case == "vqgan")
+    assert len(waits.pop(4)) <= optimizers + 1 + ("quantization" in case), (
+        "a line of the log reads its figures together"
+    )
+    assert all(len(step) == optimizers for step in waits.values()), waits
 
 
 def test_sparse_updates_also_wait_for_their_numbers_of_rows(on_device, lehr):
