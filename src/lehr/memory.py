@@ -35,15 +35,15 @@ def keep_freed_memory(largest_block: int = 2**27) -> None:
 class HeapLimit:
     """Where tensors' sizes vary from step to step, the freed memory that is kept fills with holes that nothing fits."""
 
-    def __init__(self) -> None:
-        self.needed, self.is_fresh = 0, False
+    def __init__(self, slack: float = 0.1) -> None:
+        self.slack, self.needed, self.is_fresh = slack, 0, False
 
     def before_step(self) -> None:
-        """Hand it back once the process has grown by a tenth beyond what one step from a fresh start needs."""
+        """Hand it back once the process has grown by the share `slack` beyond what a step from a fresh start needs."""
         resident = psutil.Process().memory_info().rss
         if self.is_fresh:
             self.needed, self.is_fresh = max(self.needed, resident), False
-        elif resident > 1.1 * self.needed:
+        elif resident > (1 + self.slack) * self.needed:
             self.hand_back()
             self.is_fresh = True
 

@@ -34,6 +34,7 @@ class TextClassifier(EncoderTask):
     info_type = LabelledCorpus
     metric_names = tuple(dict.fromkeys(OneLabel.metric_names + Number.metric_names))
     joined_totals = ("numbers", "guesses", "confidences")
+    heap_slack = 0.3  # all its sizes vary, so a tight limit would cost a tenth of its time
 
     def __init__(
         self,

@@ -29,11 +29,12 @@ class EncoderTask(Task):
     """A subclass sets `encoder`: Lehr's, made from `body`, or with a `transformers_config` one of transformers'."""
 
     encoder: Any
+    heap_slack = 0.04
 
     def __init__(self, data: Tokenised, pretrained: str | None, revision: str | None, **shape: Any) -> None:
         """`shape` has the keys that a published model decides."""
         super().__init__()
-        self.tokenizer, self._heap = Tokenizer.from_str(data.tokenizer), HeapLimit()
+        self.tokenizer, self._heap = Tokenizer.from_str(data.tokenizer), HeapLimit(self.heap_slack)
         self.special, tokens = SpecialIds.of(self.tokenizer), max(self.tokenizer.get_vocab().values()) + 1
         settled = self.settle(shape | {"pretrained": pretrained, "revision": revision})
         self.shape = {key: value or settled.get(key) for key, value in shape.items()}
