@@ -6,10 +6,12 @@ defaults:
 
 model:
   perceptual: timm/resnet18.a1_in1k
-  adversarial_start: 1000
+  adversarial_start: 500
   judge: facebook/dinov2-small
 data:
   batch_size: 32
+optimizer:
+  lr: 0.004
 trainer:
-  max_steps: 3000
-  val_check_interval: 1000
+  max_steps: 3600
+  val_check_interval: 1800

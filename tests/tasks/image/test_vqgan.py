@@ -23,15 +23,19 @@ def test_both_gradients_are_those_of_the_papers_two_losses():
     torch.manual_seed(0)
     sizes = {"width": 4, "codebook_size": 8, "quantizer": "gradient", "discriminator_width": 3}
     model, images = VQGAN(IMAGES, perceptual_weight=0.5, adversarial_start=0, **sizes), torch.rand(5, 3, 8, 8)
+    images[0], model.decoder[-1].bias.data[0] = 0, -0.6  # so that some pixels overshoot, rightly or not
     found = model.losses(Batch(images, *[torch.empty(0)] * 3, images))
     (found["loss"] + found["discriminator"]).backward()
 
     quantized = model._quantize(images)
     decoded = model._paint(quantized.vectors)
+    errors = (decoded - images).abs().where((images > 0) | (decoded > 0), 0)
+    assert 0 < (errors == 0).sum() < (decoded < 0).sum()
+    decoded = decoded.clamp(0, 1)
     made, real = model.discriminator(decoded), model.discriminator(images)
     units = [[each / (each.square().sum(1, True) + 1e-6).sqrt() for each in maps[:-1]] for maps in (made, real)]
     perceptual = sum((one - other).square().sum(1).mean() for one, other in zip(*units, strict=True)) / 3
-    reconstruction, adversarial = (decoded - images).abs().mean() + 0.5 * perceptual, -made[-1].mean()
+    reconstruction, adversarial = errors.mean() + 0.5 * perceptual, -made[-1].mean()
     last = model.decoder[-1].weight
     norms = [torch.autograd.grad(each, last, retain_graph=True)[0].norm() for each in (reconstruction, adversarial)]
     loss = reconstruction + 0.8 * norms[0] / (norms[1] + 1e-4) * adversarial
@@ -75,6 +79,13 @@ def test_it_is_a_first_stage_that_needs_its_features_no_more(lehr, family):
     for name in ("stage", "run"):
         lehr("export", name, f"out={name}-export")
         assert not any("discriminator" in key for key in load_file(f"{name}-export/model.safetensors"))
+
+
+def test_a_run_that_ends_before_its_discriminator_says_so_and_robustness_takes_psnr(lehr):
+    keys = [*FAMILIES["vqgan"](Path.cwd()), *QUICK, "model.adversarial_start=2", "trainer.max_steps=2", "run_dir=run"]
+    assert "no discriminator" in lehr("train", *keys).err
+    lehr("eval", "run", "robustness=noisy")
+    assert Path("noisy/curves.csv").read_text().startswith("noise,level,psnr")
 
 
 @pytest.mark.parametrize("key", ["trainer.accumulate_grad_batches=2", "optimizer=adahessian"])

@@ -1,5 +1,6 @@
 """The VQGAN (Esser et al. 2021): a VQ-VAE whose reconstructions must also look real to a discriminator."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from lehr.errors import InputError
 from lehr.tasks.image import features, outputs
 from lehr.tasks.image.store import Batch, Images
 from lehr.tasks.image.vqvae import VQVAE
+
+log = logging.getLogger(__name__)
 
 
 class PatchDiscriminator(nn.Module):
@@ -72,13 +75,17 @@ class VQGAN(VQVAE):
         autoencoder = self.optimizer_recipe.build_for(nn.ModuleList([self.quantizer, self.encoder, self.decoder]))
         return [autoencoder, torch.optim.Adam(self.discriminator.parameters(), self.discriminator_lr, (0.5, 0.9))]
 
+    def on_train_start(self) -> None:
+        if 0 < (steps := self.trainer.estimated_stepping_batches) <= self.adversarial_start:
+            log.warning("The run's %d steps end before model.adversarial_start, so it has no discriminator.", steps)
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         streams.reseed(self.seed, "step", self.global_rank, self.global_step, device=self.device)
         losses = self.losses(batch)
         self.latest_losses = {name: value.detach() for name, value in losses.items()}
         self.zero_grad()
         self.manual_backward(losses["loss"] + losses.get("discriminator", 0))
-        autoencoder, discriminator = self.optimizers()  # type: ignore[misc]
+        autoencoder, discriminator = self.optimizers()  # type: ignore[attr-defined]
         if "discriminator" in losses:  # through the strategy, so that Lightning counts one step for the batch
             self.trainer.strategy.optimizer_step(discriminator.optimizer, lambda: None)
         autoencoder.step()
@@ -89,11 +96,15 @@ class VQGAN(VQVAE):
         quantized = self._quantize(batch.images)
         decoded = self._paint(quantized.vectors)
         seen = decoded.detach().requires_grad_()  # cut loose, so that one pass of the discriminator serves both sides
-        terms = {"reconstruction": (seen - batch.clean).abs().mean(), "commitment": quantized.commitment_loss}
-        is_adversarial = self.global_step >= self.adversarial_start and self.adversarial_weight > 0
-        maps = [self.discriminator(images) for images in (seen, batch.clean) if is_adversarial]
+        # Losses see what `decode` gives. Unless overshooting black or white is free, no background is quite plain.
+        shown = seen.clamp(0, 1)
+        errors = (seen - batch.clean).abs() * (shown != batch.clean)
+        terms = {"reconstruction": errors.mean(), "commitment": quantized.commitment_loss}
+        is_used = self.adversarial_weight or (self.perceptual_weight and not self.perceptual)
+        is_adversarial = is_used and self.global_step >= self.adversarial_start
+        maps = [self.discriminator(images) for images in (shown, batch.clean) if is_adversarial]
         if self.perceptual_weight and (network := self._network()):
-            terms["perceptual"] = features.perceptual_distance(network.maps(seen), network.maps(batch.clean))
+            terms["perceptual"] = features.perceptual_distance(network.maps(shown), network.maps(batch.clean))
         elif self.perceptual_weight and maps:
             terms["perceptual"] = features.perceptual_distance(maps[0][:-1], [each.detach() for each in maps[1][:-1]])
         loss = terms["reconstruction"] + self.perceptual_weight * terms.get("perceptual", 0)
