@@ -67,6 +67,20 @@ def test_a_reconstruction_has_its_images_size_and_each_patchs_pixels(lehr):
     assert "2.png is 9 × 16, too small" in lehr.refuses("train", "model=vqvae", *TINY.split(), "data.patch_size=12")
 
 
+@pytest.mark.parametrize("region", [np.s_[5:8, 11:13], np.s_[2:19, 3:27], np.s_[::7, ::5]])
+def test_a_hole_of_any_size_is_filled_at_the_images_own_scale(lehr, region):
+    lehr("train", "model=vqvae", *TINY.split(), "model.width=4", "trainer.max_steps=2", "run_dir=stage")
+    keys = ["model=maskgit", "model.first_stage=stage", "model.layers=1", "model.width=8", "trainer.max_steps=1"]
+    assert "data.patch_size=8" in lehr.refuses("train", *keys, "data=images", "data.path=large", "data.size=8")
+    lehr("train", *keys, *TINY.split(), "run_dir=run")
+    hole = np.zeros(SHAPES[0], bool)
+    hole[region] = True
+    Image.fromarray(hole).save("hole.png")
+    lehr("predict", "run", "image=large/a/0.png", "mask=hole.png", "n=2", "out=filled")
+    is_changed = (np.array(Image.open("filled/1.png")) != np.array(Image.open("large/a/0.png"))).any(2)
+    assert (is_changed == hole).all()
+
+
 def test_a_generator_on_patches_resumes_exactly(tmp_path):
     keys = "model=maskgit model.layers=1 model.width=8 model.condition=sparse model.known_side=2 data.num_workers=1"
     stage = "first_stage.model.width=4 first_stage.trainer.max_steps=3"

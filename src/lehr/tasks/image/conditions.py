@@ -70,15 +70,6 @@ def picture(condition: Tensor) -> Tensor:
     return values + (1 - known) * torch.tensor([0.25, 0.45, 0.75])[:, None, None]
 
 
-def smoothed_over(images: Tensor, hole: Tensor) -> Tensor:
-    """The hole is filled from its edge inwards, so that what was in it has no part in the codes around it."""
-    images, known = images * ~hole, (~hole).float()
-    while known.any() and not known.all():
-        sums, counts = (nn.functional.avg_pool2d(each, 3, 1, 1) for each in (images, known))
-        images, known = images.where(known > 0, sums / counts.clamp(min=1e-6)), (counts > 0).float()
-    return images
-
-
 class _SparseEmbedding(nn.Conv2d):
     """Each code's embedding sees its own pixels, and half of its neighbours'."""
 

@@ -20,7 +20,10 @@ log = logging.getLogger(__name__)
 def read_images(paths: Sequence[Path], info: Images, not_to_be: Path | None) -> Tensor:
     """(images, channels, size, size), at the model's size."""
     require_other(not_to_be, paths)
-    return torch.stack([_read(path, info, info.size) for path in paths])
+    images = [read_whole(path, info) for path in paths]
+    for path in (path for path, image in zip(paths, images, strict=True) if image.shape[1:] != (info.size, info.size)):
+        raise InputError(f"this run has learnt patches, so {path} must be one, of {info.size} × {info.size} pixels.")
+    return torch.stack(images)
 
 
 def read_whole(path: Path, info: Images) -> Tensor:
@@ -32,19 +35,19 @@ def read_whole(path: Path, info: Images) -> Tensor:
 
 
 def read_mask(path: Path, image: Path, info: Images, not_to_be: Path | None, may_be_scaled: bool = True) -> Tensor:
-    """(1, 1, size, size), true where it is nearer white than black. It is cut and scaled as its image is."""
+    """(1, 1, height, width), true where it is nearer white than black. It is cut and scaled as its image is."""
     require_other(not_to_be, [path])
     mask, shape = _read(path, replace(info, channels=1, value_range=None), None)[0], _read(image, info, None).shape[1:]
     if mask.shape != shape:
         raise InputError(f"{path} is {mask.shape[1]} × {mask.shape[0]}, but {image} is {shape[1]} × {shape[0]}.")
-    if shape != (info.size, info.size):
+    if (size := info.read_size) and shape != (size, size):
         if not may_be_scaled:
-            raise InputError(f"{image} must be {info.size} × {info.size}, since scaling would blur the known pixels.")
-        log.warning("The model works on the central square of %s, scaled to %d pixels.", image, info.size)
+            raise InputError(f"{image} must be {size} × {size}, since scaling would blur the known pixels.")
+        log.warning("The model works on the central square of %s, scaled to %d pixels.", image, size)
     is_white = mask > (0.5 if mask.max() > 1 / 255 else 0)  # labelling tools write 0 and 1
-    scaled = torch.from_numpy(squared(Image.fromarray(255 * is_white.byte().numpy()), 1, info.size) > 0)[None]
+    scaled = torch.from_numpy(squared(Image.fromarray(255 * is_white.byte().numpy()), 1, size) > 0)[None]
     if not scaled.any():
-        raise InputError(f"{path} has no white in its central square, so it marks nothing.")
+        raise InputError(f"{path} has no white where the model looks, so it marks nothing.")
     return scaled
 
 

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
-from torch.nn.functional import cross_entropy, max_pool2d
+from torch.nn.functional import cross_entropy
 
 from lehr.core import Prediction, streams
 from lehr.errors import InputError
 from lehr.nn.transformer import initialise_weights
-from lehr.tasks.image import conditions, inputs
+from lehr.tasks.image import conditions, filling, inputs
 from lehr.tasks.image.codes import CodeBatch, PixelBatch, as_codes
 from lehr.tasks.image.second_stage import SAMPLES_AT_ONCE, SecondStage
 from lehr.tasks.image.store import Images
@@ -110,21 +110,27 @@ class MaskGIT(SecondStage):
         streams.reseed(seed, "samples")
         condition = self.asked_condition(n or (1 if image else 16), label, source, known, vector, out)
         if image is None or mask is None:
-            return self.answer(condition, how, None, out, codes)
-        pixels = inputs.read_images([image], self.images, not_to_be=out)
-        hole = inputs.read_mask(mask, image, self.images, not_to_be=out)
-        is_touched = max_pool2d(hole.float(), self.images.size // self.first_stage.side).flatten(1) > 0
-        given = self.first_stage.encode(conditions.smoothed_over(pixels, hole)).masked_fill(
-            is_touched, self.codebook_size
-        )
+            return self.answer(condition, how, out, codes, lambda wanted: (self.generate(wanted, how), None))
+        inputs.require_other(out, [image])
+        pixels, hole = inputs.read_whole(image, self.images)[None], inputs.read_mask(mask, image, self.images, out)
+        if self.kind in conditions.ALIGNED_KINDS and pixels.shape[2:] != (self.images.size,) * 2:
+            raise InputError(f"source= is one patch, so {image} must be one too.")
         if self.kind == "class" and label is None:
-            condition = self._likeliest_class(given, is_touched).expand_as(condition)
-        return self.answer(condition, how, given, out, codes, lambda drawn: drawn.where(hole, pixels))
+            window, part = next(filling.windows(hole, self.images.size))
+            condition = self._likeliest_class(filling.masked_codes(self.first_stage, pixels[window], part)).expand_as(
+                condition
+            )
 
-    def _likeliest_class(self, given: Tensor, is_hidden: Tensor) -> Tensor:
-        """The class under which the (1, codes) codes that are left best predict each other."""
+        def fill(wanted: Tensor) -> tuple[Tensor, Tensor]:
+            copies = pixels.expand(len(wanted), -1, -1, -1)
+            return filling.filled(self.first_stage, copies, hole, lambda given: self.generate(wanted, how, given))
+
+        return self.answer(condition, how, out, codes, fill, max(1, min(SAMPLES_AT_ONCE, 2**24 // pixels.numel())))
+
+    def _likeliest_class(self, given: Tensor) -> Tensor:
+        """The class under which those of (1, codes) codes that are not masked best predict each other."""
         trials, classes = 8, torch.arange(len(self.images.classes))
-        masks = (torch.rand(trials, self.code_count) < 0.75) & ~is_hidden
+        masks = (torch.rand(trials, self.code_count) < 0.75) & (given != self.codebook_size)
         trial, targets = given.masked_fill(masks, self.codebook_size), given.where(masks, -100).flatten()
         losses = [
             cross_entropy(self(trial, each.expand(trials)).flatten(0, 1), targets, reduction="sum") for each in classes

@@ -49,7 +49,13 @@ class PatchSet(ImageSet):
         grids = [corners(height, width, images.info.size) for height, width in shapes[images.rows].tolist()]
         rows = images.rows.repeat_interleave(torch.tensor(list(map(len, grids)), dtype=torch.int64))
         return cls(
-            **vars(images) | {"rows": rows}, shapes=shapes, corners=torch.cat([shapes[:0], *grids]), jitter=jitter
+            images.folder,
+            images.info,
+            rows,
+            images.labels,
+            shapes=shapes,
+            corners=torch.cat([shapes[:0], *grids]),
+            jitter=jitter,
         )
 
     def __post_init__(self) -> None:

@@ -36,6 +36,7 @@ class SecondStage(Task):
     first_stage_type = VQVAE
     not_inherited = ("first_stage.", "baseline.")  # the baseline counts the run's own codes
     metric_names = ("loss", "baseline_loss", "pixel_frechet_distance", "condition_rmse", *quality.METRICS)
+    metric_modes = quality.MODES
     joined_totals = quality.JOINED
 
     def __init__(
@@ -181,22 +182,21 @@ class SecondStage(Task):
         self,
         condition: Tensor,
         how: Sampling,
-        given: Tensor | None,
         out: Path | None,
         with_codes: bool,
-        finish: Callable[[Tensor], Tensor] = lambda images: images,
+        draw: Callable[[Tensor], tuple[Tensor, Tensor | None]],
+        at_once: int = SAMPLES_AT_ONCE,
     ) -> Prediction:
-        """Draw an image for each condition, a batch at a time. `given` is one row of codes, for all of them."""
+        """An image for each condition. `draw` gives a batch's codes, and its images unless those are the codes' own."""
         if how.guidance != 1 and self.kind == "none":
             raise InputError("guidance needs a model with a condition.")
         drawn: list[list[int]] = []
 
         def batches() -> Iterator[Tensor]:
-            for part in condition.split(SAMPLES_AT_ONCE):
-                codes = self.generate(part, how, None if given is None else given.expand(len(part), -1))
+            for codes, images in map(draw, condition.split(at_once)):
                 drawn.extend(codes.tolist())
                 if out:
-                    yield finish(self.first_stage.decode(codes))
+                    yield self.first_stage.decode(codes) if images is None else images
 
         labels = [self.images.classes[i] for i in condition] if self.kind == "class" else [None] * len(condition)
         return outputs.write_samples(batches(), labels, drawn, out, with_codes)
