@@ -42,6 +42,9 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
     metric_names: ClassVar[tuple[str, ...]] = ()
     """The keys of `metrics`. If given, a misspelt `monitor.metric` is caught before training."""
 
+    metric_modes: ClassVar[Mapping[str, str]] = {}
+    """For some of them, "min" or "max". A `monitor.mode` that would keep the worst checkpoint is then caught too."""
+
     joined_totals: ClassVar[tuple[str, ...]] = ()
     """The keys of `tally` that have a row for each example. They are joined, in no set order, and not added."""
 

@@ -81,7 +81,7 @@ def _is_faster(inputs: Tensor, weight: Tensor) -> bool:
 @functools.cache
 def _onednn_beats_mkl() -> bool:
     """Only AMD's processors have SSE4a. Older versions of torch cannot tell."""
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return (
         bool(capabilities.get("sse4a")) and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     )

@@ -9,12 +9,14 @@ from lehr.errors import DamagedFile, InputError
 from lehr.released import NEWER_KEYS
 from lehr.values import Config, differences, flatten, is_under, looks_interpolated, spelled
 
+JUDGE_KEYS = ("model.judge", "first_stage.model.judge")
+"""They hold NAME@VERSION. A run keeps its version, though the name may change as a folder moves."""
 FREE_KEYS = (
     *("run_dir", "logger", "callbacks.progress", "data.path", "data.num_workers", "model.frequency_baseline"),
     *("trainer.checkpoint_minutes", "trainer.threads", "trainer.accelerator", "trainer.deterministic"),
     *("trainer.profile", "trainer.detect_anomaly", "trainer.profiler", "trainer.default_root_dir"),
     *("trainer.enable_progress_bar", "trainer.enable_model_summary"),
-    *("project", "hydra", "deleted", "model.judge", "first_stage.model.judge"),
+    *("project", "hydra", "deleted", *JUDGE_KEYS),
 )
 """Keys that say where and how a run is carried out, not which run it is."""
 LIMIT_KEYS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_time")

@@ -9,7 +9,7 @@ from lehr.core.data import SPLITS
 from lehr.errors import DamagedFile, InputError
 from lehr.files.atomic import set_aside
 from lehr.storage.checkpoints import keep_info, save_tensors
-from lehr.storage.configs import LIMIT_KEYS, READING_KEYS
+from lehr.storage.configs import JUDGE_KEYS, LIMIT_KEYS, READING_KEYS
 from lehr.storage.folder import RunFolder
 from lehr.storage.identity import Identity
 from lehr.storage.records import new_record
@@ -18,7 +18,7 @@ from lehr.training.assembly import Assembly
 from lehr.training.checkpointing import limits
 from lehr.training.plan import Plan, check
 from lehr.training.provenance import keep_uncommitted, provenance
-from lehr.values import differences, is_under, spelled
+from lehr.values import differences, flatten, is_under, spelled
 
 
 def admit(
@@ -34,12 +34,13 @@ def admit(
         _set_up(folder, assembly, command, run_id)
     record, steps = folder.read_record(), assembly.plan.trainer.max_steps
     config: Config = _stored_config(folder, assembly, command) | {"logger": None, "run_dir": str(folder.path)}
+    judges = _other_judges(config, assembly.plan.as_config())
     gone = {name: each for name, each in (config.get("callbacks") or {}).items() if name not in assembly.plan.callbacks}
     # Checked anew, so that a key which is newer than the run gets its default.
     stored = check(config | {"callbacks": (config.get("callbacks") or {}) | dict.fromkeys(gone)}, catalog)
     config = stored.as_config()
     free_keys = (*free_keys, *READING_KEYS * assembly.has_splits)
-    if changed := differences(
+    if changed := judges | differences(
         config | {"callbacks": config["callbacks"] | gone}, assembly.plan.as_config(), ignoring=free_keys
     ):
         lines = [f"{key} is {spelled(old)} there, and {spelled(new)} here" for key, (old, new) in changed.items()]
@@ -61,6 +62,13 @@ def admit(
     if has_work := record["status"] != "finished" or limits(stored) != limits(assembly.plan):
         folder.require_last_step()
     return has_work
+
+
+def _other_judges(stored: Config, config: Config) -> dict[str, tuple[Any, Any]]:
+    """A run from before there were judges may get one."""
+    old, new = flatten(stored), flatten(config)
+    pairs = {key: (old[key], new.get(key)) for key in JUDGE_KEYS if key in old}
+    return {key: pair for key, pair in pairs.items() if len({str(each).rpartition("@")[2] for each in pair}) > 1}
 
 
 def _stored_config(folder: RunFolder, assembly: Assembly, command: Sequence[str]) -> Config:

@@ -333,6 +333,8 @@ def _monitor(section: Mapping[str, Any], model: type) -> Monitor:
         raise InputError(
             f"monitor.metric={metric}: no such validation metric.{advice(metric, (f'val/{n}' for n in known))}"
         )
+    if known and (mode := model.metric_modes.get(name, monitor.mode)) != monitor.mode:  # type: ignore[attr-defined]
+        raise InputError(f"monitor.metric={metric} needs monitor.mode={mode}, or the worst checkpoint would be kept.")
     return monitor
 
 

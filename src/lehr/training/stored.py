@@ -138,7 +138,7 @@ def _write_robustness(assembly: Assembly, out: Path) -> None:
     task, splits, metric = (
         assembly.task.eval(),
         assembly.data.splits,
-        str(assembly.plan.monitor.metric).removeprefix("val/"),
+        (assembly.plan.monitor.metric or next(iter(assembly.task.metric_names), "loss")).removeprefix("val/"),
     )
 
     def measure(examples: Examples) -> float:

@@ -168,6 +168,17 @@ def test_a_judge_that_has_changed_is_not_taken_for_the_old_one(lehr):
     features.load.cache_clear()
     assert "have changed" in lehr.refuses("eval", "run")
     assert "test/feature_distance" in lehr("eval", "run", "model.judge=judge", "--json").json()
+    assert "another config" in lehr.refuses("resume", "run", "trainer.max_steps=5", "model.judge=judge")
+
+
+def test_a_judge_may_move_and_keeps_its_best_checkpoint(lehr):
+    write_dinov2()
+    keys = ["model.judge=dino", "model.val_samples=2", "monitor.metric=val/feature_distance"]
+    assert "monitor.mode=min" in lehr.refuses("train", *FAMILIES["vqvae"](Path.cwd()), *keys)
+    train("vqvae", *keys, "monitor.mode=min", "run_dir=run")
+    Path("dino").rename("moved")
+    assert "judged by" in lehr("resume", "run", "trainer.max_steps=5", "model.judge=moved").err
+    assert record()["step"] == 5 and record()["metrics"]["val/feature_samples"] == 2
 
 
 def test_without_the_hub_a_run_trains_and_says_what_it_lacks(lehr, monkeypatch):

@@ -154,7 +154,7 @@ class ImageClassifier(Task):
 
     def _mistakes(self, data: Splits) -> Media:
         """The test images on which it is most surely wrong, among the first thousands."""
-        found = []
+        found: list[tuple[Tensor, ...]] = []
         for indices in torch.arange(min(len(data.test), 2**21 // self.images.size**2)).split(64):
             confidences, guesses = self((batch := data.test[indices]).images).max(1)
             wrong = guesses != batch.labels

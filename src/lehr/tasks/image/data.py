@@ -58,6 +58,8 @@ class ImageData(DataModule[Images]):
     ) -> None:
         """With a `patch_size` and no `size`, images keep their own."""
         super().__init__(**loading)
+        if size and patch_size and size < patch_size:
+            raise InputError(f"data.size={size} scales the images to less than data.patch_size={patch_size}.")
         self.size, self.noise = size or (None if patch_size else 32), Noise(noise, noise_level) if noise else None
         self.patch_size, self.train_images = patch_size, train_images
 

@@ -85,7 +85,10 @@ def load(pinned_name: str, size: int) -> Features:
     """For images of this size. A published network sees them at twice their side, from 56 to 224 pixels."""
     name, version = _parted(pinned_name)
     if Path(name).is_absolute() and not hub.is_local(name):
-        raise InputError(f"{name}, whose features this run uses, is no longer there.")
+        raise InputError(
+            f"{name}, whose features this run uses, is no longer there.\n"
+            "Put it back or, for a judge, give its new place as model.judge."
+        )
     settings, weights = _read(name, version)
     if hub.is_local(name) and version != _digest(weights):
         raise InputError(f"the weights of {name} have changed since this run was made with its features.")
@@ -93,9 +96,9 @@ def load(pinned_name: str, size: int) -> Features:
     with streams.apart("weights"), torch.inference_mode(False):
         try:
             if "info" in settings:
-                classifier = rebuild(ImageClassifier, settings, {})
+                classifier: Any = rebuild(ImageClassifier, settings, {})
                 classifier.load_state_dict(weights)
-                images = classifier.images  # type: ignore[attr-defined]
+                images = classifier.images
                 return Features(classifier.network, size, images.size, images.channels, images.classes)
             if settings.get("model_type") == "dinov2":
                 side -= side % settings["patch_size"]

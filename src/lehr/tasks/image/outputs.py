@@ -95,7 +95,7 @@ def briefly(title: str, table: Table, is_written: bool) -> Prediction:
     """People are shown no codes, and only the first rows of what has gone into files."""
     shown = [place for place, name in enumerate(table.columns) if name != "codes"]
     rows = [[row[place] for place in shown] for row in table.rows[: _ROWS_SHOWN if is_written else None]]
-    title += f". These are the first {len(rows)}:" * (len(rows) < len(table.rows))
+    title += f". These are the first {len(rows)} rows:" * (len(rows) < len(table.rows))
     return Prediction(title, table, Table([table.columns[place] for place in shown], rows))
 
 

@@ -21,17 +21,20 @@ log = logging.getLogger(__name__)
 
 JOINED = ("real_features", "made_features")
 METRICS = ("feature_distance", "feature_precision", "feature_recall", "class_agreement")
+MODES = {name: "min" if name == "feature_distance" else "max" for name in METRICS} | {"condition_rmse": "min"}
 
 _PROBE_IMAGES = 5000
 
 
 def settled(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Training needs no judge, so a hub that cannot be reached does not stop it."""
+    """A hub that cannot be reached does not stop a run that needs its judge only for the test."""
     if not (name := arguments.get("judge")):
         return {}
     try:
         return {"judge": features.pinned(name)}
     except NoAnswer as error:
+        if arguments.get("val_samples"):
+            raise
         log.warning("%s\nThis run has no feature_distance. `lehr eval RUN model.judge=%s` gives it later.", error, name)
         return {"judge": None}
 
@@ -40,8 +43,6 @@ class Judge:
     """It is no part of a model's weights, and is loaded when it is first needed."""
 
     def __init__(self, name: str | None, data: Images, val_samples: int, test_samples: int) -> None:
-        if val_samples and not name:
-            raise InputError("model.val_samples would do nothing without model.judge.")
         if name and not (val_samples or test_samples):
             raise InputError("model.judge would do nothing with model.test_samples=0.")
         self.name, self.data, self.counts = name, data, (val_samples, test_samples)
@@ -49,18 +50,20 @@ class Judge:
 
     @cached_property
     def network(self) -> features.Features:
-        return features.load(features.pinned(str(self.name)), self.data.size)
+        network = features.load(name := features.pinned(str(self.name)), self.data.size)
+        log.info("Images are judged by %s, at %d pixels.", name, network.side)
+        return network
 
     def check(self) -> None:
         """Fail now, and not after training."""
         if self.name:
-            log.info("Images are judged by %s, at %d pixels.", self.name, self.network.side)
+            self.network.eval()
 
     def chosen(self, data: Any) -> list[tuple[ImageSet, int]]:
         """The validation and test images, each with how many are judged. Those come first, and are spread evenly."""
         self.train, parts = data.train, []
         for images, count in zip((data.val, data.test), self.counts, strict=True):
-            if self.name and 0 < count < len(images):
+            if 0 < count < len(images):
                 is_passed_over = torch.arange(len(images)) * count % len(images) >= count
                 images = images.select(is_passed_over.argsort(stable=True))
             parts.append((images, count))

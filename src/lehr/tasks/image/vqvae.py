@@ -51,6 +51,7 @@ class VQVAE(Task):
     needs_whole_weights = True
     schedulable = ("commitment_weight",)
     metric_names = ("psnr", "codebook_usage", "perplexity", *quality.METRICS)
+    metric_modes = quality.MODES
     joined_totals = quality.JOINED
 
     def __init__(
@@ -73,6 +74,8 @@ class VQVAE(Task):
         if data.size % downsample:
             key = "patch_size" if data.is_patched else "size"
             raise InputError(f"data.{key}={data.size} must be a multiple of the VQ-VAE's downsample, {downsample}.")
+        if val_samples and not judge:
+            raise InputError("model.val_samples would do nothing without model.judge.")
         self.judge = quality.Judge(judge, data, val_samples, test_samples)
         self.images, self.codebook_size, self.side = data, codebook_size, data.size // downsample
         self.commitment_weight = commitment_weight
@@ -103,11 +106,14 @@ class VQVAE(Task):
         return replace(data, val=val, test=test)
 
     def require_fit(self, trained_on: Images) -> None:
+        if trained_on.is_patched and not (self.images.is_patched and self.images.size == trained_on.size):
+            raise InputError(f"the first stage was trained on patches. Set data.patch_size={trained_on.size}.")
         then, now = (f"{images.channels} × {images.size} × {images.size}" for images in (trained_on, self.images))
         if then != now:
             raise InputError(
                 f"the first stage does not fit these images: it was trained on {then}, and they are {now}.\n"
-                f"Set data.size={trained_on.size}, and for your own files data.channels={trained_on.channels}."
+                f"Set data.{'patch_' * self.images.is_patched}size={trained_on.size}, "
+                f"and for your own files data.channels={trained_on.channels}."
             )
 
     def fingerprint(self) -> str:
