@@ -150,6 +150,7 @@ def test_help_shows_a_runs_own_keys(lehr):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_family_overfits_one_batch(lehr, tmp_path, family):
     arguments = [*FAMILIES[family](tmp_path), "debug=overfit", "data.batch_size=2", "optimizer.lr=0.03", "run_dir=run"]
+    arguments += ["model.adversarial_start=60"] * (family == "vqgan")  # against a discriminator, a loss need not fall
     said = lehr("train", *arguments, "trainer.max_steps=60", "schedule@schedules.lr=constant").err
     losses = logged(key="train/loss")
     assert losses[60] < losses[1] / 2 and record()["best_step"] == 60
