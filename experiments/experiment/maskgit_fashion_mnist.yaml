@@ -7,6 +7,7 @@ defaults:
 
 model:
   condition: class
+  guidance: 1.5
   judge: facebook/dinov2-small
 trainer:
   max_steps: 3000
