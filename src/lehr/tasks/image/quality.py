@@ -47,6 +47,7 @@ class Judge:
             raise InputError("model.judge would do nothing with model.test_samples=0.")
         self.name, self.data, self.counts = name, data, (val_samples, test_samples)
         self.train: ImageSet | None = None
+        self.head: list[Tensor] | None = None
 
     @cached_property
     def network(self) -> features.Features:
@@ -61,7 +62,7 @@ class Judge:
 
     def chosen(self, data: Any) -> list[tuple[ImageSet, int]]:
         """The validation and test images, each with how many are judged. Those come first, and are spread evenly."""
-        self.train, parts = data.train, []
+        self.train, self.head, parts = data.train, None, []
         for images, count in zip((data.val, data.test), self.counts, strict=True):
             if 0 < count < len(images):
                 is_passed_over = torch.arange(len(images)) * count % len(images) >= count
@@ -74,7 +75,8 @@ class Judge:
         if not self.name:
             return {}
         totals = dict(zip(JOINED, (self.network.embed(images).cpu() for images in (real, made)), strict=True))
-        if labels is not None and (head := self._head(real.device)):
+        if labels is not None and (head := self.head or self._head(real.device)):
+            self.head = head
             for name in ("real", "made"):
                 guesses = torch.nn.functional.linear(totals[f"{name}_features"].double(), *head).argmax(1)
                 totals[f"{name}_agreeing"] = (guesses == labels.cpu()).sum()
