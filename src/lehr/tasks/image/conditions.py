@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from lehr.errors import InputError
 from lehr.tasks.image.store import Batch, Images
+from lehr.tasks.image.unmasking import random_masks
 
 Kind: TypeAlias = Literal["none", "class", "paired", "masked", "low_resolution", "vector", "sparse"]
 
@@ -49,7 +50,9 @@ def sparse(images: Tensor, density: float, side: int) -> Tensor:
     size = images.shape[-1]
     blocks = torch.arange(size, device=images.device) // side
     across = -(-size // side)
-    known = torch.rand(len(images), across**2, device=images.device).argsort(1) < max(1, round(density * across**2))
+    known = random_masks(
+        torch.full((len(images),), max(1, round(density * across**2)), device=images.device), across**2
+    )
     return with_mask(images, known[:, None, blocks[:, None] * across + blocks])
 
 

@@ -72,11 +72,7 @@ class MaskGIT(SecondStage):
         count = self.code_count if given is None else int((given[0] == self.codebook_size).sum())
         if given is None:
             given = torch.full((len(condition), count), self.codebook_size, device=condition.device)
-        parts = []
-        for wanted, start in zip(condition.split(SAMPLES_AT_ONCE), given.split(SAMPLES_AT_ONCE), strict=True):
-            prefix = self.prefix(wanted)
-            parts.append(unmask(self.prior, prefix, self.prefix.blank.weight.expand_as(prefix), start, count, how))
-        return torch.cat(parts)
+        return torch.cat([unmask(self.prior, *batch, count, how) for batch in self.sampling_batches(condition, given)])
 
     def predict(
         self,

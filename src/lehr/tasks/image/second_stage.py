@@ -118,6 +118,12 @@ class SecondStage(Task):
         dropped = torch.rand(len(batch.codes), device=batch.codes.device) < self.condition_dropout
         return self.prefix(self._observed(batch.condition, self.density), dropped)
 
+    def sampling_batches(self, condition: Tensor, given: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """For each batch: its prefix, the prefix of no condition, and its rows of the given codes."""
+        for wanted, start in zip(condition.split(SAMPLES_AT_ONCE), given.split(SAMPLES_AT_ONCE), strict=True):
+            prefix = self.prefix(wanted)
+            yield prefix, self.prefix.blank.weight.expand_as(prefix), start
+
     def tally(self, batch: CodeBatch | PixelBatch) -> Totals:
         batch = as_codes(batch, self.first_stage)
         condition = self._observed(batch.condition, self.eval_density)

@@ -15,7 +15,7 @@ from lehr.tasks.image import conditions, inputs
 from lehr.tasks.image.codes import CodeBatch, PixelBatch, as_codes
 from lehr.tasks.image.prior import Prior, corrupt_codes
 from lehr.tasks.image.sampling import Sampling, sample
-from lehr.tasks.image.second_stage import SAMPLES_AT_ONCE, SecondStage
+from lehr.tasks.image.second_stage import SecondStage
 from lehr.tasks.image.store import Images
 from lehr.tasks.image.vqvae import VQVAE
 
@@ -64,12 +64,8 @@ class VQTransformer(SecondStage):
     def generate(self, condition: Tensor, how: Sampling, given: Tensor | None = None) -> Tensor:
         """(batch, codes), one image for each condition, after the (batch, n) codes that are given."""
         given = torch.zeros(len(condition), 0, dtype=torch.int64, device=condition.device) if given is None else given
-        parts = []
-        for wanted, start in zip(condition.split(SAMPLES_AT_ONCE), given.split(SAMPLES_AT_ONCE), strict=True):
-            prefix = self.prefix(wanted)
-            blank = self.prefix.blank.weight.expand_as(prefix)
-            parts.append(sample(self.prior, prefix, blank, start, self.code_count, how))
-        return torch.cat(parts)
+        batches = self.sampling_batches(condition, given)
+        return torch.cat([sample(self.prior, *batch, self.code_count, how) for batch in batches])
 
     def predict(
         self,
