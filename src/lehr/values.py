@@ -14,10 +14,7 @@ RUN = "<run>"
 """How it names the run's own folder."""
 
 
-PATH_KEYS = (
-    *("run_dir", "path", "out", "pretrained", "first_stage", "tokenizer", "ckpt_path", "init_from"),
-    *("judge", "perceptual"),
-)
+PATH_KEYS = ("run_dir", "path", "out", "pretrained", "first_stage", "tokenizer", "ckpt_path", "init_from")
 """The last parts of the keys that hold paths."""
 
 
