@@ -36,6 +36,10 @@ NEWER_KEYS: dict[str, object] = {
         for key, n in (("val_samples", 0), ("test_samples", 1000))
     },
     **{"model.density": 0.05, "model.eval_density": 0.05, "model.known_side": 1},
+    **dict.fromkeys(
+        ("data.homography", "data.class_column", "data.scale", "data.background", "data.background_extent")
+    ),
+    **{"model.heads": 0, "model.central": False, "model.step_correlation": 0.0, "model.neighbour_dropout": 0.0},
     **{"data.shuffled": False, "model.n3": 0.0, "model.relation_prediction": 0.0},
 }
 """Stored runs and sweeps lack them, so one that has this value does not tell two runs apart."""

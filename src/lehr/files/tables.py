@@ -62,9 +62,13 @@ class TableReader:
         self.positions = positions or self._columns_without_names()
 
     def __iter__(self) -> Iterator[tuple[int, Sequence[str]]]:
+        return self.rows_with()
+
+    def rows_with(self, extra: int | None = None) -> Iterator[tuple[int, Sequence[str]]]:
+        """In place of iterating: each row also has its cell at the position `extra`, which may be empty."""
         for number, cells in self.whole_rows():
             if all(row := [cells[position] for position in self.positions]):
-                yield number, row
+                yield number, row if extra is None else [*row, cells[extra]]
             elif not self.layout.is_text:
                 name = [*self.layout.columns, "cell"][min(row.index(""), len(self.layout.columns))]
                 raise InputError(f"{self.path}, line {number}: the {name} is empty.")

@@ -12,7 +12,8 @@ from lehr.values import Config, differences, flatten, is_under, looks_interpolat
 JUDGE_KEYS = ("model.judge", "first_stage.model.judge")
 """They hold NAME@VERSION. A run keeps its version, though the name may change as a folder moves."""
 FREE_KEYS = (
-    *("run_dir", "logger", "callbacks.progress", "data.path", "data.num_workers", "model.frequency_baseline"),
+    *("run_dir", "logger", "callbacks.progress", "data.path", "data.num_workers"),
+    *("model.frequency_baseline", "model.region_points", "model.miss_distance"),
     *("trainer.checkpoint_minutes", "trainer.threads", "trainer.accelerator", "trainer.deterministic"),
     *("trainer.profile", "trainer.detect_anomaly", "trainer.profiler", "trainer.default_root_dir"),
     *("trainer.enable_progress_bar", "trainer.enable_model_summary"),
@@ -22,7 +23,10 @@ FREE_KEYS = (
 LIMIT_KEYS = ("trainer.max_steps", "trainer.max_epochs", "trainer.max_time")
 READING_KEYS = tuple(
     f"data.{key}"
-    for key in ("delimiter", "header", "columns", "quoting", "split_names", "value_range", "sources", "vectors")
+    for key in (
+        *("delimiter", "header", "columns", "quoting", "split_names", "value_range", "sources", "vectors"),
+        *("homography", "class_column", "background", "background_extent"),
+    )
 )
 """Where and how a `DataModule` reads. Its fingerprint says whether they gave the same examples."""
 

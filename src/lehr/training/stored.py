@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_KEYS_OF_A_SPLIT = ("data.split_seed", "data.val_fraction", "data.test_fraction")
+_KEYS_OF_A_SPLIT = ("data.split_seed", "data.val_fraction", "data.test_fraction", "data.scene")
 _EVALUATION_KEYS = (
     *("data", "logger", "trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.threads"),
     *("trainer.precision", "trainer.limit_test_batches", "trainer.limit_val_batches"),

@@ -142,7 +142,7 @@ def test_predict_forecasts_everyone_in_the_last_frame(lehr, run):
     lehr("predict", "run", f"input={write_rows('in.txt', rows)}", "out=new/out.csv", "picture=out.png")
     with Path("new/out.csv").open() as file:
         written = list(csv.DictReader(file))
-    assert list(written[0]) == ["id", "sample", "step", "x", "y", "probability"] and Path("out.png").exists()
+    assert list(written[0])[:6] == ["id", "sample", "step", "x", "y", "probability"] and Path("out.png").exists()
     keys = [(row["id"], int(row["sample"]), int(row["step"])) for row in written]
     assert keys == [
         (name, sample, step) for name in ("'=new", "walker") for sample in range(20) for step in range(1, 13)

@@ -156,7 +156,7 @@ def test_real_files_are_read(name, options, people, first):
         (ROWS[:25], "too short to split"),
         ([(i, f, x, y) for f, i, x, y in ROWS], r"data.columns=\[1,0,2,3\]"),
         ([(*row, row[2] + row[3]) for row in ROWS], "5 columns, and no header"),
-        ([("frame", "id", "x [px]", "y [px]"), *ROWS], "data.unit"),
+        ([("frame", "id", "x [yd]", "y [yd]"), *ROWS], "data.unit"),
     ],
 )
 def test_faulty_files_are_refused(rows, message):
@@ -195,5 +195,5 @@ def test_boxes_of_stanford_drone_and_mot(name, delimiter, row):
     Path("d/det/det.txt").write_text("1,-1,5,5,8,12,0.9,-1,-1,-1\n")
     write_rows(f"d/{name}", [row(0, 99, 5, 5, 0), *(row(*each, 1) for each in pixels)], delimiter)
     assert load("d", unit="mm").fingerprint == load(write_rows("clean.txt", ROWS)).fingerprint
-    with pytest.raises(InputError, match=r"is in pixels. Set data.unit"):
-        load("d")
+    as_they_are = load("d")
+    assert as_they_are.info.in_pixels and as_they_are.fingerprint == load(write_rows("px.txt", pixels)).fingerprint

@@ -1,17 +1,28 @@
 """A conditional VAE with a discrete latent, after Trajectron++ (Salzmann et al. 2020), with a best-of-K term."""
 
+import logging
+from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from lehr.core import Media, Prediction, Probability, Splits, Task, Totals
-from lehr.tasks.trajectory import metrics, motion, outputs
+from lehr.files.answers import in_the_commands_keys
+from lehr.tasks.trajectory import evaluation, motion, outputs, overlap, queries
+from lehr.tasks.trajectory.background import Extent
+from lehr.tasks.trajectory.export import export_network
+from lehr.tasks.trajectory.homography import Homography
 from lehr.tasks.trajectory.network import Forecast, ForecastNetwork, Posterior
 from lehr.tasks.trajectory.reading import Unit
-from lehr.tasks.trajectory.windows import Batch, Past, Tracks
+from lehr.tasks.trajectory.scales import on_the_grid
+from lehr.tasks.trajectory.windows import Batch, DetailedBatch, Past, Tracks, Windows, kinds_of
+
+log = logging.getLogger(__name__)
+
+_KIND_DROPOUT = 0.1
 
 
 def entropy(probabilities: Tensor) -> Tensor:
@@ -24,13 +35,17 @@ def mutual_information(log_prior: Tensor) -> Tensor:
 
 
 class TrajectoryForecaster(Task):
-    """conf/model/trajectory.yaml explains the arguments, and docs/trajectory.md the loss and the metrics."""
+    """conf/model/trajectory.yaml explains the arguments, and docs/trajectory.md the loss and the metrics.
+
+    The defaults of the arguments from `heads` on are those of stored runs that lack them, not those of the config.
+    """
 
     info_type = Tracks
     schedulable = ("kl_weight", "information_weight", "best_weight")
     metric_names = (
-        *("min_ade", "min_fde", "ade", "fde", "constant_velocity_ade", "constant_velocity_fde"),
-        *("kde_nll", "collision_rate", "latent_perplexity"),
+        *evaluation.DISTANCES,
+        *("kde_nll", "collision_rate", "latent_perplexity", "miss_rate", "min_miss_rate", "coverage_50", "coverage_90"),
+        *(f"{name}_px" for name in evaluation.DISTANCES),
     )
 
     def __init__(
@@ -49,22 +64,39 @@ class TrajectoryForecaster(Task):
         noise: NonNegativeFloat = 0.05,
         shortening: Probability = 0.1,
         kde_samples: Annotated[int, Field(ge=3)] = 200,
+        heads: NonNegativeInt = 0,
+        central: bool = False,
+        step_correlation: Probability = 0.0,
+        neighbour_dropout: Probability = 0.0,
+        region_points: NonNegativeInt = 0,
+        miss_distance: PositiveFloat | None = None,
     ) -> None:
         super().__init__()
-        self.shape, self.kde_samples = data, kde_samples
+        self.shape, self.evaluator = data, evaluation.Evaluator(data, kde_samples, region_points, miss_distance)
         self.kl_weight, self.kl_floor, self.information_weight = kl_weight, kl_floor, information_weight
         self.best_weight, self.final_weight, self.likeliest_weight = best_weight, final_weight, likeliest_weight
-        self.augmentation = (speed_range, noise, shortening)
-        self.network = ForecastNetwork(data.observed, data.predicted, classes, hidden, width)
+        self.augmentation, self.neighbour_dropout = (speed_range, noise, shortening), neighbour_dropout
+        # The errors of a path's steps go together, so their likelihoods' sum counts the evidence this many times.
+        self.temperature = 1 + (data.predicted - 1) * step_correlation
+        self.network = ForecastNetwork(data, classes, hidden, width, heads, central)
         self.posterior = Posterior(data.predicted, classes, hidden, width)
 
-    def forward(self, past: Past) -> Forecast:
-        """One path for each latent class, with its probability; `in_world()` gives the paths in the data's frame."""
-        return self.network(past)
+    @classmethod
+    def settle_as(cls, arguments: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+        """A run that is older than these keys goes on as it began, under the command that began it."""
+        as_then = {"heads": 0, "central": False, "step_correlation": 0.0, "neighbour_dropout": 0.0}
+        if "kde_samples" not in stored or "central" in stored or not arguments.get("central"):
+            return {}
+        log.warning("This run is older than model.%s, and goes on without them.", ", model.".join(as_then))
+        return as_then
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        past, future = motion.augmented(batch.past, batch.future[:, 0], *self.augmentation)
-        forecast = self.network(past)
+    def forward(self, past: Past, kinds: Tensor | None = None) -> Forecast:
+        """One path for each latent class, with its probability; `in_world()` gives the paths in the data's frame."""
+        return self.network(past._replace(positions=past.positions / self.shape.scale), kinds).scaled(self.shape.scale)
+
+    def losses(self, batch: Batch | DetailedBatch) -> dict[str, Tensor]:
+        past, future, kinds = self._augmented(batch)
+        forecast = self.network(past, kinds)
         future = motion.turned(future, forecast.rotation)
         errors = ((forecast.means - future[:, None]).square().sum(3) + 1e-8).sqrt()
         mean_errors = errors.mean(2)
@@ -74,13 +106,15 @@ class TrajectoryForecaster(Task):
         # Where the best-of-K term places the means, the likelihood's far larger gradient must not move them.
         fitted = forecast._replace(means=forecast.means.detach()) if self.best_weight else forecast
         log_likelihoods = fitted.log_densities(future).sum(2)
-        log_posterior = self.posterior(forecast.context, future, log_likelihoods)
+        log_posterior = self.posterior(forecast.context, future, log_likelihoods / self.temperature)
         nll = -(log_posterior.exp() * log_likelihoods).sum(1).mean()
         kl = (log_posterior.exp() * (log_posterior - forecast.log_prior)).sum(1).mean()
         information = mutual_information(forecast.log_prior)
 
-        loss = nll + self.kl_weight * kl.clamp(min=self.kl_floor) - self.information_weight * information
-        loss = loss + self.best_weight * best + self.likeliest_weight * likeliest
+        loss = nll + self.temperature * self.kl_weight * kl.clamp(min=self.kl_floor)
+        loss = (
+            loss - self.information_weight * information + self.best_weight * best + self.likeliest_weight * likeliest
+        )
         return {
             "loss": loss,
             "nll": nll,
@@ -90,35 +124,35 @@ class TrajectoryForecaster(Task):
             "likeliest_error": likeliest,
         }
 
-    def tally(self, batch: Batch) -> Totals:
-        forecast, truth = self.network(batch.past), batch.future[:, 0]
-        paths, future = forecast.in_world(), motion.turned(truth, forecast.rotation)
-        errors = (paths - truth[:, None]).norm(dim=3)
-        likeliest = torch.arange(len(truth), device=truth.device), forecast.log_prior.argmax(1)
-        baseline = (motion.constant_velocity(batch.past, truth.shape[1]) - truth).norm(dim=2)
-        for_each_window = {
-            "min_ade": errors.mean(2).amin(1),
-            "min_fde": errors[:, :, -1].amin(1),
-            "ade": errors[likeliest].mean(1),
-            "fde": errors[likeliest][:, -1],
-            "constant_velocity_ade": baseline.mean(1),
-            "constant_velocity_fde": baseline[:, -1],
-            "kde_nll": metrics.kde_nll(metrics.draw(forecast, self.kde_samples), future),
-            "collision_rate": metrics.collisions(paths[likeliest], batch.future[:, 1:]),
-            "classes": self.posterior(forecast.context, future, forecast.log_densities(future).sum(2)).exp(),
-            "count": torch.ones_like(baseline[:, 0]),
-        }
-        return {name: values.cpu().double().sum(0) for name, values in for_each_window.items()}
+    def _augmented(self, batch: Batch | DetailedBatch) -> tuple[Past, Tensor, Tensor | None]:
+        """In a walker's metres."""
+        positions, future = (on_the_grid(each, self.shape.scale) for each in (batch.past.positions, batch.future[:, 0]))
+        past, future = motion.augmented(Past(positions, batch.past.seen), future, *self.augmentation)
+        past = motion.thinned(past, self.neighbour_dropout) if self.neighbour_dropout else past
+        if (kinds := kinds_of(batch)) is not None and self.shape.kinds:  # so that it learns to do without
+            kinds = kinds * (torch.rand(kinds.shape, device=kinds.device) >= _KIND_DROPOUT)
+        return past, future, kinds
+
+    def tally(self, batch: Batch | DetailedBatch) -> Totals:
+        forecast = self(batch.past, kinds_of(batch))
+        own, future = forecast.scaled(1 / self.shape.scale), batch.future[:, 0] / self.shape.scale
+        future = motion.turned(future, forecast.rotation)
+        classes = self.posterior(forecast.context, future, own.log_densities(future).sum(2) / self.temperature).exp()
+        return self.evaluator.tally(batch, forecast) | {"classes": classes.cpu().double().sum(0)}
 
     def metrics(self, totals: Totals) -> dict[str, float]:
-        means = super().metrics({name: total for name, total in totals.items() if name != "classes"})
-        return means | {"latent_perplexity": float(entropy(totals["classes"] / totals["count"]).exp())}
+        means = super().metrics({name: total for name, total in totals.items() if name not in ("classes", "by_kind")})
+        perplexity = float(entropy(totals["classes"] / totals["count"]).exp())
+        return means | {"latent_perplexity": perplexity} | self.evaluator.metrics_by_kind(totals)
 
     def media(self, totals: Totals, data: Splits) -> Media:
-        from lehr.tasks.trajectory.pictures import forecast_grid
+        from lehr.tasks.trajectory import pictures
 
         batch = data.test[torch.linspace(0, len(data.test) - 1, min(9, len(data.test))).long()]
-        return {"forecasts": forecast_grid(batch, self.network(batch.past), self.shape.synthetic)}
+        media: Media = {"forecasts": pictures.forecast_grid(batch, self(batch.past, kinds_of(batch)), self.shape)}
+        if isinstance(data.test, Windows):
+            media["scene"] = pictures.busiest_moment(data.test, self, self.shape)
+        return media | ({"by_class": self.evaluator.table_by_kind(totals)} if "by_kind" in totals else {})
 
     def predict(
         self,
@@ -128,13 +162,33 @@ class TrajectoryForecaster(Task):
         frame_step: PositiveFloat | None = None,
         unit: Unit | None = None,
         columns: list[int | str] | None = None,
+        frame: float | list[float] | Literal["all"] | None = None,
+        samples: PositiveInt | None = None,
+        fps: PositiveFloat | None = None,
+        homography: Homography | None = None,
+        class_column: int | str | None = None,
+        scale: PositiveFloat | None = None,
+        background: Path | None = None,
+        background_extent: Extent | None = None,
     ) -> Prediction:
-        """Forecasts for everyone in the last frame of `input`, which is read as the run's own files were."""
-        recording = outputs.read_input(input, self.shape, frame_step, unit, columns, not_to_be=[out, picture])
-        return outputs.forecast_everyone(self.network, recording, self.shape, out, picture)
+        """Forecasts for everyone in a frame of `input`, by default the last. It is read as the run's own files were."""
+        source = queries.Input(input, frame_step, fps, unit, columns, homography, class_column, scale)
+        with in_the_commands_keys(*vars(source), "background"):
+            query = queries.read(source, self.shape, frame)
+            return outputs.answer(self.network, query, samples, out, picture, background, background_extent)
 
     def prediction_example(self) -> list[str]:
         return ["input=YOUR_TRACKS.txt", "out=forecasts.csv"]
 
     def export(self, folder: Path) -> None:
-        outputs.export_network(self.network, self.shape, folder)
+        export_network(self.network, self.shape, folder)
+
+    def vocabulary(self) -> object:
+        return self.shape.kinds or None
+
+    def row_names(self, data: Tracks) -> dict[str, Sequence[Hashable]]:
+        return {"network.kinds.weight": [None, *data.kinds]} if data.kinds else {}
+
+    def leak(self, data: Tracks, trained_on: Tracks) -> str | None:
+        share = overlap.share_in(trained_on.trained_on, data.held_out)
+        return f"about {share:.0%} of the held-out tracks" if share else None

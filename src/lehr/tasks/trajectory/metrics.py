@@ -1,4 +1,4 @@
-"""How forecasts are measured. Distances are in metres."""
+"""How forecasts are measured."""
 
 import math
 
@@ -12,19 +12,38 @@ COLLISION_METRES = 0.2
 _LOWEST_LOG_DENSITY = -20
 
 
-def collisions(path: Tensor, others: Tensor) -> Tensor:
+def collisions(path: Tensor, others: Tensor, distance: float = COLLISION_METRES) -> Tensor:
     """(batch,) whether a (batch, steps, 2) path passes close to one of the (batch, people, steps, 2) others."""
-    return ((others - path[:, None]).square().sum(3) < COLLISION_METRES**2).flatten(1).any(1)
+    return ((others - path[:, None]).square().sum(3) < distance**2).flatten(1).any(1)
 
 
 def draw(forecast: Forecast, count: int) -> Tensor:
     """(batch, count, predicted, 2) samples. All windows use the same draws, so that batching changes nothing."""
-    device = forecast.means.device
+    return _placed(forecast, torch.randn(count, *forecast.means.shape[2:], generator=streams.generator("kde")))
+
+
+def _placed(forecast: Forecast, noise: Tensor) -> Tensor:
+    """(count, steps, 2) standard normal points in classes that are evenly spaced quantiles of the prior."""
+    device, count = forecast.means.device, len(noise)
     quantiles = ((torch.arange(count, device=device) + 0.5) / count).repeat(len(forecast.means), 1)
     classes = torch.searchsorted(forecast.log_prior.exp().cumsum(1), quantiles).clamp(max=forecast.means.shape[1] - 1)
-    noise = torch.randn(count, *forecast.means.shape[2:], generator=streams.generator("kde")).to(device)
     rows = torch.arange(len(classes), device=device)[:, None]
-    return forecast.means[rows, classes] + forecast.deviations[rows, classes] * noise
+    return forecast.means[rows, classes] + forecast.deviations[rows, classes] * noise.to(device)
+
+
+def smallest_region(forecast: Forecast, truth: Tensor, count: int) -> Tensor:
+    """(batch,) the probability of the smallest region that holds the (batch, 2) truth at the last step.
+
+    That is the mixture's mass where it is denser than at the truth. The `count` points that measure it are a Kronecker
+    sequence, since the error of one random draw would be shared by all windows.
+    """
+    last = forecast._replace(means=forecast.means[:, :, -1:], deviations=forecast.deviations[:, :, -1:])
+    mass, turn = (torch.arange(0.5, count) * step % 1 for step in ((5**0.5 - 1) / 2, 2**0.5 - 1))
+    noise = torch.view_as_real(torch.polar((-2 * (-mass).log1p()).sqrt(), 2 * math.pi * turn))
+    points = torch.cat([truth[:, None], _placed(last, noise[:, None])[:, :, 0]], dim=1)
+    x, y = ((points[:, None, :, axis] - last.means[..., axis]) / last.deviations[..., axis] for axis in (0, 1))
+    log_densities = (last.log_prior[..., None] - last.deviations.log().sum(3) - (x * x + y * y) / 2).logsumexp(1)
+    return (log_densities[:, 1:] > log_densities[:, :1]).float().mean(1)
 
 
 def kde_nll(samples: Tensor, truth: Tensor) -> Tensor:

@@ -29,6 +29,13 @@ def constant_velocity(past: Past, steps: int) -> Tensor:
     return velocity * torch.arange(1, steps + 1, device=velocity.device)[:, None]
 
 
+def closest_approach(places: Tensor, velocities: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    """When, within `steps`, others at these relative places and velocities come nearest, and where they then are."""
+    when = -(places * velocities).sum(-1, keepdim=True) / (velocities.square().sum(-1, keepdim=True) + 1e-3)
+    when = when.clamp(0, steps)
+    return when, places + when * velocities
+
+
 def rotations(past: Past) -> tuple[Tensor, Tensor]:
     """(batch, 2, 2) matrices that turn each person's heading onto the x axis, and whether there is a heading.
 
@@ -65,3 +72,10 @@ def augmented(past: Past, future: Tensor, speed_range: float, noise: float, shor
     seen[:, 0, :-1] &= ~(is_lost & (cut < shortening))
     present = shake[:, -1:]
     return Past((positions - present[:, None]) * seen[..., None], seen), future * factors[:, None] - present
+
+
+def thinned(past: Past, share: float) -> Past:
+    """With each neighbour left out at this rate."""
+    stays = torch.rand(*past.seen.shape[:2], 1, device=past.seen.device) >= share
+    stays[:, 0] = True
+    return Past(past.positions * stays[..., None], past.seen & stays)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from lehr.tasks.trajectory.motion import backward_velocities, rotations, turned
-from lehr.tasks.trajectory.windows import Past
+from lehr.tasks.trajectory.motion import backward_velocities, closest_approach, rotations, turned
+from lehr.tasks.trajectory.windows import Past, Tracks
 
 _LEAST_DEVIATION = 0.02  # metres
 
@@ -30,6 +30,9 @@ class Forecast(NamedTuple):
     def in_world(self) -> Tensor:
         return turned(self.means, self.rotation.mT)
 
+    def scaled(self, factor: float) -> "Forecast":
+        return self._replace(means=self.means * factor, deviations=self.deviations * factor)
+
     def log_densities(self, future: Tensor) -> Tensor:
         """(batch, classes, predicted) of the (batch, predicted, 2) future, given in the person's frame."""
         return (
@@ -45,18 +48,25 @@ def mlp(*widths: int) -> nn.Sequential:
 
 
 class ForecastNetwork(nn.Module):
-    def __init__(self, observed: int, predicted: int, classes: int, hidden: int, width: int) -> None:
+    """Its lengths are a walker's metres, whatever the data's unit; see `Tracks.scale`."""
+
+    def __init__(self, data: Tracks, classes: int, hidden: int, width: int, heads: int, central: bool) -> None:
         super().__init__()
-        self.predicted, self.classes = predicted, classes
+        self.predicted, self.classes, self.central = data.predicted, classes, central
         # Unseen steps are fed as zeros with a flag, so the present is always the last output and nothing is packed.
         self.history = nn.LSTM(6, hidden, batch_first=True)
-        self.neighbour = mlp(10, hidden, hidden)
-        self.trunk = mlp(2 * hidden + 2 * observed, width, width)
+        self.neighbour = mlp(18 if heads else 10, hidden, hidden)
+        self.trunk = mlp(2 * hidden + 2 * data.observed, width, width)
         self.prior = nn.Linear(width, classes)
-        self.velocity_changes = nn.Linear(width, classes * predicted * 2)
+        self.velocity_changes = nn.Linear(width, classes * data.predicted * 2)
         self.spread = nn.Linear(width, classes * 4)
+        self.attention = nn.Linear(hidden, heads) if heads else None
+        # A row says what a kind of agent does to its own history, and to its features as a neighbour.
+        self.kinds = nn.Embedding(1 + len(data.kinds), 2 * hidden) if data.kinds else None
+        if self.kinds:
+            nn.init.zeros_(self.kinds.weight)
 
-    def forward(self, past: Past) -> Forecast:
+    def forward(self, past: Past, kinds: Tensor | None = None) -> Forecast:
         rotation, has_heading = rotations(past)
         positions = turned(past.positions, rotation)
         velocities, has_velocity = backward_velocities(positions, past.seen)
@@ -65,28 +75,58 @@ class ForecastNetwork(nn.Module):
         with torch.autocast(own.device.type, enabled=False):  # not every CPU has a bfloat16 LSTM
             history = self.history(torch.cat([positions[:, 0] / 2, 3 * own, flags], dim=2))[0][:, -1]
         wobble = 8 * (own - latest) * has_velocity[:, 0, :, None]
-        crowd = self._crowd(positions[:, 1:, -1], velocities[:, 1:], has_velocity[:, 1:], past.seen[:, 1:, -1], latest)
+        others = self.neighbour[0](self._neighbours(positions[:, 1:, -1], velocities, has_velocity))
+        if self.kinds:
+            as_self, as_other = self.kinds(past.seen[..., 0].long() * 0 if kinds is None else kinds).chunk(2, dim=2)
+            history, others = history + as_self[:, 0], others + as_other[:, 1:]
+        crowd = self._pooled(self.neighbour[1:](others), past.seen[:, 1:, -1:])
         context = self.trunk(torch.cat([history, crowd, wobble.flatten(1)], dim=1))
 
         changes = self.velocity_changes(context).float().view(-1, self.classes, self.predicted, 2) / 4
+        logits = self.prior(context).float()
+        if self.central:  # class 0 is always the likeliest, and the others are departures from it
+            changes = torch.cat([changes[:, :1], changes[:, :1].detach() + changes[:, 1:]], dim=1)
+            lead = logits.amax(1, keepdim=True) if self.classes == 1 else logits[:, 1:].amax(1, keepdim=True)
+            logits = torch.cat([lead + nn.functional.softplus(logits[:, :1]), logits[:, 1:]], dim=1)
         # With no heading, any forecast but standing still would depend on the world's axes.
         means = (latest[:, None] + changes).cumsum(2) * has_heading[:, None, None, None]
+        return Forecast(means, self._deviations(context, has_heading), logits.log_softmax(1), rotation, context)
+
+    def _neighbours(self, places: Tensor, velocities: Tensor, has_velocity: Tensor) -> Tensor:
+        """(batch, neighbours, features): where each is, how it moves and, for attention, what it is to the person."""
+        own, theirs, known = velocities[:, :1], velocities[:, 1:], has_velocity[:, 1:]
+        latest, relative = theirs[:, :, -1], theirs[:, :, -1] - own[:, :, -1]
+        usual = theirs.sum(2) / known.sum(2, keepdim=True).clamp(min=1)
+        features = [places / 2, 3 * latest, 3 * usual, 3 * relative, 1 / (0.5 + _length(places)), known[:, :, -1:]]
+        if self.attention:
+            when, where = closest_approach(places, relative, self.predicted)
+            features += [when / 6, where / (0.5 + _length(where)), 1 / (0.5 + _length(where))]
+            both = known & has_velocity[:, :1]
+            discord = ((theirs - own).norm(dim=3) * both).sum(2, keepdim=True) / both.sum(2, keepdim=True).clamp(min=1)
+            features += [known[:, :, -1:] * 0.2 / (0.1 + discord), relative / (0.1 + _length(relative))]  # a companion
+            features += [3 * _length(own[:, :, -1]).expand_as(when)]
+        return torch.cat(features, dim=2)
+
+    def _pooled(self, features: Tensor, present: Tensor) -> Tensor:
+        """An absent neighbour contributes nothing, and a head may attend to nobody."""
+        if not self.attention:
+            return nn.functional.pad(features * present, (0, 0, 0, 1)).max(1).values
+        scores = self.attention(features).float().masked_fill(~present, -torch.inf)
+        weights = nn.functional.pad(scores, (0, 0, 0, 1)).softmax(1)[:, :-1]
+        hidden, heads = features.shape[2], scores.shape[2]
+        return (features * weights.repeat(1, 1, -(-hidden // heads))[..., :hidden]).sum(1)
+
+    def _deviations(self, context: Tensor, has_heading: Tensor) -> Tensor:
+        """Each grows as a power of the time ahead."""
         scale, growth = self.spread(context).float().view(-1, self.classes, 1, 2, 2).unbind(3)
-        elapsed = torch.arange(1, self.predicted + 1, device=own.device)[:, None] / self.predicted
+        elapsed = torch.arange(1, self.predicted + 1, device=context.device)[:, None] / self.predicted
         log_deviations = scale - 1 + (1 + growth) * elapsed.log()
         log_deviations = log_deviations.where(has_heading[:, None, None, None], log_deviations.mean(3, keepdim=True))
-        deviations = _LEAST_DEVIATION + log_deviations.clamp(max=5).exp()
-        return Forecast(means, deviations, self.prior(context).float().log_softmax(1), rotation, context)
+        return _LEAST_DEVIATION + log_deviations.clamp(max=5).exp()
 
-    def _crowd(self, places: Tensor, velocities: Tensor, has_velocity: Tensor, present: Tensor, own: Tensor) -> Tensor:
-        """The largest of each feature over the neighbours; an absent one contributes nothing."""
-        latest, known = velocities[:, :, -1], has_velocity[:, :, -1:]
-        usual = velocities.sum(2) / has_velocity.sum(2, keepdim=True).clamp(min=1)
-        closeness = 1 / (0.5 + places.norm(dim=2, keepdim=True))
-        features = self.neighbour(
-            torch.cat([places / 2, 3 * latest, 3 * usual, 3 * (latest - own), closeness, known], 2)
-        )
-        return nn.functional.pad(features * present[..., None], (0, 0, 0, 1)).max(1).values
+
+def _length(vectors: Tensor) -> Tensor:
+    return vectors.norm(dim=-1, keepdim=True)
 
 
 class Posterior(nn.Module):

@@ -1,104 +1,162 @@
-"""Forecasts for a user's file, and the network for use without Lehr."""
+"""Forecasts for a user's file: rows of a table, TrajNet++'s lines, and a picture."""
 
 import json
-import warnings
-from dataclasses import replace
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from lehr.core import Prediction, Table
 from lehr.core.figures import save_figure
 from lehr.errors import InputError
-from lehr.files.atomic import write_output
-from lehr.files.rows import TableOptions
-from lehr.tasks.trajectory.data import warn_of_odd_pace
+from lehr.files.atomic import replacing, with_its_folder
+from lehr.files.spreadsheets import to_csv
+from lehr.tasks.trajectory.background import Background, Extent
+from lehr.tasks.trajectory.export import PlainForecaster
+from lehr.tasks.trajectory.kinds import UNKNOWN
 from lehr.tasks.trajectory.network import ForecastNetwork
-from lehr.tasks.trajectory.reading import read_recording
+from lehr.tasks.trajectory.queries import Query
 from lehr.tasks.trajectory.recording import Recording
-from lehr.tasks.trajectory.windows import Past, Tracks, Windows
+from lehr.tasks.trajectory.windows import Windows, kinds_of
+
+log = logging.getLogger(__name__)
+
+_USUAL_STEP_SECONDS = 0.4
 
 
-def read_input(
-    path: Path,
-    shape: Tracks,
-    frame_step: float | None,
-    unit: str | float | None,
-    columns: list[int | str] | None,
-    not_to_be: list[Path | None],
-) -> Recording:
-    """The observed steps that end at the file's last frame."""
-    if any(other and other.resolve() == path.resolve() for other in not_to_be):
-        raise InputError(f"{path} is the input. Write to another file.")
-    options = TableOptions(**(shape.table_options or {}))
-    try:
-        recording = read_recording(path, replace(options, columns=columns or options.columns), unit or shape.unit)
-    except InputError as error:
-        raise InputError(str(error).replace("data.columns", "columns").replace("data.unit", "unit")) from None
-    is_present = np.isin(recording.agents, recording.agents[recording.times == recording.times.max()])
-    kept = recording.agents[is_present]
-    recording = recording.resampled(frame_step or shape.frame_step, ending_at_last_frame=True)
-    warn_of_odd_pace(recording, prefix="")
-    return recording.where((recording.times > -shape.observed) & np.isin(recording.agents, kept))
+@dataclass(frozen=True)
+class Moment:
+    """The forecasts from one frame, for everyone at step 0 of `seen`.
+
+    Attributes:
+        paths: (people, samples, steps, 2), the likeliest first, where `seen` has its positions.
+        probabilities: (people, samples).
+        spreads: (people, samples, steps).
+    """
+
+    frame: float
+    seen: Recording
+    paths: np.ndarray
+    probabilities: np.ndarray
+    spreads: np.ndarray
 
 
-def forecast_everyone(
-    network: ForecastNetwork, recording: Recording, shape: Tracks, out: Path | None, picture: Path | None
+def answer(
+    network: ForecastNetwork,
+    query: Query,
+    samples: int | None,
+    out: Path | None,
+    picture: Path | None,
+    background: Path | None,
+    extent: Extent | None,
 ) -> Prediction:
-    windows, forecaster = Windows([recording], shape, 1, only_last=True), PlainForecaster(network)
-    parts = [forecaster(*windows[indices].past) for indices in torch.arange(len(windows)).split(2048)]
-    offsets, probabilities = (torch.cat(part).double().numpy() for part in zip(*parts, strict=True))
-    present = recording.where(recording.times == 0)
-    paths = present.positions[:, None, None] + offsets
-    table = Table(
-        ("id", "sample", "step", "x", "y", "probability"),
-        [
-            (recording.ids[agent], sample, step, x, y, chance)
-            for agent, samples, chances in zip(
-                present.agents, (paths / recording.metres_per_unit).round(6), probabilities.round(8), strict=True
-            )
-            for sample, (path, chance) in enumerate(zip(samples.tolist(), chances.tolist(), strict=True))
-            for step, (x, y) in enumerate(path, start=1)
-        ],
-    )
+    if any(other and other.resolve() == query.path.resolve() for other in (out, picture)):
+        raise InputError(f"{query.path} is the input. Write to another file.")
+    if (samples := samples or network.classes) > network.classes:
+        raise InputError(f"samples={samples}, but this model makes {network.classes} forecasts.")
+    if (background or extent) and not picture:
+        raise InputError("a background is for a picture. Add picture=FILE.")
     if picture:
-        from lehr.tasks.trajectory.pictures import crowd_picture
-
-        save_figure(crowd_picture(recording, paths, probabilities), picture)
-    title = f"Forecasts for {len(paths):,} people" + " from a model of a synthetic crowd" * shape.synthetic
+        _draw(network, query, samples, picture, background, extent)
+    people, shape = int(np.isin(query.recording.times, query.frames).sum()), query.shape
+    title = f"Forecasts for {people:,} people" + f" in {len(query.frames):,} frames" * (len(query.frames) > 1)
+    title += " from a model of a synthetic crowd" * shape.synthetic
+    title += f". A step is taken to last {_USUAL_STEP_SECONDS} s, unless fps= is given" * (not shape.step_seconds)
+    moments = _moments(network, query, samples)
     if out is None:
-        return Prediction(title, table)
-    write_output(out, table.to_csv())
-    return Prediction(title, Table(("file", "people", "samples", "steps"), [(str(out), *paths.shape[:3])]))
+        return Prediction(title, Table(_columns(query), [row for each in moments for row in _rows(each, query)]))
+    if out.suffix.lower() in (".ndjson", ".jsonl"):
+        pieces: Iterable[str] = _trajnet_lines(moments, query)
+    else:
+        pieces = map(to_csv, chain([[_columns(query)]], (_rows(each, query) for each in moments)))
+    with replacing(with_its_folder(out)) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(pieces)
+    return Prediction(
+        title, Table(("file", "people", "samples", "steps"), [(str(out), people, samples, shape.predicted)])
+    )
 
 
-class PlainForecaster(nn.Module):
-    """From the tensors of `Past` to each class's offsets and probability, the likeliest first."""
-
-    def __init__(self, network: ForecastNetwork) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, positions: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
-        forecast = self.network(Past(positions * seen[..., None], seen))
-        log_prior, order = forecast.log_prior.sort(descending=True, stable=True)
-        return forecast.in_world().gather(1, order[..., None, None].expand_as(forecast.means)), log_prior.exp()
+def _moments(network: ForecastNetwork, query: Query, samples: int) -> Iterator[Moment]:
+    forecaster = PlainForecaster(network, query.shape.scale, with_spreads=True)
+    for frame, seen in query.moments():
+        windows = Windows([seen], query.shape, 1, only_last=True)
+        batches = (windows[indices] for indices in torch.arange(len(windows)).split(2048))
+        parts = [forecaster(*batch.past, kinds_of(batch)) for batch in batches]
+        offsets, *rest = (torch.cat(part)[:, :samples].detach().double().numpy() for part in zip(*parts, strict=True))
+        yield Moment(frame, seen, seen.positions[seen.times == 0, None, None] + offsets, *rest)
 
 
-def export_network(network: ForecastNetwork, shape: Tracks, folder: Path) -> None:
-    size = (3, 1 + shape.neighbours, shape.observed)
-    any_batch = {0: torch.export.Dim("batch")}
-    with warnings.catch_warnings(action="ignore"):
-        example = torch.zeros(*size, 2), torch.ones(size, dtype=torch.bool)
-        program = torch.export.export(PlainForecaster(network), example, dynamic_shapes=(any_batch, any_batch))
-        torch.export.save(program, folder / "forecaster.pt2")
-    settings = {
-        "usage": "offsets, probabilities = torch.export.load('forecaster.pt2').module()(positions, seen)",
-        "positions": "(batch, 1 + neighbours, observed, 2) metres from the person's present position; the person, "
-        "then the neighbours within the radius, nearest first",
-        "seen": "(batch, 1 + neighbours, observed) bool",
-        **{name: getattr(shape, name) for name in ("observed", "predicted", "neighbours", "radius", "synthetic")},
-    }
-    (folder / "model.json").write_text(json.dumps(settings, indent=2) + "\n")
+def _columns(query: Query) -> list[str]:
+    usual = ["id", "sample", "step", "x", "y", "probability", "spread", "from_frame", "frame", "time"]
+    return (
+        usual
+        + ["ground_x", "ground_y"] * (query.recording.homography is not None)
+        + ["class"] * bool(query.shape.kinds)
+    )
+
+
+def _rows(moment: Moment, query: Query) -> Iterator[tuple[Any, ...]]:
+    present, shape = moment.seen.where(moment.seen.times == 0), query.shape
+    seconds = shape.step_seconds or _USUAL_STEP_SECONDS
+    clocks = [
+        (_plain(moment.frame), _plain(moment.frame + step * query.frame_step), round(step * seconds, 6))
+        for step in range(1, shape.predicted + 1)
+    ]
+    parts = [present.as_in_file(moment.paths), moment.spreads[..., None] / present.metres_per_unit]
+    points = np.concatenate(parts + [moment.paths] * (present.homography is not None), axis=3).round(6)
+    for row, agent in enumerate(present.agents):
+        kind = None if present.kinds is None else present.kinds[row]
+        name, rest = present.ids[agent], [kind if kind in shape.kinds else UNKNOWN] * bool(shape.kinds)
+        for sample, chance in enumerate(moment.probabilities[row].round(8).tolist()):
+            for step, (x, y, spread, *ground) in enumerate(points[row, sample].tolist()):
+                yield name, sample, step + 1, x, y, chance, spread, *clocks[step], *ground, *rest
+
+
+def _plain(frame: float) -> float:
+    return int(rounded) if (rounded := round(frame, 6)).is_integer() else rounded
+
+
+def _trajnet_lines(moments: Iterable[Moment], query: Query) -> Iterator[str]:
+    """Each person at each frame is a scene. TrajNet++'s tools count on whole frames."""
+    shape, scenes, scene = query.shape, count(), 0
+    fps = round(1 / (shape.step_seconds or _USUAL_STEP_SECONDS), 6)
+    for moment in moments:
+        start, end = (
+            _plain(moment.frame + steps * query.frame_step) for steps in (1 - shape.observed, shape.predicted)
+        )
+        for name, sample, step, x, y, chance, spread, _, frame, *_ in _rows(moment, query):
+            digits = name.removesuffix(".0")
+            person = int(digits) if digits.isascii() and digits.isdigit() and digits == str(int(digits)) else name
+            if (sample, step) == (0, 1):
+                scene = next(scenes)
+                yield (
+                    json.dumps({"scene": {"id": scene, "p": person, "s": start, "e": end, "fps": fps, "tag": 0}}) + "\n"
+                )
+            track = {"f": frame, "p": person, "x": x, "y": y, "prediction_number": sample, "scene_id": scene}
+            yield json.dumps({"track": track | {"probability": chance, "spread": spread}}) + "\n"
+
+
+def _draw(
+    network: ForecastNetwork, query: Query, samples: int, path: Path, picture: Path | None, extent: Extent | None
+) -> None:
+    from lehr.tasks.trajectory.pictures import crowd_picture
+
+    if len(query.frames) > 1:
+        raise InputError(f"a picture shows one frame, and frame= names {len(query.frames):,}.")
+    shape = replace(query.shape, background_extent=extent or query.shape.background_extent)
+    shape = replace(shape, background=str(picture), background_extent=extent) if picture else shape
+    try:
+        if background := Background.of(shape):
+            background.require_to_hold([query.recording], bool(shape.background_extent))
+    except InputError as error:
+        if picture or extent:
+            raise
+        log.warning("The run's background is left out: %s", error)
+        background = None
+    (moment,) = _moments(network, query, samples)
+    save_figure(crowd_picture(moment.seen, moment.paths, moment.probabilities, background), path)

@@ -19,13 +19,15 @@ from lehr.files.folders import kind_of
 from lehr.files.rows import TableOptions
 from lehr.files.tables import Cells, Layout, Positions, TableReader, name_and_unit
 from lehr.files.text import read_lines
+from lehr.tasks.trajectory import kinds
+from lehr.tasks.trajectory.homography import on_the_ground
 from lehr.tasks.trajectory.recording import Recording
 
-Unit: TypeAlias = PositiveFloat | Literal["m", "cm", "mm", "km", "ft", "in"]
+Unit: TypeAlias = PositiveFloat | Literal["m", "cm", "mm", "km", "ft", "in", "px"]
 """A name, or the metres in one unit."""
 
 METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048, "in": 0.0254}
-
+_PIXELS = ("px", "pix", "pixel", "pixels")
 
 # Beyond frame and id: the box's left, top, right and bottom, and whether it is out of view.
 _STANFORD_DRONE = (5, 0, 1, 2, 3, 4, 6)
@@ -55,12 +57,13 @@ def _is_of_mot(row: list[str]) -> bool:
     return is_box and (counts in (0, 1) or set(rest[-2:]) == {-1})
 
 
-def _on_the_ground(table: TableReader, recording: Recording) -> Recording:
+def _without_height(table: TableReader, recording: Recording) -> Recording:
     """Game engines and motion capture put the height in y. A height varies by centimetres, and the ground by metres."""
     names, (*others, y) = [name_and_unit(name)[0] for name in table.header], table.positions
     if (
         not table.is_named
         or table.options.columns
+        or recording.in_pixels
         or (z_name := names[y].replace("y", "z")) not in {*names} - {names[y]}
     ):
         return recording
@@ -73,7 +76,7 @@ def _on_the_ground(table: TableReader, recording: Recording) -> Recording:
     if along_z < max(along_y, 0.25):
         return recording
     if along_y < min(0.25, along_z / 5):
-        return upright
+        return replace(upright, kinds=recording.kinds)
     readings = {f"data.columns={at}".replace(" ", ""): table.columns_used(at) for at in ([*others, y], with_z)}
     raise TwoReadings(f"the ground in {table.path}", {key: f"its columns are {used}" for key, used in readings.items()})
 
@@ -95,20 +98,34 @@ TRACKS = Layout(
 )
 
 
-def read_recording(path: Path, options: TableOptions, unit: str | float | None = None) -> Recording:
-    """Positions in metres. `unit` is a name or metres per unit; by default the header's, or metres."""
+def read_recording(
+    path: Path,
+    options: TableOptions,
+    unit: str | float | None = None,
+    class_column: int | str | None = None,
+    homography: np.ndarray | None = None,
+) -> Recording:
+    """Positions in metres or pixels. `unit` is a name or metres per unit; by default the header's, or metres."""
+    if homography is not None:
+        if unit not in (None, "px"):
+            raise InputError(f"data.homography already gives metres, so data.unit={unit} has no part. Leave one out.")
+        in_picture = read_recording(path, options, "px", class_column)
+        mapped = on_the_ground(in_picture.positions, homography, path)
+        return replace(in_picture, positions=mapped, homography=homography, in_pixels=False, pixel=None)
     if kind_of(path) in (".ndjson", ".jsonl"):
-        return _recording(_trajnet_rows(path, options.encoding), path, _metres(unit or "m", path))
+        return _recording(_trajnet_rows(path, options.encoding, class_column), path, unit or "m")
     table = TableReader(path, TRACKS, options)
-    if (positions := tuple(table.positions)) in (_STANFORD_DRONE, _MOT):
-        recording = _recording(_box_rows(table), path, _metres(unit or "pixels", path))
+    positions = tuple(table.positions)
+    kind_at = 9 if (positions, class_column) == (_STANFORD_DRONE, "auto") else kinds.column_in(table, class_column)
+    if positions in (_STANFORD_DRONE, _MOT):
+        recording = _recording(_box_rows(table, kind_at), path, unit or "px")
         return replace(
             recording,
             columns="the feet of MOT's boxes" if positions == _MOT else "the centres of Stanford Drone's boxes",
         )
     if len(units := _units(table)) > 1 and not unit:
         raise InputError(f"{path} has x and y in different units, {' and '.join(sorted(units))}. Give both one.")
-    recording = _recording(table, path, _metres(unit or next(iter(units), "m"), path))
+    recording = _recording(table.rows_with(kind_at), path, unit or next(iter(units), "m"))
     if not table.is_named and options.columns is None and _has_ids_first(recording):
         x, y = table.positions[2:]
         readings = {
@@ -116,7 +133,7 @@ def read_recording(path: Path, options: TableOptions, unit: str | float | None =
             f"1,0,{x},{y}": "ids come first, and they walk",
         }
         raise TwoReadings(str(path), {f"data.columns=[{key}]": text for key, text in readings.items()})
-    return _on_the_ground(table, replace(recording, columns=table.columns_used()))
+    return _without_height(table, replace(recording, columns=table.columns_used()))
 
 
 def _units(table: TableReader) -> set[str]:
@@ -131,45 +148,50 @@ def _units(table: TableReader) -> set[str]:
     return {name_and_unit(table.header[at])[1] for at in table.positions[2:]} - {""}
 
 
-def _box_rows(table: TableReader) -> Iterator[tuple[int, Sequence[str]]]:
+def _box_rows(table: TableReader, kind_at: int | None) -> Iterator[tuple[int, Sequence[str]]]:
     """A drone sees people from above. MOT's cameras see them standing on their box's lower edge."""
     is_mot = tuple(table.positions) == _MOT
-    for line, (frame, label, *box, flag) in table:
+    for line, (frame, label, *cells) in table.rows_with(kind_at):
         try:
-            left, top, across, down, counts = map(float, (*box, flag))
+            left, top, across, down, counts = map(float, cells[:5])
         except ValueError:
             raise InputError(f"{table.path}, line {line}: the box is not made of plain numbers.") from None
         if is_mot and label == "-1":
             raise InputError(f"{table.path} holds detections, which have no ids. Lehr needs tracks, as in gt.txt.")
         x, y = (left + across / 2, top + down) if is_mot else ((left + across) / 2, (top + down) / 2)
         if bool(counts) == is_mot:
-            yield line, (frame, label, repr(x), repr(y))
+            yield line, (frame, label, repr(x), repr(y), *cells[5:])
 
 
 def _metres(unit: str | float, path: Path) -> float:
-    if isinstance(unit, str) and unit not in METRES_PER_UNIT:
+    """1 for pixels, which stay as they are."""
+    if isinstance(unit, str) and unit not in (*METRES_PER_UNIT, *_PIXELS):
         raise InputError(
-            f"{path} is in {unit}. Set data.unit to the metres in one, or to {', '.join(METRES_PER_UNIT)}."
+            f"{path} is in {unit}. Set data.unit to the metres in one, or to {', '.join(METRES_PER_UNIT)} or px."
         )
-    return METRES_PER_UNIT[unit] if isinstance(unit, str) else unit
+    return METRES_PER_UNIT.get(unit, 1.0) if isinstance(unit, str) else unit
 
 
-def _trajnet_rows(path: Path, encoding: str | None) -> Iterator[tuple[int, Sequence[str]]]:
+def _trajnet_rows(path: Path, encoding: str | None, kind_key: int | str | None) -> Iterator[tuple[int, Sequence[str]]]:
+    keys = [*"fpxy", *[str(kind_key)] * (kind_key not in (None, "auto"))]
     for number, line in enumerate(read_lines(path, encoding), start=1):
         try:
             entry: dict[str, Any] = (
                 json.loads(line, parse_int=str, parse_float=str) if line.strip() else {"scene": None}
             )
             if "scene" not in entry and "prediction_number" not in entry["track"]:
-                yield number, [str(entry["track"][key]) for key in "fpxy"]
+                yield number, [str(entry["track"][key]) for key in keys]
         except (ValueError, KeyError, TypeError, RecursionError):
-            raise InputError(f'{path}, line {number}: not a "scene", or a "track" with f, p, x and y.') from None
+            wanted = f"{', '.join(keys[:-1])} and {keys[-1]}"
+            raise InputError(f'{path}, line {number}: not a "scene", or a "track" with {wanted}.') from None
 
 
-def _recording(rows: Iterable[tuple[int, Sequence[str]]], path: Path, metres_per_unit: float) -> Recording:
+def _recording(rows: Iterable[tuple[int, Sequence[str]]], path: Path, unit: str | float) -> Recording:
+    """From rows of frame, id, x, y and perhaps the kind of agent."""
     places: dict[str, int] = defaultdict(count().__next__)
-    values = array("d")
-    for line, (frame, label, x, y) in rows:
+    values, named, metres_per_unit = array("d"), list[str](), _metres(unit, path)
+    for line, (frame, label, x, y, *kind) in rows:
+        named.extend(map(kinds.plainly, kind))
         try:
             numbers = [float(frame), float(x), float(y)]
         except ValueError:
@@ -188,6 +210,8 @@ def _recording(rows: Iterable[tuple[int, Sequence[str]]], path: Path, metres_per
     order = np.lexsort((table[:, 2], agents))
     lines, table = table[order, 0].astype(np.int64), table[order]
     recording = Recording(path.name, ids, agents[order], table[:, 2], table[:, 3:] * metres_per_unit, metres_per_unit)
+    recording = replace(recording, in_pixels=True, pixel=1.0) if unit in _PIXELS else recording
+    recording = replace(recording, kinds=np.array(named, object)[order]) if named else recording
     for row in np.flatnonzero(recording.continues() & (np.diff(recording.times) == 0))[:1]:
         raise InputError(
             f"{path}, line {lines[row + 1]}: id {ids[recording.agents[row]]} is in frame {recording.times[row]:.12g} "

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lehr.tasks.trajectory.homography import projected
+
 
 @dataclass(frozen=True)
 class Recording:
@@ -14,6 +16,10 @@ class Recording:
         times: (rows,) frames as they were read; after `resampled`, integer steps.
         positions: (rows, 2) in float64, which keeps millimetres at map coordinates.
         columns: which of its file's were read.
+        metres_per_unit, homography: what took its file's coordinates to `positions`.
+        in_pixels: whether `positions` are pixels, and not metres.
+        pixel: a pixel's length in `positions`, if that is known.
+        kinds: (rows,) the kind of agent, as text; empty where a row names none.
     """
 
     name: str
@@ -23,9 +29,25 @@ class Recording:
     positions: np.ndarray
     metres_per_unit: float = 1.0
     columns: str = ""
+    homography: np.ndarray | None = None
+    in_pixels: bool = False
+    pixel: float | None = None
+    kinds: np.ndarray | None = None
 
     def where(self, keep: np.ndarray) -> "Recording":
-        return replace(self, agents=self.agents[keep], times=self.times[keep], positions=self.positions[keep])
+        kinds = None if self.kinds is None else self.kinds[keep]
+        rows = {name: getattr(self, name)[keep] for name in ("agents", "times", "positions")}
+        return replace(self, **rows, kinds=kinds)
+
+    def as_in_file(self, points: np.ndarray) -> np.ndarray:
+        """(…, 2) points in its file's coordinates."""
+        if self.homography is None:
+            return points / self.metres_per_unit
+        return projected(points, np.linalg.inv(self.homography))
+
+    def strides(self) -> np.ndarray:
+        """The length of each step that someone took."""
+        return np.hypot(*np.diff(self.positions, axis=0).T)[self.continues() & (np.diff(self.times) == 1)]
 
     def continues(self) -> np.ndarray:
         """(rows − 1,) whether the next row is of the same person."""
@@ -46,13 +68,18 @@ class Recording:
             return float(gaps[multiples < 1.5].mean()), True
         return float(gaps[gaps < 1.5 * np.median(gaps)].mean()), False
 
-    def resampled(self, frame_step: float | None = None, ending_at_last_frame: bool = False) -> "Recording":
-        """Positions every `frame_step` frames; by default, at the recording's own spacing.
+    def resampled(
+        self,
+        frame_step: float | None = None,
+        ending_at_last_frame: bool = False,
+        whole: tuple[float, bool] | None = None,
+    ) -> "Recording":
+        """Positions every `frame_step` frames; by default, at its spacing, which is `whole` if it is a part.
 
         A step takes the latest row at or before it, never a later one. Where frames are skipped, that row is carried
         on to the step's time at its velocity from the row before.
         """
-        spacing, is_exact = self.frame_spacing()
+        spacing, is_exact = whole or self.frame_spacing()
         step = frame_step or spacing
         thins_out = step > 1.01 * spacing
         slack = 1e-4 if is_exact or thins_out else 0.25  # rounded time stamps fall on both sides of a step

@@ -3,7 +3,8 @@
 Every position is an offset from that person's present one, taken in float64, so the world's origin never matters.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,14 @@ from lehr.tasks.trajectory.recording import Recording
 
 @dataclass(frozen=True)
 class Tracks:
-    """How windows are cut, and how the run's own files were read, which `predict` repeats."""
+    """How windows are cut, and how the run's own files were read, which `predict` repeats.
+
+    Attributes:
+        scale: the length, in the data's metres or pixels, that the model takes for a walker's metre.
+        pixel: "unit" if lengths are in pixels, and "known" if each recording says how long its pixel is.
+        kinds: of agent. In a batch they are numbered from 1, and 0 is any other.
+        trained_on, held_out: sketches of those tracks; see overlap.py.
+    """
 
     observed: int
     predicted: int
@@ -27,6 +35,20 @@ class Tracks:
     frame_step: float | None = None
     unit: str | float | None = None
     table_options: dict | None = None
+    scale: float = 1.0
+    pixel: str | None = None
+    kinds: tuple[str, ...] = ()
+    class_column: int | str | None = None
+    homography: list[list[float]] | None = None
+    step_seconds: float | None = None
+    background: str | None = None
+    background_extent: tuple[float, float, float, float] | None = None
+    trained_on: tuple[int, ...] = field(default=(), repr=False)
+    held_out: tuple[int, ...] = field(default=(), repr=False)
+
+    @property
+    def in_pixels(self) -> bool:
+        return self.pixel == "unit"
 
 
 class Past(NamedTuple):
@@ -48,11 +70,25 @@ class Batch(NamedTuple):
     future: Tensor
 
 
+class DetailedBatch(NamedTuple):
+    """Of data that has kinds of agent, (batch, 1 + neighbours), or knows the length of a pixel, (batch,)."""
+
+    past: Past
+    future: Tensor
+    kinds: Tensor
+    pixel: Tensor
+
+
+def kinds_of(batch: Batch | DetailedBatch) -> Tensor | None:
+    return batch.kinds if isinstance(batch, DetailedBatch) else None
+
+
 class Windows:
     """The windows of some recordings: by default, those with a whole future and `min_observed` steps seen."""
 
     def __init__(self, recordings: list[Recording], shape: Tracks, min_observed: int, only_last: bool = False) -> None:
-        self.observed = shape.observed
+        self.recordings, self.observed = recordings, shape.observed
+        self.is_detailed = bool(shape.kinds or shape.pixel)
         parts, first = [], 0
         for recording in recordings:
             track = _tracks(recording, np.arange(1 - shape.observed, shape.predicted + 1))
@@ -60,19 +96,40 @@ class Windows:
             is_whole = seen[:, shape.observed :].all(1) & (seen[:, : shape.observed].sum(1) >= min_observed)
             chosen = np.flatnonzero(recording.times == recording.times.max() if only_last else is_whole)
             near, offset = _nearest(recording, chosen, shape.neighbours, shape.radius)
-            parts.append((track, near + first, offset))
+            pixel = np.full(len(chosen), recording.pixel or 1, np.float32)
+            parts.append((track, near + first, offset, _numbered(recording, shape.kinds), pixel))
             first += len(track)
-        self.tracks, self.people, self.offsets = (torch.from_numpy(np.concatenate(p)) for p in zip(*parts, strict=True))
+        self.tracks, self.people, self.offsets, self.kinds, self.pixels = (
+            torch.from_numpy(np.concatenate(part)) for part in zip(*parts, strict=True)
+        )
 
     def __len__(self) -> int:
         return len(self.people)
 
-    def __getitem__(self, indices: Tensor) -> Batch:
+    def __getitem__(self, indices: Tensor) -> Batch | DetailedBatch:
         people = self.people[indices]
         tracks = self.tracks.index_select(0, people.flatten()).unflatten(0, people.shape)
         tracks += self.offsets[indices, :, None]
         past = tracks[:, :, : self.observed]
-        return Batch(Past(past.nan_to_num(), ~past[..., 0].isnan()), tracks[:, :, self.observed :])
+        batch = Batch(Past(past.nan_to_num(), ~past[..., 0].isnan()), tracks[:, :, self.observed :])
+        return DetailedBatch(*batch, self.kinds[people], self.pixels[indices]) if self.is_detailed else batch
+
+    def busiest(self, most: int) -> tuple[Recording, Tensor, np.ndarray]:
+        """Of the moment with the most windows: its recording, up to `most` of them, and their rows in it."""
+        rows, starts = self.people[:, 0].numpy(), np.cumsum([0, *(len(each.times) for each in self.recordings)])
+        places = np.searchsorted(starts, rows, side="right") - 1
+        moments = np.column_stack([places, np.concatenate([each.times for each in self.recordings])[rows]])
+        distinct, counts = np.unique(moments, axis=0, return_counts=True)
+        place, time = distinct[counts.argmax()]
+        chosen = np.flatnonzero((moments == (place, time)).all(1))[:most]
+        return self.recordings[place], torch.from_numpy(chosen), rows[chosen] - starts[place]
+
+
+def _numbered(recording: Recording, kinds: Sequence[str]) -> np.ndarray:
+    if recording.kinds is None:
+        return np.zeros(len(recording.times), np.int64)
+    numbers = {kind: number for number, kind in enumerate(kinds, start=1)}
+    return np.array([numbers.get(kind, 0) for kind in recording.kinds], np.int64)
 
 
 def _tracks(recording: Recording, shifts: np.ndarray) -> np.ndarray:

@@ -1,0 +1,58 @@
+"""A picture of the scene, for plots to lie over."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from lehr.errors import InputError
+from lehr.tasks.trajectory.recording import Recording
+from lehr.tasks.trajectory.windows import Tracks
+
+Extent: TypeAlias = tuple[float, float, float, float]
+"""Left, right, bottom and top."""
+
+_LONGEST_SIDE = 2000
+
+
+@dataclass(frozen=True)
+class Background:
+    """`extent` is in the coordinates of the tracks' files."""
+
+    path: Path
+    picture: np.ndarray
+    extent: Extent
+
+    @classmethod
+    def of(cls, shape: Tracks) -> "Background | None":
+        if shape.background is None:
+            if shape.background_extent:
+                raise InputError("data.background_extent places a picture, so it needs data.background.")
+            return None
+        try:
+            with Image.open(path := Path(shape.background)) as opened:
+                picture = ImageOps.exif_transpose(opened).convert("RGB")
+        except (OSError, ValueError, Image.DecompressionBombError):
+            reason = "it is not a picture that Pillow reads" if path.exists() else "no such file"
+            raise InputError(f"data.background={path}: {reason}.") from None
+        extent = shape.background_extent or (-0.5, picture.width - 0.5, picture.height - 0.5, -0.5)
+        picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+        return cls(path, np.asarray(picture), extent)
+
+    def require_to_hold(self, recordings: Sequence[Recording], has_own_extent: bool) -> None:
+        """Tracks that lie beside the picture, or all in a corner of it, are in other coordinates."""
+        points = np.concatenate([each.as_in_file(each.positions) for each in recordings])
+        low, high = np.sort(np.reshape(self.extent, (2, 2))).T
+        is_inside = ((low <= points) & (points <= high)).all(1)
+        is_in_metres = all(r.metres_per_unit == 1 and not r.in_pixels and r.homography is None for r in recordings)
+        if is_inside.mean() < 0.5 or (low == high).any() or (is_in_metres and not has_own_extent):
+            (left, bottom), (right, top) = points.min(0), points.max(0)
+            raise InputError(
+                f"{self.path} spans x from {low[0]:g} to {high[0]:g} and y from {low[1]:g} to {high[1]:g}, but the "
+                f"tracks span {left:g} to {right:g} and {bottom:g} to {top:g}{' metres' * is_in_metres}.\n"
+                f"{'If they are in its pixels, set data.unit=px. Otherwise give' if is_in_metres else 'Give'} "
+                "its edges in the tracks' coordinates: data.background_extent=[LEFT,RIGHT,BOTTOM,TOP]."
+            )
