@@ -7,6 +7,7 @@ defaults:
   - override /schedule@schedules.lr: warmup_cosine
 
 model:
+  kl_weight: 1.5
   best_weight: 400
   final_weight: 0.8
   likeliest_weight: 200

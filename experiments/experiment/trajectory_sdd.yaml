@@ -3,19 +3,18 @@
 defaults:
   - override /model: trajectory
   - override /data: sdd
-  - override /optimizer: muon
   - override /schedule@schedules.lr: warmup_cosine
 
 model:
   best_weight: 400
   final_weight: 0.8
-  likeliest_weight: 200
+  likeliest_weight: 100
   speed_range: 1.3
 data:
   radius: 10.0
 optimizer:
   weight_decay: 0.3
 trainer:
-  max_steps: 2000
-  val_check_interval: 1000
+  max_steps: 3000
+  val_check_interval: 1500
   gradient_clip_val: 200.0
