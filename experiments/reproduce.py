@@ -22,7 +22,11 @@ PUBLISHED = {
     "transe_codex_s": {"test/mrr": "0.354 (Safavi and Koutra 2020)"},
     "transe_wn18rr": {"test/mrr": "0.228 (LibKGE)"},
     "transe_fb15k237": {"test/mrr": "0.313 (LibKGE)"},
-    "trajectory_eth_ucy": {"test/min_ade": "0.21 (EqMotion)", "test/min_fde": "0.35 (EqMotion)"},
+    "trajectory_eth_ucy": {
+        **{"test/min_ade": "0.21 (EqMotion)", "test/min_fde": "0.35 (EqMotion)"},
+        **{"test/ade": "0.49 (EqMotion)", "test/fde": "1.03 (EqMotion)", "test/coverage_90": "none"},
+    },
+    "trajectory_sdd": {"test/min_ade_px": "7.43 (MART)", "test/min_fde_px": "11.82 (MART)"},
     "image_classifier_fashion_mnist": {"test/accuracy": "0.910 (LeNet)"},
     "vqvae_fashion_mnist": dict.fromkeys(("test/psnr", "test/feature_distance"), "none"),
     "vqgan_fashion_mnist": dict.fromkeys(("test/psnr", "test/feature_distance"), "none"),

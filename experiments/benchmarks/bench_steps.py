@@ -18,6 +18,8 @@ FAMILIES = {
     "vq_transformer": (2, ["first_stage.trainer.max_steps=1"]),
 }
 """The steps in a stretch, and further arguments. TransE's are four whole epochs."""
+AS_THEN = {"trajectory": ["model.heads=0", "model.central=false", "model.neighbour_dropout=0"]}
+"""What gives today's default model the network that it had in the first release."""
 
 
 def main() -> None:
@@ -25,7 +27,8 @@ def main() -> None:
         release = unpacked_release(folder := Path(name))
         for model, (stretch, more) in FAMILIES.items():
             command = training_in_turns(folder, [f"model={model}", *more])
-            then, now = paired_milliseconds([(command, release), (command, SOURCE)], stretch, folder)
+            sides = [(command, release), (command + AS_THEN.get(model, []), SOURCE)]
+            then, now = paired_milliseconds(sides, stretch, folder)
             ratio = statistics.median(new / old for old, new in zip(then, now, strict=True))
             print(f"A step of {model}: {statistics.median(now):.2f} ms, {ratio - 1:+.1%} beside {RELEASE}", flush=True)
         stock, exact = paired_milliseconds(

@@ -17,6 +17,14 @@ def test_no_command_config_key_or_exported_name_has_gone():
     assert not now - frozen, "freeze the new names: python tests/released/freeze.py"
 
 
+def test_a_forecaster_of_format_1_goes_on_under_the_command_that_began_it(lehr, tmp_path):
+    shutil.copytree(HERE / "format1/trajectory", "run")
+    again = [*FAMILIES["trajectory"](tmp_path), "trainer.max_steps=2", "trainer=cpu", "logger=none", "run_dir=run"]
+    before = record()["metrics"]
+    assert "older than model.heads" in lehr("train", *again).err and record()["metrics"] == before
+    assert "test/coverage_90" in lehr("eval", "run", again[2], "model.region_points=100", "--json").json()
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_run_of_format_1_opens_predicts_and_resumes(lehr, tmp_path, family):
     shutil.copytree(HERE / "format1" / family, "run")

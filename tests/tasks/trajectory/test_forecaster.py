@@ -8,22 +8,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from scipy.stats import gaussian_kde
+from scipy.stats import chi2, gaussian_kde
 
 from families import FAMILIES
 from lehr.tasks.trajectory import Tracks, TrajectoryForecaster, metrics
 from lehr.tasks.trajectory.crowd import simulate_crowd
 from lehr.tasks.trajectory.forecaster import mutual_information
-from lehr.tasks.trajectory.windows import Windows
+from lehr.tasks.trajectory.motion import closest_approach
+from lehr.tasks.trajectory.network import Forecast
+from lehr.tasks.trajectory.windows import Batch, Past, Windows
 from support import logged, record, walkers, write_rows
 
 SHAPE = Tracks(observed=8, predicted=12, neighbours=4, radius=3.0)
 CROWD = simulate_crowd(60)
 
 
-@pytest.fixture
-def model():
-    return TrajectoryForecaster(SHAPE, hidden=8, width=16).eval()
+@pytest.fixture(params=[{}, {"heads": 3, "central": True}], ids=["pooling", "attention"])
+def model(request):
+    return TrajectoryForecaster(SHAPE, hidden=8, width=16, **request.param).eval()
 
 
 def batch_of(recording, **options):
@@ -105,6 +107,73 @@ def test_samples_follow_the_mixture(model):
     torch.testing.assert_close(metrics.draw(forecast, 20_000).mean(1), expected, atol=0.02, rtol=0)
 
 
+def mixture(means, deviations, chances, count):
+    parts = (torch.tensor(each).float()[None, :, None].repeat(count, 1, 1, 1) for each in (means, deviations))
+    return Forecast(*parts, torch.tensor(chances).log().repeat(count, 1), None, None)
+
+
+def test_the_smallest_region_of_one_gaussian_is_the_chi_squared_law():
+    truth = 2 * torch.randn(50, 2)
+    found = metrics.smallest_region(mixture([[1, 0]], [[2, 0.7]], [1.0], 50), truth, 400)
+    distances = ((truth - torch.tensor([1, 0])) / torch.tensor([2, 0.7])).square().sum(1)
+    assert found.tolist() == pytest.approx(chi2(2).cdf(distances), abs=0.006)
+
+
+def test_regions_hold_a_mixtures_own_samples_as_often_as_they_say():
+    forecast = mixture([[0, 0], [3, 1], [-1, 0]], [[0.2, 0.1], [1, 2], [3, 3]], [0.5, 0.3, 0.2], 20_000)
+    drawn = torch.multinomial(forecast.log_prior[0].exp(), 20_000, replacement=True)
+    truth = torch.normal(forecast.means[0, drawn, 0], forecast.deviations[0, drawn, 0])
+    regions = metrics.smallest_region(forecast, truth, 400)
+    assert [(regions < level).float().mean() for level in (0.5, 0.9)] == pytest.approx([0.5, 0.9], abs=0.015)
+
+
+@torch.no_grad()
+def test_the_figures_equal_a_plain_loop_over_windows():
+    model = TrajectoryForecaster(SHAPE, hidden=8, width=16, central=True, miss_distance=1.0)
+    batch = batch_of(CROWD)
+    forecast, found = model(batch.past), model.metrics(model.tally(batch))
+    assert (forecast.log_prior.argmax(1) == 0).all()
+    ends = [
+        [math.dist(path[-1], truth[-1]) for path in paths]
+        for paths, truth in zip(forecast.in_world().tolist(), batch.future[:, 0].tolist(), strict=True)
+    ]
+    expected = {
+        "fde": np.mean([each[0] for each in ends]),
+        "miss_rate": np.mean([each[0] > 1 for each in ends]),
+        "min_miss_rate": np.mean([min(each) > 1 for each in ends]),
+    }
+    assert 0 < expected["min_miss_rate"] < expected["miss_rate"] < 1
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+
+
+def test_the_central_forecast_learns_the_median_of_a_fork():
+    """After the same past, three in five go straight on, and the others turn by different amounts."""
+    turns = torch.tensor([0, 0, 0, 0.2, 0.4]).repeat(8)
+    steps = torch.arange(-7.0, 13)
+    tracks = torch.stack([0.5 * steps.expand(40, -1), turns[:, None] * steps.relu()], dim=2)[:, None]
+    batch = Batch(Past(tracks[:, :, :8], torch.ones(40, 1, 8, dtype=torch.bool)), tracks[:, :, 8:])
+    plain = {"speed_range": 1, "noise": 0, "shortening": 0, "heads": 1, "central": True, "step_correlation": 1}
+    model = TrajectoryForecaster(replace(SHAPE, neighbours=0), classes=12, hidden=4, width=16, **plain)
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for step in range(300):
+        optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / 300)
+        optimizer.zero_grad()
+        model.losses(batch)["loss"].backward()
+        optimizer.step()
+    with torch.no_grad():
+        figures = model.metrics(model.tally(batch))
+        ends = model(batch.past).in_world()[0, 0, -1]
+    assert ends.tolist() == pytest.approx([6, 0], abs=0.1)
+    assert figures["fde"] == pytest.approx(12 * float(turns.mean()), abs=0.05) and figures["min_fde"] < 0.3
+
+
+def test_closest_approach_is_the_least_of_all_distances():
+    places, velocities = 3 * torch.randn(99, 2), torch.randn(99, 2)
+    times = torch.linspace(0, 12, 4001)[:, None, None]
+    least = (places + times * velocities).norm(dim=2).amin(0)
+    torch.testing.assert_close(closest_approach(places, velocities, 12)[1].norm(dim=1), least, atol=0.03, rtol=0)
+
+
 def test_a_collision_needs_the_same_place_at_the_same_time():
     path = torch.tensor([[[0.0, 0], [1, 0]]]).repeat(3, 1, 1)
     others = torch.tensor([[[5, 5], [1, 0.19]], [[1, 0], [0, 0]], [[torch.nan] * 2, [1, 0.21]]])[:, None]
@@ -116,11 +185,12 @@ def test_mutual_information_runs_from_zero_to_the_log_of_the_classes():
     assert mutual_information((50 * torch.eye(4)).log_softmax(1)) == pytest.approx(math.log(4))
 
 
-@pytest.mark.parametrize("floor", [0, 50])
-def test_the_loss_is_the_sum_of_its_logged_terms(floor):
+@pytest.mark.parametrize(("floor", "correlation", "repeats"), [(0, 0, 1), (50, 0, 1), (0, 1, 12), (0, 0.5, 6.5)])
+def test_the_loss_is_the_sum_of_its_logged_terms(floor, correlation, repeats):
     weights = {"kl_weight": 3, "information_weight": 5, "best_weight": 7, "likeliest_weight": 11}
-    terms = TrajectoryForecaster(SHAPE, kl_floor=floor, **weights).losses(batch_of(CROWD))
-    expected = terms["nll"] + 3 * max(terms["kl"], floor) - 5 * terms["mutual_information"]
+    model = TrajectoryForecaster(SHAPE, kl_floor=floor, step_correlation=correlation, **weights)
+    terms = model.losses(batch_of(CROWD))
+    expected = terms["nll"] + 3 * repeats * max(terms["kl"], floor) - 5 * terms["mutual_information"]
     torch.testing.assert_close(terms["loss"], expected + 7 * terms["best_error"] + 11 * terms["likeliest_error"])
 
 
@@ -182,5 +252,5 @@ def test_eval_tests_another_file_whole(lehr, run):
 
 
 def test_data_of_another_family_is_refused(lehr):
-    assert "eth_ucy, synthetic_crowd, tracks" in lehr.refuses("train", "model=trajectory", "data=umls")
+    assert "eth_ucy, sdd, synthetic_crowd, tracks" in lehr.refuses("train", "model=trajectory", "data=umls")
     assert "lr, kl_weight" in lehr.refuses("train", "model=trajectory", "schedule@schedules.margin=linear")

@@ -10,9 +10,11 @@ import torch
 from lehr.errors import InputError
 from lehr.files.locations import data_home
 from lehr.files.rows import TableOptions
+from lehr.tasks.trajectory import TrajectoryForecaster
 from lehr.tasks.trajectory.data import EthUcy, TrackFiles
 from lehr.tasks.trajectory.motion import constant_velocity
 from lehr.tasks.trajectory.reading import read_recording
+from lehr.tasks.trajectory.stanford_drone import StanfordDrone
 from support import needs_data, walkers, write_rows
 
 ROWS = walkers()
@@ -43,6 +45,19 @@ def test_window_counts_and_constant_velocity_are_the_known_answers(scene, counts
     batch = everything(splits.test)
     distances = (constant_velocity(batch.past, 12) - batch.future[:, 0]).norm(dim=2)
     assert (distances.mean(), distances[:, -1].mean()) == pytest.approx(errors, abs=6e-5)
+
+
+@needs_data("sdd")
+@pytest.mark.parametrize("unit", ["m", "px"])
+def test_stanford_drone_gives_the_known_answers(unit):
+    splits = StanfordDrone(unit, batch_size=1).load()
+    assert (len(splits.train) + len(splits.val), len(splits.test)) == (8494, 2829)
+    model = TrajectoryForecaster(splits.info, hidden=2, width=2, kde_samples=3)
+    with torch.no_grad():
+        found = model.metrics(model.tally(everything(splits.test)))
+    in_pixels, in_metres = pytest.approx([19.741, 40.049], abs=6e-4), pytest.approx([0.6734, 1.3618], abs=6e-5)
+    assert [found[f"constant_velocity_{name}_px"] for name in ("ade", "fde")] == in_pixels
+    assert [found[f"constant_velocity_{name}"] for name in ("ade", "fde")] == (in_metres if unit == "m" else in_pixels)
 
 
 def test_no_window_crosses_a_cut():

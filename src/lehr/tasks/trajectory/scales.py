@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.ndimage import median_filter
 from torch import Tensor
 
 from lehr.errors import InputError
@@ -19,10 +20,11 @@ _GRID = 4096
 
 def scale_by_pace(recordings: Sequence[Recording]) -> float:
     """The pace is the stride below which half of all distance is covered, so those who stand do not count."""
-    strides = np.sort(np.concatenate([np.empty(0), *(each.strides() for each in recordings)]))
+    strides = np.concatenate([np.empty(0), *(each.strides() for each in recordings)])
     if not strides.any():
         return 1.0
-    covered = strides.clip(max=10 * np.quantile(strides[strides > 0], 0.9)).cumsum()  # a tracker's ids may jump
+    steady = median_filter(strides, 5)  # a tracker's id may jump to someone else, and back
+    covered = (strides := np.sort(steady if steady.any() else strides)).cumsum()
     return float(strides[np.searchsorted(covered, covered[-1] / 2)] / _WALKERS_STRIDE)
 
 
