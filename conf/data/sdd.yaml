@@ -5,7 +5,7 @@ observed: 8 # steps seen, the present among them
 predicted: 12 # steps forecast
 min_observed: null # also take windows in which only this many of the steps were seen
 neighbours: 8 # the most that the model sees
-radius: null # metres or pixels within which a person is a neighbour; by default 5 of a walker's metres
+radius: 5.0 # metres within which a person is a neighbour; with unit=px, a walker's metres
 folds: null # for cross-validation, the number of folds
 fold: null # the one that is held out, from 0
 batch_size: 256 # training windows, for each process

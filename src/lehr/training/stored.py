@@ -101,9 +101,10 @@ def _evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> 
         if len(getattr(assembly.data.splits, options.split)) == 0:
             raise InputError(f"the data's {options.split} split is empty.")
         is_other = folder.read_record()["data"].get("fingerprint") not in (None, assembly.fingerprint)
+        is_same_source = "data.path" not in keys and config["data"]["_target_"] == stored["data"]["_target_"]
         if is_other and is_own_data:
             log.warning("The data has changed since this run was trained%s.", or_reads_differently(folder))
-        elif is_other and (dealing := [key for key in keys if key in _KEYS_OF_A_SPLIT]) and "data.path" not in keys:
+        elif is_other and (dealing := [key for key in keys if key in _KEYS_OF_A_SPLIT]) and is_same_source:
             log.warning("%s splits the run's data anew, so it may have trained on these examples.", dealing[0])
     devices.announce(assembly.plan.trainer)
     if options.robustness:

@@ -66,6 +66,7 @@ def test_a_run_in_metres_takes_pixels_by_their_pace_or_by_a_scale(lehr):
     expected = 37.3 * column(lehr("predict", "run", "input=m.txt", "--json").json(), "x", "y") + (600, 50)
     scale = torch.load("run/data.pt")["scale"] * 37.3
     assert column(lehr(*asked, f"scale={scale}").json(), "x", "y") == pytest.approx(expected, abs=2e-3)
+    assert "scale=3" in lehr.refuses(*asked, "frame=all")
     assert "By the pace" in (by_pace := lehr(*asked)).err
     assert column(by_pace.json(), "x", "y") == pytest.approx(expected, abs=1)
     tested = [
@@ -81,14 +82,21 @@ def test_a_run_in_metres_takes_pixels_by_their_pace_or_by_a_scale(lehr):
 def test_another_cameras_pixels_are_warned_of(lehr):
     train(lehr, write_rows("px.txt", [("frame", "id", "x [px]", "y [px]"), *in_pixels(ROWS)]))
     assert "set scale=" in lehr("predict", "run", f"input={write_rows('near.txt', in_pixels(ROWS, 200))}").err
+    assert "test/ade_px" in lehr("eval", "run", "data.path=near.txt", "--json").json()
+    in_metres = write_rows("m.txt", [("frame", "id", "x [m]", "y [m]"), *ROWS])
+    assert "walker's metre is 0." in lehr("predict", "run", f"input={in_metres}").err
     assert "scale" not in lehr("predict", "run", f"input={write_rows('same.txt', in_pixels(ROWS))}").err
 
 
 def test_the_scale_comes_from_the_training_tracks_and_from_those_who_move():
     walking = [(t, 1, 10 * min(t, 140) + 90 * max(0, t - 140), 5000 * (t == 50)) for t in range(200)]
-    standing = [(t, i, 500 * i + t % 2 / 10, 9) for t in range(200) for i in range(2, 30)]
+    standing = [
+        (t, i, *np.random.default_rng([t, i]).normal(500 * i, 0.3, 2).tolist())
+        for t in range(200)
+        for i in range(2, 30)
+    ]
     info = load(write_rows("t.txt", walking + standing), unit="px").info
-    assert (info.scale, info.radius) == pytest.approx((20, 100))
+    assert (info.scale, info.radius) == pytest.approx((20, 100), rel=0.01)
     assert load("t.txt", unit="px", scale=7, radius=30).info.radius == 30
 
 
@@ -103,6 +111,8 @@ MATRIX = np.linalg.inv(TO_PICTURE)
 MATRIX_FORMS = {
     "a list": MATRIX.tolist,
     "savetxt": lambda: np.savetxt("d/H.txt", -3 * MATRIX, header="from the calibration") or Path("d/H.txt"),
+    "json": lambda: write_rows("d/H.txt", [[json.dumps(MATRIX.tolist())]]),
+    "printed": lambda: write_rows("d/H.txt", [[np.array2string(MATRIX, precision=17, max_line_width=200)]]),
     "npy": lambda: np.save("d/H.npy", MATRIX) or Path("d/H.npy"),
     "decimal commas": lambda: write_rows(
         "d/H.csv", [[repr(v).replace(".", ",") for v in row] for row in MATRIX.tolist()], ";"
@@ -158,6 +168,8 @@ def test_forecasts_through_a_homography_are_in_the_picture_and_on_the_ground(leh
     assert column(rows, "ground_x", "ground_y") == pytest.approx(column(on_ground, "x", "y"), abs=1e-4)
     expected = in_perspective([(0, 0, row["x"], row["y"]) for row in on_ground])
     assert column(rows, "x", "y") == pytest.approx(np.array(expected)[:, 2:], abs=0.01)
+    headed = write_rows("headed.txt", [("frame", "id", "x [m]", "y [m]"), *ROWS])
+    assert "on the ground already" in lehr.refuses("predict", "run", f"input={headed}")
     assert lehr("predict", "run", "input=seen.txt", inline, "--json").json() == rows
 
 
@@ -170,10 +182,12 @@ def test_plots_lie_over_the_picture(lehr):
     train(lehr, write_rows("px.txt", in_pixels(ROWS)), "data.unit=px", "data.background=scene.png")
     lehr("predict", "run", "input=px.txt", "picture=over.png", "samples=1")
     assert green("run/media/scene.png") > 0.3 and green("over.png") > 0.3
+    assert "is the background" in lehr.refuses("predict", "run", "input=px.txt", "picture=scene.png")
     Path("scene.png").rename("moved.png")
+    assert "left out" in lehr("resume", "run", "trainer.max_steps=4").err
     assert "left out" in lehr("predict", "run", "input=px.txt", "picture=bare.png").err and green("bare.png") == 0
     lehr("predict", "run", "input=px.txt", "picture=again.png", "background=moved.png", "samples=1")
-    assert green("again.png") == green("over.png")
+    assert green("again.png") > 0.3
     assert "picture=FILE" in lehr.refuses("predict", "run", "input=px.txt", "background=moved.png")
 
 

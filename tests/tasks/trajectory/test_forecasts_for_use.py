@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,9 +71,11 @@ def test_trajnet_lines_hold_the_tables_rows_and_are_not_read_as_tracks(lehr, run
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["frame=10.5"], "are 10 and 11"),
+        (["frame=10.5"], "anyone: 10, 11"),
         (["frame=last"], "frame=last"),
         (["frame=all", "picture=p.png"], "one frame"),
+        (["frame_step=2.4", "out=out.ndjson"], "frame_step=2"),
+        (["picture=out.csv"], "is the file of forecasts"),
         (["samples=21"], "makes 20"),
         (["class_column=4"], "without classes"),
     ],
@@ -90,6 +93,13 @@ def test_eval_warns_of_tracks_that_were_trained_on_under_any_name(lehr, run):
     other = [(frame, person, x, y + 0.5) for frame, person, x, y in walkers()]
     assert "trained on" not in lehr("eval", "run", f"data.path={write_rows('other.txt', other)}").err
     assert "trained on" not in lehr("eval", "run").err
+
+
+def test_eval_knows_a_cut_that_begins_between_two_steps(lehr, tmp_path):
+    rows = [(frame, 1, frame / 9, round(math.sin(frame / 70), 4)) for frame in range(2000)]
+    arguments = [*FAMILIES["trajectory"](tmp_path), f"data.path={write_rows('dense.txt', rows)}", "data.frame_step=10"]
+    lehr("train", *arguments, *BRIEF, "run_dir=run")
+    assert "about 100% of cut.txt" in lehr("eval", "run", f"data.path={write_rows('cut.txt', rows[203:900])}").err
 
 
 def test_a_warm_start_warns_of_held_out_tracks_that_its_parent_trained_on(lehr, run, tmp_path):

@@ -50,8 +50,9 @@ def test_window_counts_and_constant_velocity_are_the_known_answers(scene, counts
 @needs_data("sdd")
 @pytest.mark.parametrize("unit", ["m", "px"])
 def test_stanford_drone_gives_the_known_answers(unit):
-    splits = StanfordDrone(unit, batch_size=1).load()
+    splits = StanfordDrone(unit, radius=5, batch_size=1).load()
     assert (len(splits.train) + len(splits.val), len(splits.test)) == (8494, 2829)
+    assert splits.info.radius == 5 * splits.info.scale
     model = TrajectoryForecaster(splits.info, hidden=2, width=2, kde_samples=3)
     with torch.no_grad():
         found = model.metrics(model.tally(everything(splits.test)))

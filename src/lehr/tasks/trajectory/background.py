@@ -1,5 +1,6 @@
 """A picture of the scene, for plots to lie over."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,8 @@ from PIL import Image, ImageOps
 from lehr.errors import InputError
 from lehr.tasks.trajectory.recording import Recording
 from lehr.tasks.trajectory.windows import Tracks
+
+log = logging.getLogger(__name__)
 
 Extent: TypeAlias = tuple[float, float, float, float]
 """Left, right, bottom and top."""
@@ -27,7 +30,16 @@ class Background:
     extent: Extent
 
     @classmethod
-    def of(cls, shape: Tracks) -> "Background | None":
+    def if_usable(cls, shape: Tracks, recordings: Sequence[Recording]) -> "Background | None":
+        """A run's picture may be gone, or the tracks be from elsewhere. That is no reason to stop."""
+        try:
+            return cls.under(shape, recordings)
+        except InputError as error:
+            log.warning("The run's background is left out: %s", str(error).partition("\n")[0])
+            return None
+
+    @classmethod
+    def under(cls, shape: Tracks, recordings: Sequence[Recording]) -> "Background | None":
         if shape.background is None:
             if shape.background_extent:
                 raise InputError("data.background_extent places a picture, so it needs data.background.")
@@ -40,10 +52,14 @@ class Background:
             raise InputError(f"data.background={path}: {reason}.") from None
         extent = shape.background_extent or (-0.5, picture.width - 0.5, picture.height - 0.5, -0.5)
         picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-        return cls(path, np.asarray(picture), extent)
+        background = cls(path, np.asarray(picture), extent)
+        background._require_to_hold(recordings, bool(shape.background_extent))
+        return background
 
-    def require_to_hold(self, recordings: Sequence[Recording], has_own_extent: bool) -> None:
+    def _require_to_hold(self, recordings: Sequence[Recording], has_own_extent: bool) -> None:
         """Tracks that lie beside the picture, or all in a corner of it, are in other coordinates."""
+        if not recordings:
+            return
         points = np.concatenate([each.as_in_file(each.positions) for each in recordings])
         low, high = np.sort(np.reshape(self.extent, (2, 2))).T
         is_inside = ((low <= points) & (points <= high)).all(1)

@@ -1,5 +1,6 @@
 """Sources of tracks: a user's files, the synthetic crowd, and ETH/UCY."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -46,6 +47,8 @@ class SyntheticCrowd(TrackData):
 
 class TrackFiles(TrackData):
     """One recording, or a folder of them. conf/data/tracks.yaml explains the arguments."""
+
+    _usual_unit = "m"
 
     def __init__(
         self,
@@ -149,24 +152,36 @@ class TrackFiles(TrackData):
     def load(self) -> Splits[Tracks]:
         if "train" not in self.files:
             raise InputError(f"every file in {self.path} is named as held out. If none is, set data.split_names=false.")
-        return super().load()
+        splits = super().load()
+        Background.under(self.shape, [*self._as_read.values()])  # to be refused now, if at all
+        return splits
+
+    def load_for(self, info: Tracks) -> Splits[Tracks]:
+        self._usual_unit = "px" if info.in_pixels else "m"
+        return super().load_for(info)
+
+    def phases(self, recording: Recording) -> Iterable[Recording]:
+        raw = self._as_read[recording.name]
+        spacing, step = raw.frame_spacing()[0], self.shape.frame_step
+        starts = raw.times.min() + spacing * (np.arange(1, round((step or spacing) / spacing)) - 0.5)
+        return (raw.where(raw.times > start).resampled(step) for start in starts if start < raw.times.max())
 
     def recordings(self) -> list[Recording]:
         paths = sorted(file for files in self.files.values() for file in files)
         matrix = read_homography(self.homography)
         self.shape = replace(self.shape, homography=None if matrix is None else matrix.tolist())
-        raw = [read_recording(path, self.options, self.shape.unit, self.shape.class_column, matrix) for path in paths]
+        how = self.options, self.shape.unit, self.shape.class_column, matrix, self._usual_unit
+        raw = [read_recording(path, *how) for path in paths]
         if len(examples := {each.in_pixels: path for each, path in zip(raw, paths, strict=True)}) > 1:
             raise InputError(
                 f"{examples[True]} is in pixels, and {examples[False]} is not. If both are, set data.unit=px."
             )
-        if background := Background.of(self.shape):
-            background.require_to_hold(raw, bool(self.shape.background_extent))
         if self.path.is_dir():
             raw = [
                 replace(each, name=path.relative_to(self.path).as_posix())
                 for each, path in zip(raw, paths, strict=True)
             ]
+        self._as_read = {each.name: each for each in raw}
         steps = sorted({f"{self.shape.frame_step or recording.frame_spacing()[0]:g}" for recording in raw})
         units = " or ".join(sorted({f"{recording.metres_per_unit:g}" for recording in raw}))
         unit = "in pixels" if raw[0].in_pixels else f"a unit {units} m" if matrix is None else "mapped to the ground"

@@ -87,7 +87,7 @@ class TrajectoryForecaster(Task):
         as_then = {"heads": 0, "central": False, "step_correlation": 0.0, "neighbour_dropout": 0.0}
         if "kde_samples" not in stored or "central" in stored or not arguments.get("central"):
             return {}
-        log.warning("This run is older than model.%s, and goes on without them.", ", model.".join(as_then))
+        log.warning("This run is older than model.%s, so they are not applied to it.", ", model.".join(as_then))
         return as_then
 
     def forward(self, past: Past, kinds: Tensor | None = None) -> Forecast:

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 UNKNOWN = "unknown"
 
 _MOST_KINDS = 32
+_OR_AUTO = "\nWith data.class_column=auto, a file may have its classes under a usual heading, or have none."
 _HEADINGS = ("class classname agentclass objectclass kind agenttype objecttype", "type category classid cls", "label")
 
 
@@ -35,12 +36,12 @@ def column_in(table: TableReader, column: int | str | None) -> int | None:
         found = [at for at, name in enumerate(table.header) if name == column]
         if not (found := found or [at for at, name in enumerate(names) if name == name_and_unit(column)[0]]):
             hint = advice(column, table.header) if table.header else " It has no header, so give a position from 0."
-            raise InputError(f"data.class_column={column}: {table.path} has no such column.{hint}")
+            raise InputError(f"data.class_column={column}: {table.path} has no such column.{hint}{_OR_AUTO}")
         column = found[0]
     if column is not None and (column in table.positions or not 0 <= column < table.width):
         raise InputError(
             f"data.class_column must be one of the {table.width} columns of {table.path}, by name or by position "
-            "from 0, and not its frame, id, x or y."
+            f"from 0, and not its frame, id, x or y. It is {column}.{_OR_AUTO}"
         )
     return column
 
@@ -60,6 +61,8 @@ def counted(recordings: Sequence[Recording]) -> Counter[str]:
 def learnt_from(recordings: Sequence[Recording], column: int | str | None) -> tuple[str, ...]:
     """A single kind tells a model nothing."""
     if len(names := sorted(counted(recordings))) <= _MOST_KINDS:
+        if len(names) < 2 and column not in (None, "auto"):
+            log.warning("data.class_column=%s has fewer than two classes in training, so it is not used.", column)
         return tuple(names) * (len(names) > 1)
     problem = f"has {len(names):,} values, and Lehr takes at most {_MOST_KINDS} classes"
     if column != "auto":

@@ -26,8 +26,6 @@ from lehr.tasks.trajectory.windows import Windows, kinds_of
 
 log = logging.getLogger(__name__)
 
-_USUAL_STEP_SECONDS = 0.4
-
 
 @dataclass(frozen=True)
 class Moment:
@@ -55,8 +53,7 @@ def answer(
     background: Path | None,
     extent: Extent | None,
 ) -> Prediction:
-    if any(other and other.resolve() == query.path.resolve() for other in (out, picture)):
-        raise InputError(f"{query.path} is the input. Write to another file.")
+    _require_apart(out, picture, {"input": query.path, "background": background or query.shape.background})
     if (samples := samples or network.classes) > network.classes:
         raise InputError(f"samples={samples}, but this model makes {network.classes} forecasts.")
     if (background or extent) and not picture:
@@ -64,21 +61,36 @@ def answer(
     if picture:
         _draw(network, query, samples, picture, background, extent)
     people, shape = int(np.isin(query.recording.times, query.frames).sum()), query.shape
-    title = f"Forecasts for {people:,} people" + f" in {len(query.frames):,} frames" * (len(query.frames) > 1)
+    distinct = len(np.unique(query.recording.agents[np.isin(query.recording.times, query.frames)]))
+    title = f"Forecasts for {distinct:,} {'person' if distinct == 1 else 'people'}"
+    title += f" in {len(query.frames):,} frames" * (len(query.frames) > 1)
     title += " from a model of a synthetic crowd" * shape.synthetic
-    title += f". A step is taken to last {_USUAL_STEP_SECONDS} s, unless fps= is given" * (not shape.step_seconds)
+    if not query.is_timed:
+        title += (
+            f". A step of {query.frame_step:g} in the frames is taken to last {query.seconds:g} s; fps= corrects that"
+        )
     moments = _moments(network, query, samples)
     if out is None:
         return Prediction(title, Table(_columns(query), [row for each in moments for row in _rows(each, query)]))
     if out.suffix.lower() in (".ndjson", ".jsonl"):
         pieces: Iterable[str] = _trajnet_lines(moments, query)
     else:
+        if out.suffix.lower() in (".json", ".xlsx", ".parquet", ".gz", ".tsv"):
+            log.warning("%s is written as CSV, whatever its name. Only .ndjson and .jsonl get another format.", out)
         pieces = map(to_csv, chain([[_columns(query)]], (_rows(each, query) for each in moments)))
     with replacing(with_its_folder(out)) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         file.writelines(pieces)
     return Prediction(
         title, Table(("file", "people", "samples", "steps"), [(str(out), people, samples, shape.predicted)])
     )
+
+
+def _require_apart(out: Path | None, picture: Path | None, sources: dict[str, Path | str | None]) -> None:
+    taken = {Path(path).resolve(): role for role, path in sources.items() if path}
+    for path in filter(None, (out, picture)):
+        if role := taken.get(path.resolve()):
+            raise InputError(f"{path} is the {role}. Write to another file.")
+        taken[path.resolve()] = "file of forecasts"
 
 
 def _moments(network: ForecastNetwork, query: Query, samples: int) -> Iterator[Moment]:
@@ -102,9 +114,8 @@ def _columns(query: Query) -> list[str]:
 
 def _rows(moment: Moment, query: Query) -> Iterator[tuple[Any, ...]]:
     present, shape = moment.seen.where(moment.seen.times == 0), query.shape
-    seconds = shape.step_seconds or _USUAL_STEP_SECONDS
     clocks = [
-        (_plain(moment.frame), _plain(moment.frame + step * query.frame_step), round(step * seconds, 6))
+        (_plain(moment.frame), _plain(moment.frame + step * query.frame_step), round(step * query.seconds, 6))
         for step in range(1, shape.predicted + 1)
     ]
     parts = [present.as_in_file(moment.paths), moment.spreads[..., None] / present.metres_per_unit]
@@ -122,9 +133,12 @@ def _plain(frame: float) -> float:
 
 
 def _trajnet_lines(moments: Iterable[Moment], query: Query) -> Iterator[str]:
-    """Each person at each frame is a scene. TrajNet++'s tools count on whole frames."""
+    """Each person at each frame is a scene."""
     shape, scenes, scene = query.shape, count(), 0
-    fps = round(1 / (shape.step_seconds or _USUAL_STEP_SECONDS), 6)
+    fps = round(1 / query.seconds, 6)
+    if odd := [each for each in (query.frame_step, *query.frames.tolist()) if isinstance(_plain(each), float)]:
+        remedy = f", or give frame_step={max(1, round(query.frame_step))}" * (odd[0] == query.frame_step)
+        raise InputError(f"TrajNet++ needs whole frames and steps, and {odd[0]:g} is not one. Write a CSV{remedy}.")
     for moment in moments:
         start, end = (
             _plain(moment.frame + steps * query.frame_step) for steps in (1 - shape.observed, shape.predicted)
@@ -150,13 +164,6 @@ def _draw(
         raise InputError(f"a picture shows one frame, and frame= names {len(query.frames):,}.")
     shape = replace(query.shape, background_extent=extent or query.shape.background_extent)
     shape = replace(shape, background=str(picture), background_extent=extent) if picture else shape
-    try:
-        if background := Background.of(shape):
-            background.require_to_hold([query.recording], bool(shape.background_extent))
-    except InputError as error:
-        if picture or extent:
-            raise
-        log.warning("The run's background is left out: %s", error)
-        background = None
+    background = (Background.under if picture or extent else Background.if_usable)(shape, [query.recording])
     (moment,) = _moments(network, query, samples)
     save_figure(crowd_picture(moment.seen, moment.paths, moment.probabilities, background), path)

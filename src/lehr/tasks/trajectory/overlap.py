@@ -28,10 +28,10 @@ def share_in(trained_on: Sequence[int], other: Sequence[int]) -> float:
 
 
 def _hashes(recording: Recording) -> np.ndarray:
-    """Of each few positions in a row, to the millimetre. Standing still says nothing of an overlap."""
+    """Of each few positions in a row, to two decimals. Standing still says nothing of an overlap."""
     if len(recording.times) < _STRETCH:
         return np.empty(0, np.int64)
-    cells = (recording.positions * 1000).round().astype(np.int64).view(np.uint64)
+    cells = (recording.positions * 100).round().astype(np.int64).view(np.uint64)
     moves = recording.continues() & (cells[1:] != cells[:-1]).any(1)
     starts = np.flatnonzero(np.lib.stride_tricks.sliding_window_view(moves, _STRETCH - 1).all(1))
     hashes = np.zeros(len(starts), np.uint64)

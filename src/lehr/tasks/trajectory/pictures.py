@@ -67,7 +67,9 @@ def busiest_moment(windows: Windows, model: Callable[..., Forecast], shape: Trac
     paths, truth = present[:, None] + forecast.in_world().numpy(), present + batch.future[:, 0].numpy()
     is_shown = np.isin(recording.agents, recording.agents[rows]) & (recording.times <= now)
     seen = recording.where(is_shown & (recording.times > now - shape.observed))
-    figure = crowd_picture(seen, paths, forecast.log_prior.exp().numpy(), Background.of(shape), truth)
+    figure = crowd_picture(
+        seen, paths, forecast.log_prior.exp().numpy(), Background.if_usable(shape, [recording]), truth
+    )
     figure.suptitle(f"The busiest moment of the test, in {as_typed(recording.name)}")
     return figure
 

@@ -15,6 +15,8 @@ from lehr.tasks.trajectory.reading import read_recording
 from lehr.tasks.trajectory.recording import Recording
 from lehr.tasks.trajectory.windows import Tracks
 
+_USUAL_STEP_SECONDS = 0.4
+
 
 @dataclass(frozen=True)
 class Input:
@@ -32,12 +34,18 @@ class Input:
 
 @dataclass(frozen=True)
 class Query:
-    """`recording` has its frames as they were read. `shape` is the run's, with this file's steps and scale."""
+    """`recording` has its frames as they were read. `shape` is the run's, with this file's scale.
+
+    Attributes:
+        is_timed: whether the `seconds` of a step are known, and not just taken to be as in training.
+    """
 
     path: Path
     recording: Recording
     frames: np.ndarray
     frame_step: float
+    seconds: float
+    is_timed: bool
     shape: Tracks
 
     def moments(self) -> Iterator[tuple[float, Recording]]:
@@ -53,8 +61,6 @@ class Query:
 
 
 def read(source: Input, run: Tracks, frame: float | list[float] | Literal["all"] | None) -> Query:
-    if source.fps and source.frame_step and run.step_seconds:
-        raise InputError("give frame_step or fps, not both.")
     if source.class_column is not None and not run.kinds:
         raise InputError("class_column has no part here, since this run was trained without classes.")
     recording = _recording(source, run)
@@ -66,10 +72,17 @@ def read(source: Input, run: Tracks, frame: float | list[float] | Literal["all"]
     frame_step = source.frame_step or by_fps or run.frame_step or recording.frame_spacing()[0]
     steps = recording.resampled(frame_step, ending_at_last_frame=True)
     scales.warn_of_odd_pace(steps, prefix="")
+    if len(frames) > 1 and not source.scale and recording.in_pixels != run.in_pixels:
+        raise InputError(
+            "only one of the run and the input is in pixels, and a scale from the input's pace would let early "
+            "forecasts depend on later frames.\n"
+            f"Give it outright. By the whole input, scale={scales.scale_by_pace([steps]):.4g}."
+        )
     scale = source.scale or scales.scale_beside(run, [steps], prefix="")
-    seconds = frame_step / source.fps if source.fps else run.step_seconds
-    shape = replace(run, scale=scale, radius=run.radius * (scale / run.scale), step_seconds=seconds)
-    return Query(source.path, recording, frames, frame_step, shape)
+    seconds = frame_step / source.fps if source.fps else run.step_seconds or _USUAL_STEP_SECONDS
+    is_timed = bool(source.fps or (run.step_seconds and frame_step == run.frame_step))
+    shape = replace(run, scale=scale, radius=run.radius * (scale / run.scale))
+    return Query(source.path, recording, frames, frame_step, seconds, is_timed, shape)
 
 
 def _recording(source: Input, run: Tracks) -> Recording:
@@ -77,9 +90,9 @@ def _recording(source: Input, run: Tracks) -> Recording:
     options = TableOptions(**(run.table_options or {}))
     options = replace(options, columns=source.columns or options.columns)
     matrix = read_homography(source.homography or (run.homography if source.unit in (None, "px") else None))
-    unit = source.unit or (run.unit if matrix is None else None)
+    unit = source.unit or (run.unit if matrix is None or run.unit == "px" else None)
     column = source.class_column if source.class_column is not None or not run.kinds else run.class_column
-    return read_recording(source.path, options, unit, column, matrix)
+    return read_recording(source.path, options, unit, column, matrix, "px" if run.in_pixels else "m")
 
 
 def _frames(recording: Recording, frame: float | list[float] | Literal["all"] | None, path: Path) -> np.ndarray:
@@ -90,6 +103,6 @@ def _frames(recording: Recording, frame: float | list[float] | Literal["all"] | 
         raise InputError("frame=[] names no frame.")
     for missing in np.setdiff1d(wanted, known)[:1]:
         place = int(np.searchsorted(known, missing))
-        beside = " and ".join(f"{each:.15g}" for each in known[max(0, place - 1) : place + 1])
-        raise InputError(f"nobody is in frame {missing:.15g} of {path}. The nearest frames with anyone are {beside}.")
+        beside = ", ".join(f"{each:.15g}" for each in known[max(0, place - 1) : place + 1])
+        raise InputError(f"nobody is in frame {missing:.15g} of {path}. The nearest with anyone: {beside}.")
     return wanted

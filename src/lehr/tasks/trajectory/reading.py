@@ -104,16 +104,21 @@ def read_recording(
     unit: str | float | None = None,
     class_column: int | str | None = None,
     homography: np.ndarray | None = None,
+    usual_unit: str = "m",
 ) -> Recording:
-    """Positions in metres or pixels. `unit` is a name or metres per unit; by default the header's, or metres."""
+    """Positions in metres or pixels. `unit` is a name or metres per unit; by default the header's, or the usual one."""
     if homography is not None:
         if unit not in (None, "px"):
             raise InputError(f"data.homography already gives metres, so data.unit={unit} has no part. Leave one out.")
-        in_picture = read_recording(path, options, "px", class_column)
+        if not (in_picture := read_recording(path, options, unit, class_column, usual_unit="px")).in_pixels:
+            raise InputError(
+                f"by its header {path} is on the ground already, but data.homography is for pixels.\n"
+                "Set data.unit=px if it is in pixels after all. To predict without the run's homography, give its unit."
+            )
         mapped = on_the_ground(in_picture.positions, homography, path)
         return replace(in_picture, positions=mapped, homography=homography, in_pixels=False, pixel=None)
     if kind_of(path) in (".ndjson", ".jsonl"):
-        return _recording(_trajnet_rows(path, options.encoding, class_column), path, unit or "m")
+        return _recording(_trajnet_rows(path, options.encoding, class_column), path, unit or usual_unit)
     table = TableReader(path, TRACKS, options)
     positions = tuple(table.positions)
     kind_at = 9 if (positions, class_column) == (_STANFORD_DRONE, "auto") else kinds.column_in(table, class_column)
@@ -125,7 +130,7 @@ def read_recording(
         )
     if len(units := _units(table)) > 1 and not unit:
         raise InputError(f"{path} has x and y in different units, {' and '.join(sorted(units))}. Give both one.")
-    recording = _recording(table.rows_with(kind_at), path, unit or next(iter(units), "m"))
+    recording = _recording(table.rows_with(kind_at), path, unit or next(iter(units), usual_unit))
     if not table.is_named and options.columns is None and _has_ids_first(recording):
         x, y = table.positions[2:]
         readings = {

@@ -45,9 +45,9 @@ class Recording:
             return points / self.metres_per_unit
         return projected(points, np.linalg.inv(self.homography))
 
-    def strides(self) -> np.ndarray:
-        """The length of each step that someone took."""
-        return np.hypot(*np.diff(self.positions, axis=0).T)[self.continues() & (np.diff(self.times) == 1)]
+    def moves(self) -> np.ndarray:
+        """(moves, 2): each step that someone took."""
+        return np.diff(self.positions, axis=0)[self.continues() & (np.diff(self.times) == 1)]
 
     def continues(self) -> np.ndarray:
         """(rows − 1,) whether the next row is of the same person."""

@@ -20,18 +20,18 @@ _GRID = 4096
 
 def scale_by_pace(recordings: Sequence[Recording]) -> float:
     """The pace is the stride below which half of all distance is covered, so those who stand do not count."""
-    strides = np.concatenate([np.empty(0), *(each.strides() for each in recordings)])
-    if not strides.any():
+    moves = np.concatenate([np.empty((0, 2)), *(each.moves() for each in recordings)])
+    if not moves.any():
         return 1.0
-    steady = median_filter(strides, 5)  # a tracker's id may jump to someone else, and back
-    covered = (strides := np.sort(steady if steady.any() else strides)).cumsum()
+    steady = median_filter(moves, (9, 1))  # without a tracker's jitter, and its jumps from one agent to another
+    covered = (strides := np.sort(np.hypot(*(steady if steady.any() else moves).T))).cumsum()
     return float(strides[np.searchsorted(covered, covered[-1] / 2)] / _WALKERS_STRIDE)
 
 
 def scale_beside(run: Tracks, recordings: Sequence[Recording], prefix: str) -> float:
     """For new tracks: the run's own scale, unless only one of the two is in pixels."""
     own, unit = scale_by_pace(recordings), "px" if recordings[0].in_pixels else "m"
-    steps = sum(np.count_nonzero(each.strides()) for each in recordings)
+    steps = sum(int(each.moves().any(1).sum()) for each in recordings)
     if recordings[0].in_pixels != run.in_pixels:
         if steps == 0:
             raise InputError(
@@ -41,7 +41,9 @@ def scale_beside(run: Tracks, recordings: Sequence[Recording], prefix: str) -> f
         return own
     if run.in_pixels and steps > 50 and not 0.4 < own / run.scale < 2.5:
         said = f"These tracks move {own / run.scale:.2g} times as fast as the run's."
-        log.warning("%s If they are from another camera, set %sscale=%.4g.", said, prefix, own)
+        log.warning(
+            "%s If they are from another camera, set %sscale=%.4g; if in metres, %sunit=m.", said, prefix, own, prefix
+        )
     return run.scale
 
 
@@ -63,7 +65,7 @@ def on_the_grid(offsets: Tensor, scale: float) -> Tensor:
 
 def warn_of_odd_pace(recording: Recording, prefix: str) -> None:
     """Pixels have no usual pace, and a file with a class column may hold cars."""
-    if recording.in_pixels or len(strides := recording.strides()) <= 50:
+    if recording.in_pixels or len(strides := np.hypot(*recording.moves().T)) <= 50:
         return
     if not 0.12 < (stride := np.quantile(strides, 0.9)) < (3 if recording.kinds is None else 20):
         cause = "homography" if recording.homography is not None else "unit" if stride > 1 else "frame_step"

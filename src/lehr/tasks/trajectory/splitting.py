@@ -4,6 +4,7 @@ import logging
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -77,6 +78,13 @@ class TrackData(DataModule[Tracks]):
             parts[name] = [recordings[order.pop()] for _ in range(max(1, int(fraction * len(usable) + 0.4)))]
         return parts | {"train": [recordings[place] for place in sorted(order)]}
 
+    def radius_at(self, scale: float) -> float:
+        return self.radius or _USUAL_RADIUS * scale
+
+    def phases(self, recording: Recording) -> Iterable[Recording]:
+        """A whole recording as it would be if its file began a few frames later, and so had other steps."""
+        return ()
+
     def names_its_test(self) -> bool:
         """Whether `parts` also holds for a run that was trained on other data. If not, all of it is tested."""
         return True
@@ -120,7 +128,7 @@ class TrackData(DataModule[Tracks]):
         return {
             "First examples": Table(("split", "recording", "id", "step", f"x / {unit}", f"y / {unit}"), first),
             "Overlap with training": Table(("split", "recordings", "moves", "also trained on"), overlaps[1:]),
-            "tracks": tracks_picture(parts, Background.of(self.shape)),
+            "tracks": tracks_picture(parts, Background.under(self.shape, parts["train"])),
         }
 
     def load(self) -> Splits[Tracks]:
@@ -131,7 +139,7 @@ class TrackData(DataModule[Tracks]):
         shape = replace(
             self.shape,
             scale=scale,
-            radius=self.radius or _USUAL_RADIUS * scale,
+            radius=self.radius_at(scale),
             kinds=kinds.learnt_from(parts["train"], self.shape.class_column),
             trained_on=overlap.sketch(parts["train"]),
             held_out=overlap.sketch(parts["val"] + parts["test"]),
@@ -150,7 +158,7 @@ class TrackData(DataModule[Tracks]):
             parts = self.parts(recordings) if is_own or self.names_its_test() else {"test": recordings}
         stated = None if self.scale in (None, "pace") else float(self.scale)
         scale = stated or (info.scale if is_own else scales.scale_beside(info, recordings, "data."))
-        radius = self.radius or _USUAL_RADIUS * scale
+        radius = self.radius_at(scale)
         if radius == info.radius and recordings[0].in_pixels != info.in_pixels:  # it was given in the run's unit
             radius *= scale / info.scale
         learnt = {name: getattr(info, name) for name in ("kinds", "trained_on", "held_out")}
@@ -161,7 +169,7 @@ class TrackData(DataModule[Tracks]):
     ) -> Splits[Tracks]:
         first, nothing = recordings[0], [recordings[0].where(np.empty(0, np.int64))]
         if first.pixel:
-            shape = replace(shape, unit="px", pixel="unit") if first.in_pixels else replace(shape, pixel="known")
+            shape = replace(shape, pixel="unit" if first.in_pixels else "known")
         cut = parts | {"train": [scales.snapped(each, shape.scale) for each in parts.get("train", ())]}
         windows = {name: Windows(cut.get(name) or nothing, shape, self.min_observed) for name in SPLITS}
         length, longest = self.min_observed + self.shape.predicted, max(r.longest_track() for r in recordings)
@@ -178,7 +186,9 @@ class TrackData(DataModule[Tracks]):
             )
         counts = {"agents": sum(len(r.ids) for r in recordings), "positions": sum(len(r.times) for r in recordings)}
         sizes = [len(part) for part in windows.values()]
-        _warn_of_overlap(parts, shape)
+        self._warn_of_overlap(parts, shape)
+        if shape.in_pixels and shape.neighbours and shape.radius < shape.scale:
+            log.warning("data.radius is in pixels, and within %g an agent has hardly any neighbours.", shape.radius)
         kinds.warn_of_new(recordings, shape.kinds)
         description = (
             f"Read {self.source}: {counts['agents']:,} people, {counts['positions']:,} positions.\n"
@@ -201,24 +211,22 @@ class TrackData(DataModule[Tracks]):
             counts,
         )
 
+    def _warn_of_overlap(self, parts: Parts, shape: Tracks) -> None:
+        def share(recording: Recording) -> float:
+            forms = chain([recording], () if "train" in parts else self.phases(recording))
+            return max(overlap.share_in(shape.trained_on, overlap.sketch([each])) for each in forms)
+
+        for split, name in (("val", "Validation"), ("test", "Test")):
+            if seen := [f"about {part:.0%} of {each.name}" for each in parts.get(split, ()) if (part := share(each))]:
+                log.warning("%s figures will be too good, since the run is trained on %.300s.", name, ", ".join(seen))
+
 
 def _scale_and_kinds(shape: Tracks, recordings: list[Recording]) -> str:
     """Lines of a description."""
     unit, counts = "px" if shape.in_pixels else "m", kinds.counted(recordings)
-    scale = (
-        f"The model takes {shape.scale:.4g} {unit} for a walker's metre, and sees others within {shape.radius:.3g}.\n"
-    )
+    scale = f"A walker's metre is {shape.scale:.4g} {unit}, and neighbours are within {shape.radius:.4g} {unit}.\n"
     classes = f"Positions by class: {', '.join(f'{kind:.40} {counts[kind]:,}' for kind in shape.kinds)}.\n"
     return scale * (shape.scale != 1) + classes * bool(shape.kinds)
-
-
-def _warn_of_overlap(parts: Parts, shape: Tracks) -> None:
-    for split, purpose in (("val", "Validation"), ("test", "Test")):
-        shares = [
-            (each.name, overlap.share_in(shape.trained_on, overlap.sketch([each]))) for each in parts.get(split, ())
-        ]
-        if seen := [f"about {share:.0%} of {name}" for name, share in shares if share]:
-            log.warning("%s figures will be too good, since the run is trained on %.300s.", purpose, ", ".join(seen))
 
 
 def moves_in(recording: Recording) -> Iterable[tuple[float, ...]]:

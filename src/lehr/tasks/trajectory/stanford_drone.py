@@ -27,7 +27,11 @@ class StanfordDrone(TrackData):
 
     def __init__(self, unit: Literal["m", "px"] = "m", **windows: Any) -> None:
         super().__init__(**windows)
-        self.shape = replace(self.shape, unit="px" if unit == "px" else None)
+        self.unit = unit
+
+    def radius_at(self, scale: float) -> float:
+        """It is given in metres, so that one recipe serves both units."""
+        return super().radius_at(1) * scale
 
     def recordings(self) -> list[Recording]:
         measures = csv.DictReader(read_lines(_fetched("H_SDD", _MEASURES_CHECKSUM), None), delimiter="\t")
@@ -37,7 +41,7 @@ class StanfordDrone(TrackData):
             read = read_recording(_fetched(name, sha256), TableOptions(" ", header=False, columns=[0, 1, 2, 3]))
             pixel, steps = pixels[Path(name).name], (read.times // _FRAMES_IN_A_STEP).astype(np.int64)
             read = replace(read, name=name, times=steps, pixel=pixel)
-            if self.shape.unit == "px":
+            if self.unit == "px":
                 read = replace(read, positions=read.positions / pixel, in_pixels=True, pixel=1.0)
             recordings.append(read)
         return recordings
