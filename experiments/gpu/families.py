@@ -68,7 +68,7 @@ FAMILIES = {
     "trajectory": Family(
         metric="test/min_ade",
         rounding=IN_TF32_OR_DISCRETE,
-        seed_deviation=0.0036,
+        seed_deviation=0.0027,
         timed="",
         tiny="data.steps=300 data.batch_size=16 model.hidden=4 model.width=4",
     ),

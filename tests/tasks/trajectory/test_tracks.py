@@ -103,6 +103,11 @@ FORMS = {
         [("t", "id", "x", "y"), ("s", "", "[cm]", "[cm]"), *((f, i, x * 100, y * 100) for f, i, x, y in ROWS)],
         ",",
     ),
+    "an empty row of units": lambda: write_rows(
+        "f.csv",
+        [("t", "id", "x/cm", "y/cm"), ("-", "", "-", "-"), *((f, i, x * 100, y * 100) for f, i, x, y in ROWS)],
+        ",",
+    ),
     "header in any order": lambda: write_rows(
         "f.csv", [("Y", "note", "Track ID", "X", "Frame"), *((y, "", i, x, f) for f, i, x, y in ROWS)], ","
     ),
@@ -172,6 +177,7 @@ def test_real_files_are_read(name, options, people, first):
         (ROWS[:25], "too short to split"),
         ([(i, f, x, y) for f, i, x, y in ROWS], r"data.columns=\[1,0,2,3\]"),
         ([(*row, row[2] + row[3]) for row in ROWS], "5 columns, and no header"),
+        ([("frame", "id", "x [px]", "y [px]"), ("s", "", "m", "m"), *ROWS], "different units, m and px"),
         ([("frame", "id", "x [yd]", "y [yd]"), *ROWS], "data.unit"),
     ],
 )

@@ -24,12 +24,12 @@ def read_homography(source: Homography | None) -> np.ndarray | None:
     if source is None:
         return None
     try:
-        matrix = np.array(_numbers(source) if isinstance(source, Path) else source, float).reshape(3, 3)
+        matrix = np.asarray_chkfinite(_numbers(source) if isinstance(source, Path) else source, float).reshape(3, 3)
     except (ValueError, EOFError):
         raise InputError(
             f"data.homography={source} must be three rows of three numbers, with no header or index."
         ) from None
-    if not np.isfinite(matrix).all() or abs(np.linalg.det(matrix)) <= 1e-13 * _largest_product(matrix):
+    if abs(np.linalg.det(matrix)) <= 1e-13 * _largest_product(matrix):
         raise InputError(f"data.homography={source} has no inverse, so it does not map a picture to the ground.")
     return matrix
 
@@ -42,7 +42,7 @@ def _numbers(path: Path) -> np.ndarray | list[str]:
         return np.load(path)
     rows = (cells for _, cells in read_rows(path, 3, TableOptions(), lambda cells: len(cells) == 3))
     cells = (cell.strip("[], ") for row in rows if any(row) and row[0][:1] != "#" for cell in row)
-    return [cell.replace(",", ".") for cell in cells if cell]
+    return [cell.replace(",", ".").replace("\N{MINUS SIGN}", "-") for cell in cells if cell]
 
 
 def _largest_product(matrix: np.ndarray) -> float:

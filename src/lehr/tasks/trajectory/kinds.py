@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -49,7 +50,7 @@ def column_in(table: TableReader, column: int | str | None) -> int | None:
 @functools.lru_cache(maxsize=1024)
 def plainly(cell: str) -> str:
     """`Car`, `"car"` and `car` are one kind, and so are 2 and the 2.0 that pandas writes beside empty cells."""
-    name = cell.strip('" \t').casefold().removesuffix(".0")
+    name = unicodedata.normalize("NFKC", cell).strip('" \t').casefold().removesuffix(".0")
     return "" if name in (UNKNOWN, "nan", "na", "n/a") else name
 
 

@@ -145,12 +145,13 @@ def _units(table: TableReader) -> set[str]:
     """Of x and y: from the header, as in `x/cm`, or from a row of units below it, which is taken off the table."""
     if not table.header:
         return set()
+    in_header = {name_and_unit(table.header[at])[1] for at in table.positions[2:]} - {""}
     below = table.sample[0][1] if table.sample else []
     units = [re.fullmatch(r"\W*([a-zA-Z]+)\W*|\W+", cell) for at in table.positions[2:] for cell in below[at : at + 1]]
     if len(units) == 2 and all(unit and str(unit[1]).casefold() not in ("nan", "na", "inf") for unit in units):
         del table.sample[0]
-        return {unit[1].casefold() for unit in units if unit and unit[1]}
-    return {name_and_unit(table.header[at])[1] for at in table.positions[2:]} - {""}
+        return {unit[1].casefold() for unit in units if unit and unit[1]} | in_header
+    return in_header
 
 
 def _box_rows(table: TableReader, kind_at: int | None) -> Iterator[tuple[int, Sequence[str]]]:
