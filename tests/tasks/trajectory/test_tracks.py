@@ -1,6 +1,7 @@
 """Reading tracks, and cutting them into windows."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from lehr.errors import InputError
 from lehr.files.locations import data_home
 from lehr.files.rows import TableOptions
 from lehr.tasks.trajectory import TrajectoryForecaster
+from lehr.tasks.trajectory.crowd import simulate_crowd
 from lehr.tasks.trajectory.data import EthUcy, TrackFiles
 from lehr.tasks.trajectory.motion import constant_velocity
 from lehr.tasks.trajectory.reading import read_recording
@@ -59,6 +61,16 @@ def test_stanford_drone_gives_the_known_answers(unit):
     in_pixels, in_metres = pytest.approx([19.741, 40.049], abs=6e-4), pytest.approx([0.6734, 1.3618], abs=6e-5)
     assert [found[f"constant_velocity_{name}_px"] for name in ("ade", "fde")] == in_pixels
     assert [found[f"constant_velocity_{name}"] for name in ("ade", "fde")] == (in_metres if unit == "m" else in_pixels)
+
+
+def test_a_subclass_may_read_its_own_recordings():
+    class Simulated(TrackFiles):
+        def recordings(self):
+            return [simulate_crowd(200)]
+
+    splits = Simulated(write_rows("t.txt", ROWS), batch_size=1).load()
+    other = Simulated(Path("t.txt"), batch_size=1).load_for(replace(splits.info, content="another"))
+    assert len(other.test) > len(splits.train) > 0
 
 
 def test_no_window_crosses_a_cut():

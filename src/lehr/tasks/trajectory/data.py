@@ -48,8 +48,6 @@ class SyntheticCrowd(TrackData):
 class TrackFiles(TrackData):
     """One recording, or a folder of them. conf/data/tracks.yaml explains the arguments."""
 
-    _usual_unit = "m"
-
     def __init__(
         self,
         path: Path,
@@ -81,6 +79,7 @@ class TrackFiles(TrackData):
         self.path, self.val_fraction, self.test_fraction = path, val_fraction, test_fraction
         self.options = TableOptions(delimiter, header, columns, encoding, quoting)
         self.split_names, self.homography, self.scale = split_names, homography, scale
+        self._usual_unit, self._as_read = "m", dict[str, Recording]()
         self.shape = replace(
             self.shape,
             frame_step=fps * step_seconds if fps else frame_step,
@@ -161,7 +160,8 @@ class TrackFiles(TrackData):
         return super().load_for(info)
 
     def phases(self, recording: Recording) -> Iterable[Recording]:
-        raw = self._as_read[recording.name]
+        if (raw := self._as_read.get(recording.name)) is None:  # a subclass has read it
+            return ()
         spacing, step = raw.frame_spacing()[0], self.shape.frame_step
         starts = raw.times.min() + spacing * (np.arange(1, round((step or spacing) / spacing)) - 0.5)
         return (raw.where(raw.times > start).resampled(step) for start in starts if start < raw.times.max())

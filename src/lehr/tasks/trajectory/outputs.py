@@ -60,15 +60,8 @@ def answer(
         raise InputError("a background is for a picture. Add picture=FILE.")
     if picture:
         _draw(network, query, samples, picture, background, extent)
-    people, shape = int(np.isin(query.recording.times, query.frames).sum()), query.shape
-    distinct = len(np.unique(query.recording.agents[np.isin(query.recording.times, query.frames)]))
-    title = f"Forecasts for {distinct:,} {'person' if distinct == 1 else 'people'}"
-    title += f" in {len(query.frames):,} frames" * (len(query.frames) > 1)
-    title += " from a model of a synthetic crowd" * shape.synthetic
-    if not query.is_timed:
-        title += (
-            f". A step of {query.frame_step:g} in the frames is taken to last {query.seconds:g} s; fps= corrects that"
-        )
+    agents = query.recording.agents[np.isin(query.recording.times, query.frames)]
+    title = _title(query, len(np.unique(agents)))
     moments = _moments(network, query, samples)
     if out is None:
         return Prediction(title, Table(_columns(query), [row for each in moments for row in _rows(each, query)]))
@@ -80,9 +73,16 @@ def answer(
         pieces = map(to_csv, chain([[_columns(query)]], (_rows(each, query) for each in moments)))
     with replacing(with_its_folder(out)) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         file.writelines(pieces)
-    return Prediction(
-        title, Table(("file", "people", "samples", "steps"), [(str(out), people, samples, shape.predicted)])
-    )
+    written = str(out), len(agents), samples, query.shape.predicted
+    return Prediction(title, Table(("file", "people", "samples", "steps"), [written]))
+
+
+def _title(query: Query, people: int) -> str:
+    title = f"Forecasts for {people:,} {'person' if people == 1 else 'people'}"
+    title += f" in {len(query.frames):,} frames" * (len(query.frames) > 1)
+    title += " from a model of a synthetic crowd" * query.shape.synthetic
+    step = f"{query.frame_step:g} frame{'s' * (query.frame_step != 1)}"
+    return title + f". A step of {step} is taken to last {query.seconds:g} s; fps= corrects that" * (not query.is_timed)
 
 
 def _require_apart(out: Path | None, picture: Path | None, sources: dict[str, Path | str | None]) -> None:
@@ -156,14 +156,14 @@ def _trajnet_lines(moments: Iterable[Moment], query: Query) -> Iterator[str]:
 
 
 def _draw(
-    network: ForecastNetwork, query: Query, samples: int, path: Path, picture: Path | None, extent: Extent | None
+    network: ForecastNetwork, query: Query, samples: int, path: Path, given: Path | None, extent: Extent | None
 ) -> None:
     from lehr.tasks.trajectory.pictures import crowd_picture
 
     if len(query.frames) > 1:
         raise InputError(f"a picture shows one frame, and frame= names {len(query.frames):,}.")
     shape = replace(query.shape, background_extent=extent or query.shape.background_extent)
-    shape = replace(shape, background=str(picture), background_extent=extent) if picture else shape
-    background = (Background.under if picture or extent else Background.if_usable)(shape, [query.recording])
+    shape = replace(shape, background=str(given), background_extent=extent) if given else shape
+    background = (Background.under if given or extent else Background.if_usable)(shape, [query.recording])
     (moment,) = _moments(network, query, samples)
     save_figure(crowd_picture(moment.seen, moment.paths, moment.probabilities, background), path)
