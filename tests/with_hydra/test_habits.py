@@ -156,7 +156,7 @@ def test_the_plugins_keys_search_lehrs_models_too(lehr, tiny):
     ("line", "expected"),
     [
         ("lehr re", "report rerun resume"),
-        ("lehr train model=vq", "model=vq_transformer model=vqvae"),
+        ("lehr train model=vq", "model=vq_transformer model=vqgan model=vqvae"),
         ("python train.py model=bert +model.mask_r", "+model.mask_rate="),
         ("lehr train schedule@schedules.lr=warmup_c", "schedule@schedules.lr=warmup_cosine"),
         ("lehr train hydra/launcher=job", "hydra/launcher=joblib"),
