@@ -65,6 +65,8 @@ def test_stanford_drone_gives_the_known_answers(unit):
 
 def test_a_subclass_may_read_its_own_recordings():
     class Simulated(TrackFiles):
+        source = "a simulation"
+
         def recordings(self):
             return [simulate_crowd(200)]
 
