@@ -197,7 +197,8 @@ def _recording(rows: Iterable[tuple[int, Sequence[str]]], path: Path, unit: str 
     places: dict[str, int] = defaultdict(count().__next__)
     values, named, metres_per_unit = array("d"), list[str](), _metres(unit, path)
     for line, (frame, label, x, y, *kind) in rows:
-        named.extend(map(kinds.plainly, kind))
+        if kind:
+            named.append(kinds.plainly(kind[0]))
         try:
             numbers = [float(frame), float(x), float(y)]
         except ValueError:

@@ -30,6 +30,8 @@ def scale_by_pace(recordings: Sequence[Recording]) -> float:
 
 def scale_beside(run: Tracks, recordings: Sequence[Recording], prefix: str) -> float:
     """For new tracks: the run's own scale, unless only one of the two is in pixels."""
+    if not (run.in_pixels or recordings[0].in_pixels):
+        return run.scale
     own, unit = scale_by_pace(recordings), "px" if recordings[0].in_pixels else "m"
     steps = sum(int(each.moves().any(1).sum()) for each in recordings)
     if recordings[0].in_pixels != run.in_pixels:
@@ -39,7 +41,7 @@ def scale_beside(run: Tracks, recordings: Sequence[Recording], prefix: str) -> f
             )
         log.info("By the pace of these tracks, a walker's metre is %.4g %s. %sscale sets it.", own, unit, prefix)
         return own
-    if run.in_pixels and steps > 50 and not 0.4 < own / run.scale < 2.5:
+    if steps > 50 and not 0.4 < own / run.scale < 2.5:
         said = f"These tracks move {own / run.scale:.2g} times as fast as the run's."
         log.warning(
             "%s If they are from another camera, set %sscale=%.4g; if in metres, %sunit=m.", said, prefix, own, prefix

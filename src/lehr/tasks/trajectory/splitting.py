@@ -212,6 +212,9 @@ class TrackData(DataModule[Tracks]):
         )
 
     def _warn_of_overlap(self, parts: Parts, shape: Tracks) -> None:
+        if not shape.trained_on:  # a stored run may have no sketch
+            return
+
         def share(recording: Recording) -> float:
             forms = chain([recording], () if "train" in parts else self.phases(recording))
             return max(overlap.share_in(shape.trained_on, overlap.sketch([each])) for each in forms)
