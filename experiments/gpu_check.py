@@ -29,6 +29,8 @@ def chosen(checks: Checks, names: Sequence[str]) -> Iterator[tuple[str, Callable
         yield f"{name}: same weights", partial(checks.same_weights, name)
         yield f"{name}: same training", partial(checks.same_training, name)
         yield f"{name}: resume", partial(checks.resume, name)
+        for precision in ("bf16-mixed", "16-mixed"):
+            yield f"{name}: {precision}", partial(checks.mixed_precision, name, precision)
     yield from ((name, getattr(checks, name)) for name in ("large_graph", "fsdp") if name in names)
     yield from ((f"{name}: speed", partial(checks.speed, name)) for name in families)
 

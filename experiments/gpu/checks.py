@@ -45,10 +45,14 @@ class Checks:
         return _compared(run, family.metric, expected, family.rounding * abs(expected))
 
     def same_training(self, name: str) -> str:
-        family, run = FAMILIES[name], self._family_run(name)
-        reference = self._run(f"{name}-on-cpu", *self._settings(name), "trainer.accelerator=cpu")
-        expected = reference.read_record()["metrics"][family.metric]
-        return _compared(run, family.metric, expected, DEVIATIONS * family.seed_deviation)
+        return self._beside_the_cpus(name, self._family_run(name))
+
+    def mixed_precision(self, name: str, precision: str) -> str:
+        if precision == "16-mixed" and self.device == "cpu":
+            raise Skipped("a CPU has no float16 training")
+        settings = self._settings(name, f"trainer.precision={precision}")
+        found = self._beside_the_cpus(name, self._run(f"{name}-{precision}", *settings))
+        return f"{found}; {self._killed_and_resumed(f'{name}-{precision}', *settings)}"
 
     def resume(self, name: str) -> str:
         return self._killed_and_resumed(name, *self._settings(name))
@@ -85,9 +89,19 @@ class Checks:
         theirs = float(self.processes.call(f"{name}-peer", _print_speed, peer, *arguments).split()[-1])
         return f"{found}; {peer.name} {theirs:,.0f}, so {strict / theirs:.2f}× or {free / theirs:.2f}×"
 
+    def _beside_the_cpus(self, name: str, run: RunFolder) -> str:
+        family = FAMILIES[name]
+        reference = self._run(f"{name}-on-cpu", *self._settings(name), "trainer.accelerator=cpu")
+        expected = reference.read_record()["metrics"][family.metric]
+        return _compared(run, family.metric, expected, DEVIATIONS * family.seed_deviation)
+
     def _settings(self, name: str, *more: str) -> list[str]:
-        settings = [f"model={name}", *more, *FAMILIES[name].tiny.split() * self.is_tiny]
-        if name == "vq_transformer":  # all its runs share a first stage, so that their losses can be compared
+        settings = [f"model={name}", *FAMILIES[name].always.split(), *more]
+        settings += FAMILIES[name].tiny.split() * self.is_tiny
+        if name in (
+            "vq_transformer",
+            "maskgit",
+        ):  # all their runs share a first stage, so that their losses can be compared
             settings += [f"model.first_stage={self._family_run('vqvae').path}", "model.test_samples=64"]
         return settings
 

@@ -27,7 +27,7 @@ class Peer:
 
 @dataclass(frozen=True)
 class Family:
-    """`seed_deviation` is the metric's, over five seeds on the CPU. `timed` and `tiny` override the family's preset."""
+    """`seed_deviation` is the metric's, over five seeds on the CPU. The strings override the family's preset."""
 
     metric: str
     rounding: float
@@ -35,6 +35,7 @@ class Family:
     timed: str
     tiny: str
     peer: Peer | None = None
+    always: str = ""
 
 
 def pykeen_speed(config: Config, counts: dict[str, Any], steps: int, device: str) -> float:
@@ -65,6 +66,10 @@ FAMILIES = {
         tiny="model.dim=8 model.negatives=4 data.batch_size=64",
         peer=Peer("PyKEEN", "pykeen", pykeen_speed),
     ),
+    **{
+        name: Family("test/mrr", IN_TF32_OR_DISCRETE, deviation, timed="", tiny="model.dim=8 data.batch_size=64")
+        for name, deviation in {"complex": 0.02, "distmult": 0.02, "rotate": 0.02, "tucker": 0.02}.items()
+    },
     "trajectory": Family(
         metric="test/min_ade",
         rounding=IN_TF32_OR_DISCRETE,
@@ -93,6 +98,28 @@ FAMILIES = {
         seed_deviation=0.66,
         timed="",
         tiny="data.count=144 data.batch_size=8 model.width=4 model.blocks=0",
+    ),
+    "vqgan": Family(
+        metric="test/psnr",
+        rounding=IN_TF32_OR_DISCRETE,
+        seed_deviation=0.66,
+        timed="",
+        tiny="data.count=144 data.batch_size=8 model.width=4 model.blocks=0 model.discriminator_width=2",
+        always="model.adversarial_start=10",
+    ),
+    "image_classifier": Family(
+        metric="test/loss",
+        rounding=IN_TF32_OR_DISCRETE,
+        seed_deviation=0.05,
+        timed="",
+        tiny="data.count=144 data.batch_size=8 model.width=2",
+    ),
+    "maskgit": Family(
+        metric="test/loss",
+        rounding=IN_FLOAT32,
+        seed_deviation=0.02,
+        timed="",
+        tiny="data.count=144 data.batch_size=8 model.layers=1 model.width=8",
     ),
     "vq_transformer": Family(
         metric="test/loss",

@@ -32,7 +32,7 @@ def test_a_rehearsal_compares_kills_resumes_and_times_a_family():
     command = [sys.executable, ROOT / "experiments/gpu_check.py", "--rehearse", "transe"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "4 ok," in done.stdout and "bit for bit" in done.stdout and "examples a second" in done.stdout
+    assert "5 ok," in done.stdout and "bit for bit" in done.stdout and "examples a second" in done.stdout
 
 
 def test_a_wrong_figure_fails_and_so_does_a_resumed_run_that_ends_differently(gpu_check, lehr, tmp_path):
