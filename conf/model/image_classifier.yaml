@@ -9,6 +9,7 @@ defaults:
 name: image_classifier
 model:
   _target_: lehr.tasks.image.ImageClassifier
+  network: standard # or tanh, a far smaller one for private training
   width: 32 # channels of the first stage
   stages: 3 # each has half the side and twice the channels of the one before
   dropout: 0.0 # before the last layer

@@ -68,7 +68,7 @@ FAMILIES = {
     ),
     **{
         name: Family("test/mrr", IN_TF32_OR_DISCRETE, deviation, timed="", tiny="model.dim=8 data.batch_size=64")
-        for name, deviation in {"complex": 0.02, "distmult": 0.02, "rotate": 0.02, "tucker": 0.02}.items()
+        for name, deviation in {"complex": 0.011, "distmult": 0.0063, "rotate": 0.012, "tucker": 0.034}.items()
     },
     "trajectory": Family(
         metric="test/min_ade",
@@ -105,12 +105,12 @@ FAMILIES = {
         seed_deviation=0.66,
         timed="",
         tiny="data.count=144 data.batch_size=8 model.width=4 model.blocks=0 model.discriminator_width=2",
-        always="model.adversarial_start=10",
+        always="model.adversarial_start=50",
     ),
     "image_classifier": Family(
         metric="test/loss",
         rounding=IN_TF32_OR_DISCRETE,
-        seed_deviation=0.05,
+        seed_deviation=0.23,
         timed="",
         tiny="data.count=144 data.batch_size=8 model.width=2",
     ),

@@ -34,6 +34,10 @@ class TwoReadings(InputError):
         self.what, self.former = what, next(iter(readings))
 
 
+class Unsuited(InputError):
+    """The reason why an instrument cannot work with a module or its data. The instrument puts its name before it."""
+
+
 class RunError(LehrError):
     """A run cannot go on: its numbers diverged, or its folder cannot be written."""
 

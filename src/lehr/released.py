@@ -29,7 +29,8 @@ NEWER_KEYS: dict[str, object] = {
     **dict.fromkeys(("data.quoting", "data.revision", "data.split_names", "data.value_range", "data.val_sample")),
     **dict.fromkeys(("data.folds", "data.fold", "model.revision", "model.relation_dim", "model.hard_negatives")),
     **dict.fromkeys(("model.architecture", "model.transformers_config")),
-    **dict.fromkeys(("data.patch_size", "data.train_images")),
+    **dict.fromkeys(("data.patch_size", "data.train_images", "data.noise_values")),
+    **{"model.network": "standard"},
     **{
         f"{stage}model.{key}": n
         for stage in ("", "first_stage.")

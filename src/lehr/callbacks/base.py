@@ -31,6 +31,8 @@ class RunState:
     """Training examples seen, by all ranks."""
     train_seconds: float = 0.0
     """Time in training steps, without validation and saving."""
+    steps_in_all: int = 0
+    """While a stored run's checkpoint is evaluated, the steps that the whole run took."""
     gradient_norm: float = 0.0
     """Of the latest step, before clipping."""
     stop_reason: str | None = None

@@ -1,8 +1,6 @@
 """At each validation, the Hessian's trace and top eigenvalue, as in PyHessian (Yao et al. 2020)."""
 
-import inspect
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Annotated, Any
 
 import torch
@@ -13,8 +11,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from lehr.callbacks.base import Callback
-from lehr.callbacks.exact_resume.module_state import ModuleState
+from lehr.callbacks.instrument import trial_loss
 from lehr.core import DataModule, Task, streams
+from lehr.core.examples import Collated
 from lehr.core.hessian import Hessian
 from lehr.core.kernels import plain_kernels
 from lehr.errors import InputError
@@ -66,18 +65,6 @@ class Curvature(Callback):
             return module.losses(module.transfer_batch_to_device(data.splits.train[chosen], module.device, 0))["loss"]
         loader: Any = module.trainer.train_dataloader
         chosen = torch.randperm(len(loader.dataset), generator=generator)[: self.examples or loader.batch_size or 32]
-        batch = loader.collate_fn([loader.dataset[index] for index in chosen.tolist()])
-        # The step must leave no trace: it logs nothing, and its metrics and attributes are put back.
-        state = ModuleState(module)
-        before = state.capture(with_gradients=False, everything=True)
-        vars(module)["log"] = lambda *args, **kwargs: None
-        try:
-            loss: Any = module.training_step(*(move_data_to_device(batch, module.device), 0)[: _arity(module)])
-        finally:
-            del vars(module)["log"]
-            state.restore(before)
-        return loss["loss"] if isinstance(loss, Mapping) else loss
-
-
-def _arity(module: LightningModule) -> int:
-    return len(inspect.signature(module.training_step).parameters)
+        return trial_loss(
+            module, move_data_to_device(Collated(loader.dataset, loader.collate_fn)[chosen], module.device)
+        )

@@ -4,6 +4,9 @@ lehr eval RUN --json
 lehr eval RUN checkpoint=last split=val
 lehr eval RUN data=triples data.path=other/
 lehr eval RUN robustness=DIR    for images: curves under noise, and a Fourier heat map
+lehr eval RUN certify=DIR       for classifiers: certified accuracy, by randomised smoothing
+    noise=gaussian|discrete noise_level=X noise_values=K    by default, those of its training
+    samples=1000 examples=200 alpha=0.001
 """
 
 from argparse import ArgumentParser, Namespace

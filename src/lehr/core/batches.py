@@ -15,6 +15,8 @@ class TrainingOrder:
     there are ranks is one shown twice, so that no rank's batch is empty.
     """
 
+    is_instruments = False
+
     def __init__(self, size: int, batch_size: int, seed: int, rank: int = 0, world_size: int = 1) -> None:
         self.size, self.seed, self.rank, self.world_size = size, seed, rank, world_size
         self.shared_batch_size = batch_size * world_size
@@ -33,6 +35,29 @@ class TrainingOrder:
         """How many examples all ranks together have seen before this batch."""
         epoch, position = divmod(batch_number, self.batches_per_epoch)
         return epoch * self.size + position * self.shared_batch_size
+
+
+class PoissonOrder(TrainingOrder):
+    """Each example is in each step with the same probability, whatever else is. DP-SGD's account rests on that.
+
+    The ranks and the `accumulated` batches of a step each sample a fixed part of the examples.
+    """
+
+    is_instruments = True
+
+    def __init__(self, size: int, batch_size: int, seed: int, rank: int, world_size: int, accumulated: int) -> None:
+        super().__init__(size, batch_size, seed, rank, world_size)
+        self.accumulated, self.sample_rate = accumulated, min(1.0, self.shared_batch_size * accumulated / size)
+
+    def sample(self, batch_number: int) -> Tensor:
+        first, parts = batch_number % self.accumulated * self.world_size + self.rank, self.accumulated * self.world_size
+        part = torch.arange(min(first, self.size), self.size, parts)
+        generator = streams.generator(self.seed, "Poisson", self.rank, batch_number)
+        return part[torch.rand(len(part), generator=generator, dtype=torch.float64) < self.sample_rate]
+
+    def indices(self, batch_number: int) -> Tensor:
+        """Few modules take an empty batch, so example 0 stands in for one. It must not be learnt from."""
+        return sample if len(sample := self.sample(batch_number)) else torch.zeros(1, dtype=torch.int64)
 
 
 def evaluation_batches(size: int, batch_size: int, rank: int = 0, world_size: int = 1) -> list[Tensor | None]:

@@ -278,7 +278,7 @@ def reroute(trainer: Trainer, route: Route | None, training: bool) -> None:
     """`trainer.train_dataloader` stays the user's own. With None, the loop gets its usual way back."""
     loop: Any = trainer.fit_loop if training else trainer.fit_loop.epoch_loop.val_loop
     connector = lightning_of(trainer, ".trainer.connectors.data_connector")
-    source, combined = connector._DataLoaderSource, connector.CombinedLoader
+    source, combined = _replacing_source(trainer) if training else connector._DataLoaderSource, connector.CombinedLoader
 
     class Rerouted(combined):  # type: ignore[misc, valid-type]
         _flattened: list[Any]
@@ -307,6 +307,37 @@ def reroute(trainer: Trainer, route: Route | None, training: bool) -> None:
     loop._data_source = (Source if route else source)(loop._data_source.instance, loop._data_source.name)
     if route:
         loop._combined_loader = None
+
+
+def let_callbacks_replace_loader(trainer: Trainer) -> None:
+    """Each `replace_training_loader(trainer, loader)` among them gets the loader before Lightning adds its sampler."""
+    loop = trainer.fit_loop
+    if not hasattr(loop._data_source, "asks_callbacks"):
+        loop._data_source = _replacing_source(trainer)(loop._data_source.instance, loop._data_source.name)
+    loop._combined_loader = None
+
+
+def _replacing_source(trainer: Any) -> Any:
+    class Replacing(lightning_of(trainer, ".trainer.connectors.data_connector")._DataLoaderSource):  # type: ignore[misc]
+        asks_callbacks = True
+
+        def dataloader(self) -> Any:
+            loader = super().dataloader()
+            for callback in (each for each in trainer.callbacks if hasattr(each, "replace_training_loader")):
+                loader = callback.replace_training_loader(trainer, loader)
+            return loader
+
+    return Replacing
+
+
+def as_a_step_gets(trainer: Trainer, batch: Any) -> Any:
+    """In the run's precision, on its device, and through the hooks around that move."""
+    batch = trainer.lightning_module._on_before_batch_transfer(trainer.precision_plugin.convert_input(batch))
+    return trainer.strategy.batch_to_device(batch)
+
+
+def steps_after_this_batch(trainer: Trainer) -> bool:
+    return not trainer.fit_loop._should_accumulate()
 
 
 def stop_workers(iterator: object) -> None:

@@ -48,6 +48,8 @@ class TrainingLoader(_Loader):
         self.num_workers, self.trainer = num_workers, trainer
         self.length = epoch_length(order, trainer.accumulate_grad_batches if trainer else 1)
         self._epochs, self._coming = itertools.count(), 0
+        self.number = 0
+        """Of the batch that was given last."""
         self._workers: Iterator[Any] | None = None
 
     def __len__(self) -> int:
@@ -60,6 +62,7 @@ class TrainingLoader(_Loader):
             epoch = 0 if self.trainer.overfit_batches else self.trainer.current_epoch
             done = internals.batches_done(self.trainer)
         for number in range(epoch * self.length + done, (epoch + 1) * self.length):
+            self.number = number
             yield self._from_workers(number) if self.num_workers else self.batches[number]
 
     def close(self) -> None:

@@ -15,6 +15,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from lehr.core.ensemble import PREFIX
 from lehr.core.optimizers import Decay, OptimizerRecipe
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,12 @@ class Muon(OptimizerRecipe):
     def build_for(self, module: nn.Module) -> "MuonOptimizer":
         def owned_by(*kinds: type) -> set[nn.Parameter]:
             parts = (part for part in module.modules() if isinstance(part, kinds))
-            return {weight for part in parts for weight in part.parameters() if weight.ndim > 1}
+            return {
+                weight
+                for part in parts
+                for name, weight in part.named_parameters()
+                if weight.ndim > 1 and PREFIX not in name
+            }
 
         matrices = owned_by(*_LAYERS) - owned_by(nn.Embedding, nn.EmbeddingBag)
         weights = [weight for weight in module.parameters() if weight.requires_grad]

@@ -11,7 +11,7 @@ from pytorch_lightning import Callback, LightningModule
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lehr.core import gradients, rebuilding, sharding, streams
+from lehr.core import ensemble, gradients, rebuilding, sharding, streams
 from lehr.core.data import Splits
 from lehr.core.loaders import Padding
 from lehr.core.optimizers import Adam, OptimizerRecipe
@@ -216,6 +216,7 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
         stored = checkpoint.get(rebuilding.TASK_KEY) or rebuilding.from_run_folder(Path(str(checkpoint_path)))
         with streams.apart("weights"):
             task = cast(Self, rebuilding.rebuild(cls, stored, arguments))
+            ensemble.fit_to(checkpoint["state_dict"], task)
         task.on_load_checkpoint(checkpoint)
         task.load_state_dict(checkpoint["state_dict"], strict)
         return task.to(map_location) if isinstance(map_location, str | torch.device) else task

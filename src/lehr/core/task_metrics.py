@@ -34,6 +34,14 @@ def from_all_ranks(trainer: Trainer, value: Any) -> list[Any]:
     return shares
 
 
+def log_figure(trainer: Trainer, name: str, value: float) -> None:
+    """At the end of an evaluation. All ranks have the same value, which a mean would round."""
+    module = trainer.lightning_module
+    device = module.device if trainer.world_size > 1 else "cpu"  # NCCL needs the GPU, and MPS has no float64
+    figure = torch.tensor(float(value), dtype=torch.float64, device=device)
+    internals.lightning_of(module).LightningModule.log(module, name, figure, sync_dist=True, reduce_fx="max")
+
+
 class TaskMetrics(Callback):
     """A loss is logged as its mean since the previous line. Totals are added over batches and then over ranks."""
 
@@ -87,14 +95,11 @@ class TaskMetrics(Callback):
         shares, self.totals = from_all_ranks(trainer, self.totals), {}
         for share in shares:
             self._add(share)
-        device = pl_module.device if trainer.world_size > 1 else "cpu"  # NCCL needs the GPU, and MPS has no float64
         for name, value in self.task.metrics(self.totals).items() if self.totals else ():
             name = f"{'test' if trainer.testing else 'val'}/{name}"
             if not math.isfinite(value):
                 raise RunError(f"{name} is {value} at step {trainer.global_step}: the model gives non-finite values.")
-            # All ranks have the same value, which a mean would round.
-            figure = torch.tensor(float(value), dtype=torch.float64, device=device)
-            LightningModule.log(pl_module, name, figure, sync_dist=True, reduce_fx="max")
+            log_figure(trainer, name, value)
 
     on_test_start = on_validation_start
     on_test_batch_end = on_validation_batch_end  # type: ignore[assignment]

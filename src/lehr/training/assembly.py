@@ -14,6 +14,7 @@ import torch
 
 from lehr import credentials, progress
 from lehr.callbacks import ExactResume
+from lehr.callbacks.instrument import Instrument
 from lehr.config import Catalog, Config, amend
 from lehr.config.signatures import parameters_of
 from lehr.core import DataModule, Splits, Task, fingerprint, streams
@@ -274,8 +275,14 @@ def info_of(plan: Plan, fields: dict[str, Any] | None) -> Any:
 
 
 def build_task(plan: Plan, info: Any) -> Any:
-    if not plan.is_task:
-        return plan.model.build()
+    module = _build_task(plan, info) if plan.is_task else plan.model.build()
+    for part in plan.instruments:
+        if part.cls.adapt is not Instrument.adapt:
+            part.build().adapt(module, plan.seed)
+    return module
+
+
+def _build_task(plan: Plan, info: Any) -> Task:
     stages = {"first_stage": build_task(plan.first_stage, info)} if plan.first_stage else {}
     with streams.apart(plan.seed, "weights"):
         task = plan.model.build(*[info] * (plan.model.cls.info_type is not None), **stages)

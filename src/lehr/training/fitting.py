@@ -1,6 +1,7 @@
 """Fitting and evaluating an assembly: the one path that every module takes."""
 
 import copy
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Literal
 
 from lehr.callbacks import NaNGuard, RunState, ScheduledValues
 from lehr.callbacks.base import StepHooks
+from lehr.callbacks.instrument import Instrument
 from lehr.callbacks.progress import Progress as ProgressLines
 from lehr.config.resolving import scheduled_key
 from lehr.core import Totals
@@ -25,6 +27,9 @@ from lehr.training.extending import ZeroRateWarning
 from lehr.training.restoring import Restoring, Starting, load_weights, restore
 from lehr.training.trainer import START, build_trainer, clips_itself, lightning_messages
 from lehr.values import flatten
+
+STEPS_IN_ALL = "steps_in_all"
+"""Under this key, a checkpoint that is evaluated may say how long its run went on."""
 
 
 def fit(
@@ -101,7 +106,11 @@ class Evaluation:
 
 
 def evaluate(
-    assembly: Assembly, checkpoint: Checkpoint, split: Literal["val", "test"], recorder: Recorder | None = None
+    assembly: Assembly,
+    checkpoint: Checkpoint,
+    split: Literal["val", "test"],
+    recorder: Recorder | None = None,
+    more: Sequence[Instrument] = (),
 ) -> Evaluation:
     """With a recorder, what is logged goes into the run's log, at its last step."""
     assembly, plan, module = assembly.unsharded(), assembly.plan, assembly.task
@@ -109,13 +118,14 @@ def evaluate(
         restore(module, plan, checkpoint)
     metrics = TaskMetrics(module)
     lines = LineLogger(recorder, lambda: recorder.record["step"] if recorder else 0, has_epochs=False)
-    callbacks = [
-        Restoring(plan, checkpoint),
-        *[metrics] * plan.is_task,
-        *assembly.callbacks.values(),
-        *[ProgressLines()] * (not assembly.callbacks),  # `lehr eval` builds none of the run's
-        _hooks(assembly, checkpoint["global_step"]),
-    ]
+    # `lehr eval` builds only those of the run's callbacks that add to its figures.
+    own = [*assembly.callbacks.values()] or [ProgressLines(), *(p.build() for p in plan.instruments if p.cls.evaluates)]
+    for callback in own:
+        if isinstance(callback, Instrument) and callback.evaluates and callback.state_key in checkpoint["callbacks"]:
+            callback.load_state_dict(checkpoint["callbacks"][callback.state_key])
+    hooks = _hooks(assembly, checkpoint["global_step"])
+    hooks.run.steps_in_all = checkpoint.get(STEPS_IN_ALL, 0)
+    callbacks = [Restoring(plan, checkpoint), *[metrics] * plan.is_task, *own, *more, hooks]
     with lightning_messages(), promptly():
         _prepare(assembly)
         loggers, alone = [*assembly.loggers, lines], not assembly.shares_evaluation

@@ -227,6 +227,7 @@ def _supply_first_stage(folder: RunFolder, assembly: Assembly, catalog: Catalog,
 
 def _test(recorder: Recorder, assembly: Assembly) -> None:
     best: Checkpoint = Checkpoints(recorder.folder.checkpoints).for_use("best") | {"optimizer_states": []}
+    best[fitting.STEPS_IN_ALL] = recorder.record["step"]
     began, progress, best_step = time.perf_counter(), best[PROGRESS_KEY], best["global_step"]
     recorder.record["metrics"] = progress["best_metrics"] if progress["best_step"] == best_step else {}
     if assembly.can("test") and assembly.plan.test:

@@ -13,6 +13,7 @@ from pydantic import Field, NonNegativeInt
 
 from lehr.callbacks import Callback
 from lehr.callbacks.early_stopping import EarlyStopping
+from lehr.callbacks.instrument import Instrument
 from lehr.callbacks.scheduling import LEARNING_RATE, callback_numbers
 from lehr.config import Catalog, Config
 from lehr.config.placeholders import filled, put_back
@@ -114,6 +115,10 @@ class Plan:
     @property
     def is_task(self) -> bool:
         return issubclass(self.model.cls, Task)
+
+    @property
+    def instruments(self) -> list[Component[Any]]:
+        return [part for part in self.callbacks.values() if issubclass(part.cls, Instrument)]
 
     def as_config(self) -> Config:
         """What a run stores: every key with its checked value, so that later defaults cannot change the run."""
@@ -328,7 +333,13 @@ def _monitor(section: Mapping[str, Any], model: type) -> Monitor:
     monitor = _settings(Monitor, section, "monitor")
     known, metric = getattr(model, "metric_names", ()) if issubclass(model, Task) else (), monitor.metric or ""
     kind, _, name = metric.partition("/")
-    is_misspelt = known and name not in known and (model.__module__.startswith("lehr.") or nearest(name, known))
+    is_instruments = name.startswith(("ensemble/", "member/"))
+    is_misspelt = (
+        known
+        and name not in known
+        and not is_instruments
+        and (model.__module__.startswith("lehr.") or nearest(name, known))
+    )
     if kind == "test" or (is_misspelt and (kind == "val" or metric in known)):
         raise InputError(
             f"monitor.metric={metric}: no such validation metric.{advice(metric, (f'val/{n}' for n in known))}"

@@ -16,6 +16,7 @@ from lehr.config import Catalog, amend
 from lehr.config.overrides import Override
 from lehr.config.signatures import bind_text, parameters_of
 from lehr.core import Examples, Prediction, Task, streams
+from lehr.core.ensemble import Ensemble
 from lehr.core.figures import save_media
 from lehr.errors import InputError
 from lehr.files.atomic import reporting_write_errors
@@ -24,6 +25,7 @@ from lehr.storage.folder import RunFolder
 from lehr.training import devices, fitting, folding, follower, objects, ranks
 from lehr.training.admission import or_reads_differently
 from lehr.training.assembly import Assembly, assemble, assemble_stored, build_data, build_task, info_of, stored_info
+from lehr.training.certifying import CertificationOptions
 from lehr.training.hydra_job import as_hydra_job
 from lehr.training.plan import Plan, check
 from lehr.training.restoring import restore
@@ -73,19 +75,21 @@ def _as_its_job(folder: RunFolder, catalog: Catalog) -> AbstractContextManager[N
 
 def _evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> dict[str, float] | None:
     options, arguments = take_options(EvaluationOptions, arguments)
+    certifying, arguments = take_options(CertificationOptions, arguments)
     keys = [Override.parse(argument).key for argument in arguments]
     for key in keys:
         if not (is_under(key, _EVALUATION_KEYS) or key.startswith("model.") or key == "trainer"):
-            keys_taken = ["checkpoint", "split", "robustness", "data", "data.*", "model.*", *_EVALUATION_KEYS[2:]]
+            keys_taken = ["checkpoint", "split", "robustness", "certify", "data", "data.*", "model.*"]
+            keys_taken += _EVALUATION_KEYS[2:]
             raise InputError(f"{key} has no part in `lehr eval`.\nIt takes {', '.join(keys_taken)}.")
     objects.refuse_changes_to_objects(arguments, catalog)
     plan = stored_plan(folder, catalog)
-    stored = plan.as_config()
+    stored, certification = plan.as_config(), certifying.callback(plan)
     stored["trainer"] |= {"accelerator": "auto", "devices": 1, "num_nodes": 1, "threads": None}
     for key in ("profiler", "callbacks", "logger", "default_root_dir", "strategy"):  # they served the training
         stored["trainer"].pop(key, None)
     stored["schedules"] = {name: value for name, value in stored["schedules"].items() if f"model.{name}" not in keys}
-    checkpoint = _checkpoint(folder, options.checkpoint)
+    checkpoint = _checkpoint(folder, options.checkpoint) | {fitting.STEPS_IN_ALL: folder.read_record()["step"]}
     info = stored_info(folder)
     is_own_data = not any(is_under(key, ["data"]) for key in keys)
     config = amend(stored, arguments, catalog)
@@ -112,6 +116,13 @@ def _evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> 
             raise InputError("robustness= needs a Task, and data that has perturbations, as images do.")
         restore(assembly.task, assembly.plan, checkpoint)
         _write_robustness(assembly, options.robustness)
+    if certification and certifying.certify:
+        if assembly.plan.trainer.world_size > 1:
+            raise InputError("certify= takes one device.")
+        metrics = fitting.evaluate(assembly, checkpoint, options.split, more=[certification]).metrics
+        for name, item in certification.media().items():
+            log.info("Wrote %s", save_media(item, certifying.certify, name))
+        return metrics
     if not assembly.shares_evaluation:
         if assembly.plan.trainer.world_size > 1:
             log.warning("One process evaluates this model, since DDP would count some examples twice.")
@@ -191,6 +202,8 @@ def export(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> lis
     if options.out.exists() and not options.out.is_dir():
         raise InputError(f"out={options.out} is a file. Name a folder.")
     task = load_answering(folder, catalog, options.checkpoint, "export")
+    if Ensemble.of(task):
+        raise InputError("other tools cannot read a BatchEnsemble. In Python, lehr.load(RUN).model() gives it.")
     with reporting_write_errors(options.out), torch.no_grad():
         near = next(path for path in (options.out, *options.out.parents) if path.exists())
         with tempfile.TemporaryDirectory(dir=near, prefix=".export-") as stage:

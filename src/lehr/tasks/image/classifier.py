@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -49,6 +49,22 @@ class ConvNet(nn.Module):
         return self.output(self.dropout(self.embed(images)))
 
 
+class TanhNet(ConvNet):
+    """Tramèr and Boneh's (2021), for private training: noise harms few weights less, and tanh bounds the gradients."""
+
+    def __init__(self, channels: int, classes: int, width: int, size: int, dropout: float) -> None:
+        nn.Module.__init__(self)
+        if (side := ((size - 4) // 2 - 4) // 2) < 1:
+            raise InputError("model.network=tanh needs images of 16 pixels or more.")
+        first, second = nn.Conv2d(channels, width, 8, stride=2, padding=2), nn.Conv2d(width, 2 * width, 4, stride=2)
+        self.stages = nn.ModuleList(nn.Sequential(layer, nn.Tanh(), nn.MaxPool2d(2, 1)) for layer in (first, second))
+        self.hidden = nn.Linear(2 * width * side**2, 2 * width)
+        self.dropout, self.output = nn.Dropout(dropout), nn.Linear(2 * width, classes)
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self.hidden(self.maps(images)[-1].flatten(1)).tanh()
+
+
 def _convolution(inputs: int, outputs: int) -> list[nn.Module]:
     """Normalised by image and not by batch, so that no image's result depends on another's."""
     return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.GroupNorm(1, outputs), nn.ReLU(inplace=True)]
@@ -83,15 +99,25 @@ class ImageClassifier(Task):
         label_smoothing: Share = 0.0,
         flip: bool = False,
         shift: NonNegativeInt = 0,
+        network: Literal["standard", "tanh"] = "standard",
     ) -> None:
         super().__init__()
         if len(data.classes) < 2:
             raise InputError("a classifier needs images of two classes or more. Put each class in a subfolder.")
         self.images, self.flip, self.shift = data, flip, shift
-        self.network = ConvNet(data.channels, len(data.classes), width, stages, dropout)
+        if network == "tanh" and stages != 3:
+            raise InputError("model.stages does nothing for model.network=tanh.")
+        kind, extent = (TanhNet, data.size) if network == "tanh" else (ConvNet, stages)
+        self.network = kind(data.channels, len(data.classes), width, extent, dropout)
         self.objective = OneLabel(torch.zeros(len(data.classes)), label_smoothing)
         self.objective.register_buffer("prior", self.objective.prior)  # kept, since `prepare` finds it
-        self.settings = {"channels": data.channels, "size": data.size, "width": width, "stages": stages}
+        self.settings: dict[str, object] = {
+            "channels": data.channels,
+            "size": data.size,
+            "width": width,
+            "stages": stages,
+        }
+        self.settings["network"] = network
 
     def prepare(self, data: Splits) -> Splits:
         require_known_classes(data)

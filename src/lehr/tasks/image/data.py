@@ -19,6 +19,7 @@ from torch import Tensor
 
 from lehr.core import DataModule, Examples, HeldOutFraction, Media, Splits, Table, fingerprint, streams
 from lehr.core.data import SPLITS
+from lehr.core.smoothing import DiscreteNoise
 from lehr.errors import InputError, TwoReadings
 from lehr.files.cache import cached_folder, identity
 from lehr.files.downloads import github_file
@@ -54,13 +55,19 @@ class ImageData(DataModule[Images]):
         noise_level: NonNegativeFloat = 0.1,
         patch_size: Side | None = None,
         train_images: PositiveInt | None = None,
+        noise_values: Annotated[int, Field(ge=2)] | None = None,
         **loading: Any,
     ) -> None:
         """With a `patch_size` and no `size`, images keep their own."""
         super().__init__(**loading)
         if size and patch_size and size < patch_size:
             raise InputError(f"data.size={size} scales the images to less than data.patch_size={patch_size}.")
-        self.size, self.noise = size or (None if patch_size else 32), Noise(noise, noise_level) if noise else None
+        if noise_values and noise != "discrete":
+            raise InputError("data.noise_values goes with data.noise=discrete.")
+        if noise == "discrete":
+            DiscreteNoise(noise_level, noise_values or 2)  # to be refused now, if at all
+        self.size = size or (None if patch_size else 32)
+        self.noise = Noise(noise, noise_level, values=noise_values) if noise else None
         self.patch_size, self.train_images = patch_size, train_images
 
     @abstractmethod

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from lehr.core import fingerprint, streams
+from lehr.core import ensemble, fingerprint, streams
 from lehr.core.rebuilding import TASK_KEY, name_of, rebuild
 from lehr.errors import InputError
 from lehr.files import hub
@@ -123,6 +123,8 @@ def _read(name: str, version: str | None) -> tuple[dict[str, Any], dict[str, Ten
         checkpoint = Checkpoints(run.checkpoints).for_use("best")
         if checkpoint.get(TASK_KEY, {}).get("class") != name_of(ImageClassifier):
             raise InputError(f"{name} is not a run of model=image_classifier, so it has no features to compare in.")
+        if any(ensemble.PREFIX in weight for weight in checkpoint["state_dict"]):
+            raise InputError(f"{name} is a BatchEnsemble, whose members each have features of their own.")
         return checkpoint[TASK_KEY], checkpoint["state_dict"]
     source = hub.Source(name, version)
     settings = hub.read_settings(source.require("config.json"))

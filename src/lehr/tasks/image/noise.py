@@ -1,4 +1,4 @@
-"""Noise on (batch, channels, height, width) images from 0 to 1. Nothing is clipped, so every kind keeps the mean."""
+"""Noise on (batch, channels, height, width) images from 0 to 1. Nothing is clipped, which would move the mean."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ from typing import Literal, TypeAlias
 import torch
 from torch import Tensor
 
-NoiseKind: TypeAlias = Literal["gaussian", "poisson", "fourier"]
+from lehr.core.smoothing import DiscreteNoise, GaussianNoise
+
+NoiseKind: TypeAlias = Literal["gaussian", "poisson", "fourier", "discrete"]
 
 
 @dataclass(frozen=True)
@@ -16,17 +18,21 @@ class Noise:
 
     Attributes:
         mode: the Fourier mode's cycles down and across; by default, drawn for each image.
+        values: of discrete noise, whose `level` is the probability that a pixel is redrawn.
     """
 
     kind: NoiseKind
     level: float
     mode: tuple[int, int] | None = None
+    values: int | None = None
 
     def __call__(self, images: Tensor) -> Tensor:
+        if self.kind == "discrete":
+            return DiscreteNoise(self.level, self.values or 2)(images)
         if self.level == 0:
             return images
         if self.kind == "gaussian":
-            return images + self.level * torch.randn_like(images)
+            return GaussianNoise(self.level)(images)
         if self.kind == "poisson":
             return torch.poisson(images / self.level**2) * self.level**2
         count, channels, height, width = images.shape

@@ -66,6 +66,9 @@ class LabelledTexts:
         texts = self.tokens[numbers]
         return Batch(texts, self.targets[texts.numbers])
 
+    def in_batch_order(self, numbers: Tensor) -> Tensor:
+        return numbers[self.tokens.lengths[numbers].argsort(stable=True)]
+
 
 class Source(NamedTuple):
     """The rows of each split that there is, how their labels are to be read, and `LabelledCorpus.fields`."""

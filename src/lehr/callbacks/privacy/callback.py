@@ -1,0 +1,206 @@
+"""DP-SGD (Abadi et al. 2016): a step's gradient is (Σ clip(g_i) + N(0, (σ · max_norm)²)) / the expected batch size."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import Field, PositiveFloat
+from pytorch_lightning import LightningModule, Trainer
+from torch import Tensor, nn
+
+from lehr.callbacks.base import total_steps
+from lehr.callbacks.instrument import (
+    Instrument,
+    first_batch,
+    has_usual_step,
+    loader_in_order,
+    loss_of,
+    require_one_loss,
+    trial_loss,
+    trying,
+)
+from lehr.callbacks.privacy.account import Account, import_opacus
+from lehr.callbacks.privacy.examples import ExampleGradients, NotInBatches, clipped_sum
+from lehr.callbacks.quantization import GradientQuantization
+from lehr.core import Task, internals, streams
+from lehr.core.batches import PoissonOrder
+from lehr.core.examples import examples_of, replaceable_batch_size
+from lehr.errors import InputError, RunError, Unsuited
+
+log = logging.getLogger(__name__)
+
+_MEAN, _SUM, _ALONE = "mean", "sum", "one by one"
+
+
+class DifferentialPrivacy(Instrument):
+    """Poisson sampling, clipping of each example's gradient, noise, and an account of ε. It needs Opacus.
+
+    Args:
+        epsilon: the target, from which and the run's length the noise follows.
+        noise_multiplier: σ, in place of a target.
+        max_norm: the L2 norm to which each example's gradient is clipped.
+        one_by_one: pass each example through the module alone. That is slow, and is chosen anyway where it is needed.
+    """
+
+    title = "DP-SGD"
+    evaluates = needs_dense_gradients = True
+
+    def __init__(
+        self,
+        epsilon: PositiveFloat | None = None,
+        noise_multiplier: PositiveFloat | None = None,
+        delta: Annotated[float, Field(gt=0, lt=1)] = 1e-5,
+        max_norm: PositiveFloat = 1.0,
+        accountant: Literal["prv", "rdp"] = "prv",
+        one_by_one: bool = False,
+    ) -> None:
+        if (epsilon is None) == (noise_multiplier is None):
+            raise InputError("DP-SGD takes either a target epsilon or a noise_multiplier. Set the other to null.")
+        import_opacus()
+        self.target, self.noise_multiplier, self.max_norm = epsilon, noise_multiplier or 0.0, max_norm
+        self.account, self.way = Account(delta, accountant), _ALONE if one_by_one else None
+        self.release: Callable[[], Any] = lambda: None
+
+    @staticmethod
+    def why_not_extended(arguments: dict[str, Any]) -> str | None:
+        return arguments.get("epsilon") and (
+            f"its noise was chosen to spend ε = {arguments['epsilon']:g} over its present length. "
+            "Start a longer run, or one with a noise_multiplier in place of a target"
+        )
+
+    def with_loader(self, loader: Any, trainer: Trainer) -> Any:
+        examples, place = examples_of(loader), (trainer.global_rank, trainer.world_size)
+        sizes = len(examples), replaceable_batch_size(loader)
+        self.order = PoissonOrder(*sizes, self.run.seed, *place, trainer.accumulate_grad_batches)
+        return loader_in_order(examples, self.order, loader.num_workers, trainer)
+
+    def examine(self, trainer: Any, module: LightningModule) -> None:
+        require_one_loss(module)
+        if getattr(trainer.precision_plugin, "scaler", None):
+            raise Unsuited("float16 skips steps that overflow, which depends on the data. Use bf16-mixed.")
+        if any(isinstance(other, GradientQuantization) for other in trainer.callbacks) and trainer.world_size > 1:
+            raise Unsuited("its ranks exchange whole gradients, so quantisation would do nothing.")
+        for name, part in module.named_modules():
+            if isinstance(part, nn.modules.batchnorm._BatchNorm) and part.training:
+                raise Unsuited(f"{name} normalises over a batch's examples. Use GroupNorm or LayerNorm.")
+        self.gradients = ExampleGradients(module)
+        self.way = trainer.strategy.broadcast(self.way or self._choose_way(trainer, module))
+        with trying(module) as moved:
+            trial_loss(module, first_batch(trainer, self.loader.dataset, [0]))
+        if moved:
+            raise Unsuited(f"the buffer {moved[0]} learns from the examples, and no noise would cover that.")
+        self._plan(trainer)
+
+    def _choose_way(self, trainer: Trainer, module: LightningModule) -> str:
+        def loss_at(places: list[int]) -> Tensor:
+            streams.reseed_all("trial", device=module.device)
+            batch = first_batch(trainer, self.loader.dataset, places)
+            streams.reseed_all("trial", device=module.device)
+            return trial_loss(module, batch)
+
+        try:
+            with trying(module) as moved:
+                is_mean = self.gradients.is_of_a_mean(loss_at)
+            if getattr(module, "batch_weight", None) is not None or hasattr(self.loader.dataset, "in_batch_order"):
+                raise NotInBatches("the module weighs or sorts a batch's examples")
+            return _MEAN if is_mean else _SUM
+        except NotInBatches as reason:
+            if not moved:
+                log.warning("DP-SGD passes each example alone, which is slow, since %s.", reason)
+            return _ALONE
+
+    def _plan(self, trainer: Trainer) -> None:
+        rate, delta, end = self.order.sample_rate, self.account.delta, total_steps(trainer)
+        if self.target and end < 0:
+            raise Unsuited("a target ε needs the run's length. Set max_steps or max_epochs.")
+        if self.target and not self.noise_multiplier:
+            self.noise_multiplier = self.account.noise_multiplier_for(self.target, rate, end - trainer.global_step)
+        elif self.target and end > trainer.global_step:
+            final = self.account.after(self.noise_multiplier, rate, end - trainer.global_step).epsilon()
+            if final > self.target:
+                raise InputError(f"{end:,} steps would spend ε = {final:.3g}, and the target is {self.target:g}.")
+        if delta * self.order.size >= 1:
+            log.warning("δ = %g allows one of the %d examples to be published. Lower it.", delta, self.order.size)
+        log.info("DP-SGD takes %.3g%% of the examples a step, with σ = %.4g.", 100 * rate, self.noise_multiplier)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        self.sample, self.sums = self.order.sample(self.loader.number), dict[Tensor, Tensor]()
+        if self.way == _ALONE:
+            vars(pl_module)["training_step"] = partial(self._one_by_one, pl_module, pl_module.training_step)
+            self.release = partial(vars(pl_module).pop, "training_step", None)
+        elif len(self.sample):
+            self.gradients.begin(len(self.sample))
+            self.release = self.gradients.take
+
+    def _one_by_one(self, module: LightningModule, step: Callable[..., Any], batch: Any, *rest: Any) -> Tensor:
+        """It returns the mean loss with a gradient of 0, so that Lightning's backward pass and DDP go on as ever."""
+        self.release()
+        weights, losses = list(self.gradients.names), [torch.zeros((), device=module.device)] * (not len(self.sample))
+        for index in self.sample.tolist():
+            streams.reseed_all(self.run.seed, "example", self.loader.number, index, device=module.device)
+            example = first_batch(module.trainer, self.loader.dataset, [index])
+            loss = module.losses(example)["loss"] if has_usual_step(module) else loss_of(step(example, *rest))
+            with torch.autocast(module.device.type, enabled=False):
+                own = torch.autograd.grad(loss, weights, materialize_grads=True)
+                self._add(clipped_sum({w: each[None] for w, each in zip(weights, own, strict=True)}, self.max_norm))
+            losses.append(loss.detach())
+        loss = torch.stack(losses).mean()
+        if isinstance(module, Task):
+            module.latest_losses, module.batch_weight = {"loss": loss}, None
+        return loss + 0 * sum(weight.sum() for weight in weights)
+
+    def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
+        """Inside an accumulation, `grad` holds the clipped sum so far, and so a checkpoint does too."""
+        self._add({weight: weight.grad for weight in self.gradients.names if weight.grad is not None})
+        for weight in self.gradients.names:
+            weight.grad = None
+
+    @torch.no_grad()
+    def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if shares := self.gradients.take():
+            scale = trainer.accumulate_grad_batches * (len(self.sample) if self.way == _MEAN else 1)
+            self._add(clipped_sum(shares, self.max_norm, scale))
+        is_whole, rate = internals.steps_after_this_batch(trainer), self.order.sample_rate
+        generator = torch.Generator(pl_module.device)
+        generator.manual_seed(streams.stream_seed(self.run.seed, "privacy noise", trainer.global_step))
+        for weight in self.gradients.names:
+            total = self.sums.pop(weight) if weight in self.sums else torch.zeros_like(weight)
+            if is_whole:  # all ranks add the same noise to the same sum
+                total = trainer.strategy.reduce(total.contiguous(), reduce_op="sum")
+                noise = torch.randn(weight.shape, device=weight.device, generator=generator)
+                total = (total + self.noise_multiplier * self.max_norm * noise) / (rate * self.order.size)
+            weight.grad = torch.empty_like(weight).copy_(total) if weight.requires_grad else None
+        for name, weight in pl_module.named_parameters():
+            if weight.grad is not None and weight not in self.gradients.names:
+                raise RunError(f"{name} began to train after the start, so DP-SGD does not cover it.")
+        if is_whole:
+            self.account = self.account.after(self.noise_multiplier, rate, 1)
+
+    def _add(self, sums: dict[Tensor, Tensor]) -> None:
+        for weight, each in sums.items():
+            self.sums[weight] = self.sums[weight].add_(each) if weight in self.sums else each
+
+    def measure(self) -> dict[str, float]:
+        """An ε takes a while to compute, so only a run without validations has one on each line."""
+        return {} if self.run.task.trainer.enable_validation else {"train/epsilon": self.account.epsilon()}
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """A tested checkpoint was chosen among all of the run's, so the later steps count too."""
+        if history := self.account.history:
+            account = self.account.after(*history[-1][:2], max(0, self.run.steps_in_all - self.account.steps))
+            self.report(trainer, {"epsilon": account.epsilon()})
+
+    on_test_epoch_end = on_validation_epoch_end
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().teardown(trainer, pl_module, stage)
+        self.release()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": list(self.account.history), "noise_multiplier": self.noise_multiplier, "way": self.way}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.account.history, self.way = list(map(tuple, state_dict["history"])), self.way or state_dict["way"]  # type: ignore[arg-type]
+        self.noise_multiplier = self.noise_multiplier or state_dict["noise_multiplier"]

@@ -1,0 +1,128 @@
+"""The examples behind any training loader, and the inputs and labels in any batch."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from torch import Tensor
+from torch.utils import data
+
+from lehr.core.data import Examples
+from lehr.core.loaders import TrainingLoader
+from lehr.errors import Unsuited
+
+Field: TypeAlias = int | str
+"""A part of a batch or an example, by its place or its name."""
+
+_NAMES_OF_LABELS = ("label", "labels", "target", "targets", "y")
+_EACH_EXAMPLE_ONCE = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
+
+
+@dataclass(frozen=True)
+class Collated:
+    """A DataLoader's dataset, as `Examples`."""
+
+    dataset: Any
+    collate: Callable[[Any], Any]
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, indices: Tensor) -> Any:
+        if several := getattr(self.dataset, "__getitems__", None):
+            return self.collate(several(indices.tolist()))
+        return self.collate([self.dataset[index] for index in indices.tolist()])
+
+
+@dataclass(frozen=True)
+class Changed:
+    """A dataset, or `Examples`, each of whose items passes through `change` with its index or indices."""
+
+    dataset: Any
+    change: Callable[[Any, Any], Any]
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.change(self.dataset[index], self.in_batch_order(index))
+
+    def in_batch_order(self, indices: Tensor) -> Tensor:
+        return in_batch_order(self.dataset, indices)
+
+
+def in_batch_order(examples: Examples, indices: Tensor) -> Tensor:
+    """Examples that sort each batch, as texts do by length, have a method of this name."""
+    return getattr(examples, "in_batch_order", lambda same: same)(indices)
+
+
+def examples_of(loader: Any) -> Examples:
+    if isinstance(loader, TrainingLoader):
+        return loader.dataset
+    if not isinstance(loader, data.DataLoader) or isinstance(loader.dataset, data.IterableDataset):
+        raise Unsuited("it needs one training DataLoader, over a dataset whose examples have indices.")
+    if loader.batch_sampler is None:
+        raise Unsuited("it needs single examples, and this DataLoader has batch_size=None.")
+    return Collated(loader.dataset, loader.collate_fn)
+
+
+def replaceable_batch_size(loader: Any) -> int:
+    """Of a loader whose sampler another may replace, since it says no more than that all examples are alike."""
+    if isinstance(loader, TrainingLoader):
+        if (order := loader.batches.order).is_instruments:
+            raise Unsuited("another instrument chooses the batches already.")
+        return order.shared_batch_size // order.world_size
+    own = loader.sampler if loader.batch_size else loader.batch_sampler
+    if type(own) not in _EACH_EXAMPLE_ONCE or len(own) * getattr(own, "num_replicas", 1) < len(loader.dataset):
+        raise Unsuited(f"it chooses the batches itself, and would ignore the loader's {type(own).__name__}.")
+    return loader.batch_size
+
+
+def changed(loader: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """The same loader, with `Changed` examples."""
+    examples_of(loader)
+    if isinstance(loader, TrainingLoader):
+        loader.dataset = loader.batches.examples = Changed(loader.dataset, change)
+        return loader
+    twin = copy.copy(loader)
+    vars(twin).update(dataset=Changed(loader.dataset, change), _iterator=None)
+    return twin
+
+
+def fields_of(batch: Any) -> dict[Field, Any]:
+    if isinstance(batch, Mapping):
+        return dict(batch)
+    if isinstance(batch, tuple | list):
+        return dict(zip(getattr(batch, "_fields", range(len(batch))), batch, strict=True))
+    return {0: batch}
+
+
+def with_field(batch: Any, field: Field, value: Any) -> Any:
+    fields = fields_of(batch) | {field: value}
+    if not isinstance(batch, tuple | list):
+        return fields if isinstance(batch, Mapping) else value
+    return getattr(batch, "_make", type(batch))(fields.values())
+
+
+def label_field(batch: Any, asked: Field | None) -> Field:
+    """By default the one that is named as labels are, or the second of a pair."""
+    fields = fields_of(batch)
+    usual = [1] if list(fields) == [0, 1] else [name for name in fields if name in _NAMES_OF_LABELS]
+    return _one_of(fields, usual if asked is None else [asked], "labels")
+
+
+def input_field(batch: Any, asked: Field | None) -> Field:
+    """By default the first that is not named as labels are."""
+    fields = fields_of(batch)
+    usual = [name for name in fields if name not in _NAMES_OF_LABELS][:1]
+    return _one_of(fields, usual if asked is None else [asked], "inputs")
+
+
+def _one_of(fields: dict[Field, Any], found: list[Any], key: str) -> Field:
+    if len(found) != 1 or found[0] not in fields:
+        raise Unsuited(
+            f"it finds no {key} in a batch, whose parts are {', '.join(map(str, fields))}. "
+            f"If one of them holds the {key}, give it as `{key}`."
+        )
+    return found[0]
