@@ -261,3 +261,15 @@ def test_an_argument_that_was_an_object_is_asked_for():
     assert isinstance(run.model(), GivenObjects)
     with pytest.raises(InputError, match=r"model\.activation was an object"):
         library.load("run").model()
+
+
+@pytest.mark.parametrize("callbacks", ["default", "[default,curvature]"])
+def test_a_recurrent_layer_keeps_its_own_weights_through_a_resume_and_a_trial_step(tmp_path, callbacks):
+    """It holds them in a list too, which must not be replaced by copies that no optimizer moves."""
+    parts = {"network": {"_target_": "instrumented.Recurrent"}}
+    parts["optimizer"] = {"_target_": "torch.optim.Adam", "_partial_": True}
+    write("model/recurrent", {"_target_": "moons.Classifier", **parts})
+    settings = ["model=recurrent", "data=moons", "data.count=120", f"callbacks={callbacks}"]
+    check_contract(settings, tmp_path, ["conf", ROOT / "examples/plain_classifier"])
+    steps = checkpoint("stopped")["optimizer_states"][0]["state"].values()
+    assert [int(state["step"]) for state in steps] == [10] * 4

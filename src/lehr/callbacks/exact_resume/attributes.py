@@ -122,7 +122,11 @@ class Attributes:
     def restore(self, changes: dict[str, Any], device: torch.device) -> None:
         present = getattr(self.owner, "__dict__", {})
         present |= {name: value for name, value in self.at_first.items() if type(value) in _SCALARS}
-        present |= {name: decode(stored, device, present.get(name)) for name, stored in changes.items()}
+        present |= {
+            name: decode(stored, device, present.get(name))
+            for name, stored in changes.items()
+            if name not in self.ignored
+        }
 
     def _values(self) -> dict[str, Any]:
         return {name: value for name, value in getattr(self.owner, "__dict__", {}).items() if name not in self.ignored}

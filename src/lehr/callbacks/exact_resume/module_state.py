@@ -21,7 +21,7 @@ class ModuleState:
     def __init__(self, module: LightningModule) -> None:
         self.module = module
         self.watched = {
-            name: Attributes(part, internals.MODULES_OWN)
+            name: Attributes(part, internals.MODULES_OWN | _lists_of_weights(part))
             for name, part in _by_name(module.named_modules()).items()
             if not isinstance(module, Task) or isinstance(part, Metric | MetricCollection)
         }
@@ -62,6 +62,13 @@ class ModuleState:
             weight.requires_grad_(name not in frozen)
             if name in state["gradients"]:
                 weight.grad = decode(state["gradients"][name], device)
+
+
+def _lists_of_weights(part: torch.nn.Module) -> set[str]:
+    """A recurrent layer has one. Copies in their place would be used, and never trained."""
+    lists = {name: value for name, value in vars(part).items() if isinstance(value, list | tuple) and value}
+    weights = set(map(id, part.parameters())) if lists else set()
+    return {name for name, value in lists.items() if id(value[0]) in weights}
 
 
 def _by_name(parts: Iterable[tuple[str, T]]) -> dict[str, T]:
