@@ -131,7 +131,7 @@ class DifferentialPrivacy(Instrument):
             vars(pl_module)["training_step"] = partial(self._one_by_one, pl_module, pl_module.training_step)
             self.release = partial(vars(pl_module).pop, "training_step", None)
         elif len(self.sample):
-            self.gradients.begin(len(self.sample))
+            self.gradients.begin(len(self.sample), with_their_sum=trainer.world_size > 1)
             self.release = self.gradients.take
 
     def _one_by_one(self, module: LightningModule, step: Callable[..., Any], batch: Any, *rest: Any) -> Tensor:

@@ -37,9 +37,12 @@ class ExampleGradients:
         self.found: Gradients = {}
         self.handles: list[Any] = []
 
-    def begin(self, count: int) -> None:
+    def begin(self, count: int, with_their_sum: bool = True) -> None:
+        """Autograd's own gradient, their sum, takes a fifth of the time, and only DDP and the trials wait for it."""
         self.take()
         self.handles = [layer.register_forward_hook(partial(self._watch, count)) for layer in self.rules]
+        if not with_their_sum:
+            self.handles += [layer.register_forward_pre_hook(self._hide_weights) for layer in self.rules]
 
     def take(self) -> Gradients:
         for handle in self.handles:
@@ -47,16 +50,28 @@ class ExampleGradients:
         found, self.found, self.handles = self.found, {}, []
         return found
 
-    def _watch(self, count: int, layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
-        name = self.names[next(weight for weight in layer.parameters(recurse=False) if weight in self.names)]
+    def _weights(self, layer: nn.Module) -> list[nn.Parameter]:
+        return [weight for weight in layer.parameters(recurse=False) if weight in self.names]
+
+    def _hide_weights(self, layer: nn.Module, inputs: Any) -> None:
+        for weight in self._weights(layer):
+            weight.requires_grad_(False)
+
+    def _watch(self, count: int, layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> Tensor:
+        for weight in self._weights(layer):
+            name = self.names[weight.requires_grad_()]
         if self.rules[layer] is None:
             raise NotInBatches(f"Opacus has no rule for {type(layer).__name__}, which holds {name}")
         if not inputs or output.shape[:1] != (count,):
             raise NotInBatches(f"the rows that {name} is applied to are not the batch's examples")
-        if output.requires_grad:
+        if torch.is_grad_enabled():
+            if not output.requires_grad or output._base is not None:  # a view would lose its hook if changed in place
+                output = output + output.new_zeros((), requires_grad=True)
             output.register_hook(partial(self._collect, layer, [each.detach() for each in inputs]))
+        return output
 
     def _collect(self, layer: Any, inputs: list[Tensor], upstream: Tensor) -> None:
+        inputs = [each.contiguous() for each in inputs]  # its rule for convolutions misreads any other layout
         with torch.autocast(upstream.device.type, enabled=False):
             shares = self.rules[layer](layer, inputs, upstream.to(layer.weight.dtype))  # type: ignore[misc]
         if (padding := getattr(layer, "padding_idx", None)) is not None:

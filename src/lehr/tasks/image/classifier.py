@@ -57,7 +57,8 @@ class TanhNet(ConvNet):
         if (side := ((size - 4) // 2 - 4) // 2) < 1:
             raise InputError("model.network=tanh needs images of 16 pixels or more.")
         first, second = nn.Conv2d(channels, width, 8, stride=2, padding=2), nn.Conv2d(width, 2 * width, 4, stride=2)
-        self.stages = nn.ModuleList(nn.Sequential(layer, nn.Tanh(), nn.MaxPool2d(2, 1)) for layer in (first, second))
+        self.stages = nn.ModuleList(nn.Sequential(layer, nn.MaxPool2d(2, 1), nn.Tanh()) for layer in (first, second))
+        self.stages.to(memory_format=torch.channels_last)  # type: ignore[call-overload]  # for far faster pooling
         self.hidden = nn.Linear(2 * width * side**2, 2 * width)
         self.dropout, self.output = nn.Dropout(dropout), nn.Linear(2 * width, classes)
 
