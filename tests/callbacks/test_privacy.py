@@ -217,7 +217,7 @@ def test_a_sampler_that_holds_examples_out_is_not_overridden():
 
 @pytest.mark.parametrize(("model", "reason"), [("vqvae", "learns from the examples"), ("vqgan", "optimizers itself")])
 def test_a_family_that_does_not_suit_says_why(lehr, tmp_path, model, reason):
-    assert reason in lehr("train", *FAMILIES[model](tmp_path), *PRIVATE, "logger=none", code=2).err
+    assert reason in lehr.refuses("train", *FAMILIES[model](tmp_path), *PRIVATE, "logger=none", "run_dir=run")
 
 
 def test_it_takes_one_way_to_set_the_noise_and_names_its_extra(lehr, tiny, monkeypatch):

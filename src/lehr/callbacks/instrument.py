@@ -17,7 +17,7 @@ from lehr.core.examples import Field, fields_of, input_field, label_field
 from lehr.core.kernels import plain_kernels
 from lehr.core.loaders import TrainingLoader
 from lehr.core.task_metrics import log_figure
-from lehr.errors import InputError, Unsuited
+from lehr.errors import Unsuited
 
 
 class Instrument(Callback):
@@ -78,7 +78,7 @@ class Instrument(Callback):
         try:
             yield
         except Unsuited as reason:
-            raise InputError(f"{cls.title} does not suit this run: {reason}") from reason.__cause__
+            raise Unsuited(f"{cls.title} does not suit this run: {reason}") from reason.__cause__
 
     def _close_loader(self) -> None:
         if isinstance(self.loader, TrainingLoader):

@@ -3,6 +3,7 @@
 import logging
 import re
 import secrets
+import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,7 +15,7 @@ from lehr import console
 from lehr.config import Catalog, Config, amend
 from lehr.config.overrides import Override
 from lehr.core import streams
-from lehr.errors import InputError, Interrupted, LehrError, RunError
+from lehr.errors import InputError, Interrupted, LehrError, RunError, Unsuited
 from lehr.loggers import agent
 from lehr.loggers.recorder import Recorder, finite
 from lehr.signals import StopRequest, deferring_signals, promptly
@@ -137,8 +138,9 @@ def _carry_out(
     folder = RunFolder(plan.run_dir) if plan.run_dir else RunFolder.fresh(plan.name)
     folder.refuse_if_foreign()
     run_id = folder.read_record()["id"] if folder.holds_run else agent.run_id() or new_id()
-    assembly.place(folder.path, run_id)
-    with folder.locked():
+    with _leaving_nothing_if_unsuited(folder), ExitStack() as lock:
+        assembly.place(folder.path, run_id)
+        lock.enter_context(folder.locked())
         extended = None
         if extends_with is not None and folder.holds_run:
             extended = extension(folder.read_own_config(), plan, extends_with, catalog)
@@ -169,6 +171,18 @@ def _carry_out(
                 with ranks.leading(plan.trainer, follower.follow):
                     pass  # the other ranks are waiting to hear this
     return Outcome(folder, assembly.task.prediction_example() if plan.is_task else None)
+
+
+@contextmanager
+def _leaving_nothing_if_unsuited(folder: RunFolder) -> Iterator[None]:
+    """An instrument needs a Trainer to examine a module. The mended command must not find its folder taken."""
+    is_new = not any(folder.path.glob("*"))
+    try:
+        yield
+    except Unsuited:
+        if is_new and not any(folder.path.rglob("*.ckpt")):
+            shutil.rmtree(folder.path, ignore_errors=True)
+        raise
 
 
 def _warn_of_losses(folder: RunFolder) -> None:
