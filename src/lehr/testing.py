@@ -100,7 +100,7 @@ def assert_same_run(expected: Path, actual: Path) -> None:
         assert one["global_step"] == other["global_step"], f"{name}.ckpt is from another step"
         torch.testing.assert_close(other["state_dict"], one["state_dict"], rtol=0, atol=0)
         for mine, theirs in zip(one["optimizer_states"], other["optimizer_states"], strict=True):
-            torch.testing.assert_close(theirs["state"], mine["state"], rtol=0, atol=0)
+            torch.testing.assert_close(theirs.get("state"), mine.get("state"), rtol=0, atol=0)
     for line, twin in zip(_repeatable_lines(first), _repeatable_lines(second), strict=True):
         assert line == twin, f"the logs differ:\n{line}\n{twin}"
     for key in ("status", "step", "best_step", "metrics"):

@@ -86,6 +86,44 @@ def test_a_sampler_is_found_inside_the_distributed_wrapper():
     )
 
 
+def test_a_callback_can_replace_the_training_loader_for_one_fit_after_another(package):
+    hooks = {"setup": internals.let_callbacks_replace_loader}
+    hooks["replace_training_loader"] = lambda t: DataLoader(t.datamodule.train_dataloader().dataset, 1000)
+    trainer = fit(package, hooks)
+    trainer.fit_loop.max_epochs = 3
+    trainer.fit(trainer.lightning_module, trainer.datamodule)
+    assert trainer.global_step == 3
+
+
+def test_it_is_known_which_batches_step(package):
+    found = seen(package, "on_after_backward", internals.steps_after_this_batch, accumulate_grad_batches=2)
+    assert found == [False, True, True] * 2
+
+
+def test_a_batch_can_be_given_the_runs_precision(package):
+    found = seen(package, "on_train_start", lambda t: internals.as_a_step_gets(t, [torch.ones(1)]), precision="64-true")
+    assert found[0][0].dtype == torch.float64
+
+
+def test_a_module_without_an_optimizer_can_have_its_batches_counted_as_steps(package):
+    class Sampler(package.LightningModule):
+        automatic_optimization = False
+
+        def training_step(self, batch):
+            pass
+
+        def configure_optimizers(self):
+            pass
+
+        def on_train_batch_end(self, *_):
+            internals.count_batch_as_step(self.trainer)
+            internals.count_batch_as_step(self.trainer)
+
+    trainer = package.Trainer(accelerator="cpu", max_epochs=2, logger=False, enable_checkpointing=False)
+    trainer.fit(Sampler(), DataLoader(range(3)))
+    assert trainer.global_step == 6 and not internals.has_optimizer(trainer) and internals.has_optimizer(fit(package))
+
+
 def test_batches_are_counted_in_the_epoch_and_in_the_run(package):
     def both(trainer):
         return internals.batches_done(trainer), internals.batches_done(trainer, in_all=True)

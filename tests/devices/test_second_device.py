@@ -71,6 +71,15 @@ def test_a_model_gives_the_cpus_figures_and_a_step_waits_once(on_device, lehr, c
     assert all(len(step) == optimizers for step in waits.values()), waits
 
 
+@pytest.mark.parametrize(
+    "instruments",
+    ["privacy] callbacks.privacy.accountant=rdp", "ensemble,label_noise,input_noise,prioritised]"],
+    ids=["privacy", "the others"],
+)
+def test_the_instruments_that_change_batches_give_the_cpus_figures(on_device, lehr, instruments):
+    trained_on_both(on_device, lehr, f"image_classifier callbacks=[default,{instruments}")
+
+
 def test_sparse_updates_also_wait_for_their_numbers_of_rows(on_device, lehr):
     waits = trained_on_both(on_device, lehr, "transe model.sparse=true model.unit_norm=true")
     assert [wait.split()[0] for wait in waits[3]] == ["_unique2", "_coalesce", "_coalesce", "_to_copy"]

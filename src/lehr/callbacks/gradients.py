@@ -11,6 +11,7 @@ from lehr.callbacks.base import Callback
 from lehr.core.gradients import clip, gradients_of, loss_scale
 from lehr.core.gradients import total_norm as total_norm  # programs import it from here
 from lehr.core.host import read_together
+from lehr.core.internals import has_optimizer
 from lehr.core.sharding import gradient_norm
 from lehr.errors import RunError
 
@@ -70,4 +71,4 @@ class GradientNorm(Callback):
             )
 
     def measure(self) -> dict[str, float]:
-        return {"train/gradient_norm": self.run.gradient_norm}
+        return {"train/gradient_norm": self.run.gradient_norm} if has_optimizer(self.run.task.trainer) else {}

@@ -32,6 +32,8 @@ def print_table(rows: Sequence[Sequence[Any]]) -> None:
 def _cell(value: Any) -> str:
     if value is None or isinstance(value, bool):
         return {True: "yes", False: "no", None: ""}[value]
+    if isinstance(value, float) and 0 < abs(value) < 0.01:  # four decimals would leave two digits or fewer
+        return f"{value:.3g}"
     return f"{value:.4f}" if isinstance(value, float) else printable(str(value))
 
 

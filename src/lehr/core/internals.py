@@ -45,6 +45,20 @@ def epoch_is_complete(trainer: Trainer) -> bool:
     return trainer.fit_loop.epoch_loop._num_ready_batches_reached()
 
 
+def has_optimizer(trainer: Trainer) -> bool:
+    """Lightning gives a module without one a stand-in."""
+    stand_in = lightning_of(trainer, ".core.optimizer")._MockOptimizer
+    return not any(isinstance(optimizer, stand_in) for optimizer in trainer.optimizers)
+
+
+def count_batch_as_step(trainer: Trainer) -> None:
+    """At a batch's end, for a module that updates itself. Otherwise its step stays 0, and `max_steps` is never met."""
+    if trainer.global_step <= batches_done(trainer, in_all=True):
+        progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+        progress.increment_ready()
+        progress.increment_completed()
+
+
 def log_now(trainer: Trainer, values: dict[str, float]) -> None:
     """Write to the loggers at Lightning's own step, without the cost of `self.log`."""
     for logger in trainer.loggers:

@@ -15,7 +15,7 @@ from lehr.callbacks.base import StepHooks
 from lehr.callbacks.exact_resume import ExactResume
 from lehr.callbacks.gradients import require_finite_weights
 from lehr.callbacks.pruning import place_in_training
-from lehr.core import Task
+from lehr.core import Task, internals
 from lehr.core.task_metrics import has_passed
 from lehr.errors import InputError, Interrupted, Pruned, advice
 from lehr.loggers.recorder import LineLogger, Recorder, finite
@@ -128,6 +128,8 @@ class RunCheckpoints(ExactResume):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Lightning reads `val_check_batch` next, to decide whether to validate. The last step always does."""
+        if not pl_module.automatic_optimization and not internals.has_optimizer(trainer):
+            internals.count_batch_as_step(trainer)
         step, previous = trainer.global_step, self.hooks.run.step
         if 0 <= trainer.max_steps <= step:
             trainer.val_check_batch = trainer.val_check_batch and 1

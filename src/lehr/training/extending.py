@@ -109,7 +109,8 @@ class ZeroRateWarning(Callback):
         self.has_warned = False
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        if any(group["lr"] for optimizer in trainer.optimizers for group in optimizer.param_groups):
+        rates = [group["lr"] for optimizer in trainer.optimizers for group in optimizer.param_groups]
+        if any(rates) or not rates:
             self.since = None
         elif self.since is None:
             self.since = trainer.global_step

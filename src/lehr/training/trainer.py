@@ -31,6 +31,7 @@ _SILENCED = {
     "Checkpoint directory .* exists and is not empty": "a resumed run's is not",
     "You have overridden `transfer_batch_to_device` in `LightningModule` but": "the module's hook is used, as meant",
     r"FSDP.state_dict_type\(\) and": "it is torch's note to Lightning, and no user can act on it",
+    "`LightningModule.configure_optimizers` returned `None`": "a sampler or a factorisation has none, and says so thus",
     "The `srun` command is available on your system": "a run has ranks without it",
     r".*isinstance\(treespec, LeafSpec\)": "it is torch's note to Lightning, and no user can act on it",
 }
