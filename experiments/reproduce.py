@@ -28,6 +28,7 @@ PUBLISHED = {
     },
     "trajectory_sdd": {"test/min_ade_px": "7.43 (MART)", "test/min_fde_px": "11.82 (MART)"},
     "image_classifier_fashion_mnist": {"test/accuracy": "0.910 (LeNet)"},
+    "private_fashion_mnist": {"test/accuracy": "0.860 (Tramèr and Boneh 2021)", "test/epsilon": "3"},
     "vqvae_fashion_mnist": dict.fromkeys(("test/psnr", "test/feature_distance"), "none"),
     "vqgan_fashion_mnist": dict.fromkeys(("test/psnr", "test/feature_distance"), "none"),
     "vq_transformer_fashion_mnist": dict.fromkeys(("test/loss", "test/feature_distance"), "none"),
