@@ -74,3 +74,31 @@ class Recurrent(nn.GRU):
 
     def forward(self, points):
         return super().forward(points[..., None])[1][0]
+
+
+class Balancing(pl.LightningModule):
+    """Its episodes span batches, in Gymnasium's wrapped environments."""
+
+    def __init__(self):
+        import gymnasium
+
+        super().__init__()
+        self.value, self.world = nn.Linear(4, 1), gymnasium.make("CartPole-v1", max_episode_steps=7)
+        self.several = gymnasium.make_vec("CartPole-v1", 2, "sync")
+        for world in (self.world, self.several):
+            world.reset(seed=0)
+            world.action_space.seed(0)
+
+    def training_step(self, batch):
+        seen, _, fell, is_over, _ = self.world.step(self.world.action_space.sample())
+        if fell or is_over:
+            self.world.reset()
+        others = self.several.step(self.several.action_space.sample())[0]
+        self.log("train/reward", 1.0)
+        return (self.value(torch.tensor(seen + others)) - 1).square().mean()
+
+    def train_dataloader(self):
+        return DataLoader(range(4))
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)

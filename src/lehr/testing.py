@@ -17,6 +17,7 @@ from pytorch_lightning import Trainer
 from lehr.callbacks.exact_resume import ExactResume, Stopped
 from lehr.config import Catalog, compose
 from lehr.errors import Interrupted
+from lehr.loggers.recorder import finite
 from lehr.storage.checkpoints import Checkpoints
 from lehr.storage.folder import RunFolder, tested_names
 from lehr.storage.metrics import read_metrics
@@ -88,7 +89,7 @@ def check_contract(overrides: Sequence[str], folder: Path, config_dirs: Sequence
     resume(stopped, [], catalog)
     assert_same_run(alone.path, stopped.path)
     if names := tested_names(record := alone.read_record()):
-        again, tested = stored.evaluate(stopped, [], catalog) or {}, [record["metrics"][name] for name in names]
+        again, tested = finite(stored.evaluate(stopped, [], catalog) or {}), [record["metrics"][n] for n in names]
         torch.testing.assert_close(list(again.values()), tested, rtol=1e-5, atol=1e-7)
 
 

@@ -273,3 +273,12 @@ def test_a_recurrent_layer_keeps_its_own_weights_through_a_resume_and_a_trial_st
     check_contract(settings, tmp_path, ["conf", ROOT / "examples/plain_classifier"])
     steps = checkpoint("stopped")["optimizer_states"][0]["state"].values()
     assert [int(state["step"]) for state in steps] == [10] * 4
+
+
+def test_environments_that_a_module_holds_go_on_where_they_were(lehr, tmp_path):
+    pytest.importorskip("gymnasium")
+    write("model/balancing", {"_target_": "instrumented.Balancing"})
+    check_contract(["model=balancing"], tmp_path, ["conf"])
+    shown = ["trainer.max_steps=60", "callbacks.progress.line_seconds=1e-9", "logger=none"]
+    said = lehr("train", "-cd", "conf", "model=balancing", *shown).err
+    assert "may not resume" not in said and "train/reward 1.0000" in said

@@ -77,7 +77,9 @@ class Progress(Callback):
     on_test_batch_end = on_validation_batch_end
 
     def on_logged(self, values: dict[str, float]) -> None:
-        if losses := [name for name in values if "loss" in name and not name.startswith(("val", "test"))]:
+        losses = [name for name in values if "loss" in name and not name.startswith(("val", "test"))]
+        others = [name for name in values if name.startswith("train") and name != "train/gradient_norm"]
+        if losses := losses or others * ("loss" not in self.loss):
             self.loss = f"{losses[0]} {values[losses[0]]:.4f}"
         if (name := self.run.monitor or next((n for n in values if n.startswith("val")), None)) in values:
             self.shown_at = time.monotonic()

@@ -1,7 +1,7 @@
 """What a module holds between two batches that its `state_dict` lacks."""
 
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import torch
@@ -14,6 +14,9 @@ from lehr.core.sharding import is_sharded, unwrapped
 
 T = TypeVar("T")
 
+_OF_AN_ENVIRONMENT = (("reset", "step"), ("seed", "sample"))
+_MOST_ENVIRONMENTS = 1024
+
 
 class ModuleState:
     """A `Task` keeps its state in parameters and buffers, so of its attributes only the metrics' are watched."""
@@ -25,6 +28,8 @@ class ModuleState:
             for name, part in _by_name(module.named_modules()).items()
             if not isinstance(module, Task) or isinstance(part, Metric | MetricCollection)
         }
+        for name, watched in list(self.watched.items()):
+            self.watched |= {path: Attributes(world) for path, world in _environments(watched.owner, name, set())}
         self.buffers = {name: signature(buffer) for name, buffer in _by_name(module.named_buffers()).items()}
 
     def unstorable(self) -> set[str]:
@@ -69,6 +74,18 @@ def _lists_of_weights(part: torch.nn.Module) -> set[str]:
     lists = {name: value for name, value in vars(part).items() if isinstance(value, list | tuple) and value}
     weights = set(map(id, part.parameters())) if lists else set()
     return {name for name, value in lists.items() if id(value[0]) in weights}
+
+
+def _environments(owner: object, path: str, seen: set[int]) -> Iterator[tuple[str, object]]:
+    """Those of reinforcement learning that it holds, with their wrappers and spaces. They change between batches."""
+    for name, value in vars(owner).items():
+        several = value if isinstance(value, list | tuple) and len(value) <= _MOST_ENVIRONMENTS else [value]
+        for place, each in enumerate(several):
+            is_one = any(all(hasattr(type(each), method) for method in methods) for methods in _OF_AN_ENVIRONMENT)
+            if is_one and hasattr(each, "__dict__") and not isinstance(each, torch.nn.Module) and id(each) not in seen:
+                seen.add(id(each))
+                yield (inner := f"{path}.{name}" + f"[{place}]" * (several is value)), each
+                yield from _environments(each, inner, seen)
 
 
 def _by_name(parts: Iterable[tuple[str, T]]) -> dict[str, T]:
