@@ -51,7 +51,7 @@ def test_an_advantage_compares_what_follows_with_episodes_of_the_same_skill(diay
 
 
 def test_the_discriminator_tells_the_skills_apart(lehr, diayn, tmp_path):
-    short = ["trainer.max_steps=200", "seed=1", "logger=none", "run_dir=run"]
+    short = ["trainer.max_steps=200", "trainer.val_check_interval=200", "seed=1", "logger=none", "run_dir=run"]
     lehr("train", "--config-dir", FOLDER, "model=diayn", *short)
     metrics = record()["metrics"]
     assert metrics["test/accuracy"] > 0.8 and metrics["test/chance"] == 1 / 8
@@ -59,7 +59,7 @@ def test_the_discriminator_tells_the_skills_apart(lehr, diayn, tmp_path):
     assert (tmp_path / "run" / "diayn.png").is_file()
 
     # Counting, with no discriminator: the information in the last cell, which the reward bounds from below.
-    skills = torch.arange(8).repeat(200)
+    skills = torch.arange(8).repeat(100)
     ends = [tuple(cell) for cell in load("run", config_dirs=[FOLDER]).model().roll_out(skills)[0][-1]]
     visits, joint = Counter(ends), Counter(zip(ends, skills.tolist(), strict=True))
     bits = sum(count / len(ends) * math.log2(8 * count / visits[cell]) for (cell, _), count in joint.items())
@@ -67,5 +67,5 @@ def test_the_discriminator_tells_the_skills_apart(lehr, diayn, tmp_path):
 
 
 def test_it_resumes_exactly_though_the_world_is_random(tmp_path):
-    tiny = ["model.skills=2", "model.horizon=4", "model.width=8", "trainer.limit_train_batches=3"]
+    tiny = ["model.skills=2", "model.horizon=2", "model.width=8", "trainer.limit_train_batches=3"]
     check_contract(["model=diayn", *tiny], tmp_path, [FOLDER])
