@@ -57,7 +57,7 @@ class Denoiser(LightningModule):
     def __init__(self, width: int = 96, lr: float = 0.005, sounds: int = 2048, batch_size: int = 16) -> None:
         super().__init__()
         self.lr, self.sounds, self.batch_size = lr, sounds, batch_size
-        self.memory, self.gains = nn.GRUCell(HOP + 1, width), nn.Linear(width, HOP + 1)
+        self.memory, self.gains = nn.GRU(HOP + 1, width, batch_first=True), nn.Linear(width, HOP + 1)
         self.register_buffer("window", torch.hann_window(2 * HOP).sqrt())
 
     def forward(self, chunk: Tensor, state: State | None = None) -> tuple[Tensor, State]:
@@ -66,11 +66,9 @@ class Denoiser(LightningModule):
             raise ValueError(f"a chunk must have a positive multiple of {HOP} samples, and this has {chunk.shape[1]}.")
         silence = chunk.new_zeros(len(chunk), HOP)
         past, hidden, tail = state or (silence, None, silence)
-        spectra, memories = analyse(chunk, past, self.window), []
-        for frame in (spectra.abs().log1p() - 1).unbind(1):
-            hidden = self.memory(frame, hidden)
-            memories.append(hidden)
-        mask = self.gains(torch.stack(memories, 1)).float().sigmoid()
+        spectra = analyse(chunk, past, self.window)
+        memories, hidden = self.memory(spectra.abs().log1p() - 1, hidden)
+        mask = self.gains(memories).float().sigmoid()
         output, tail = synthesise(mask * spectra, tail, self.window)
         return output, (chunk[:, -HOP:].clone(), hidden, tail)  # a copy, since a recorder may reuse its buffer
 

@@ -75,7 +75,6 @@ class HMC(LightningModule):
         if t <= self.warmup:
             self.shortfall += self.target - chance.mean()
             self.trial, self.size = dual_averaging(self.shortfall, self.size, t)
-        self.optimizers().step()  # type: ignore[union-attr]  # Lightning's stand-in only counts the step
 
     def evaluate(self, split: str, x: Tensor, y: Tensor) -> None:
         """The log-density of new points, by the draws and exactly; and the moments' largest errors, in deviations."""

@@ -75,7 +75,6 @@ class NMF(LightningModule):
         self.amounts.copy_(update_amounts(x, self.amounts, self.parts, self.beta))
         self.parts.copy_(update_parts(x, self.amounts, self.parts, self.beta))
         self.log("train/loss", divergence(x, self.amounts @ self.parts, self.beta))
-        self.optimizers().step()  # type: ignore[union-attr]  # Lightning's stand-in only counts the step
 
     def evaluate(self, split: str, x: Tensor) -> None:
         for name, parts in {"loss": self.parts, "planted_loss": self.planted}.items():

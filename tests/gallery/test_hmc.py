@@ -78,7 +78,5 @@ def test_the_draws_have_the_exact_posterior(lehr):
     assert Path("run/hmc.png").is_file()
 
 
-def test_the_contract(tmp_path, monkeypatch):
-    # The contract compares each optimizer's "state", which Lightning's stand-in for no optimizer lacks.
-    monkeypatch.setattr("pytorch_lightning.core.optimizer._MockOptimizer.state_dict", lambda self: {"state": {}})
+def test_the_contract(tmp_path):
     check_contract(["model=hmc", "model.chains=4", "model.warmup=5", "model.keep=5"], tmp_path, [FOLDER])

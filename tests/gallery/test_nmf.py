@@ -83,7 +83,5 @@ def test_training_never_raises_the_loss_and_finds_the_planted_parts(lehr):
     assert Path("run/nmf.png").is_file()
 
 
-def test_the_contract(tmp_path, monkeypatch):
-    # The contract compares each optimizer's "state", which Lightning's stand-in for no optimizer lacks.
-    monkeypatch.setattr("pytorch_lightning.core.optimizer._MockOptimizer.state_dict", lambda self: {"state": {}})
+def test_the_contract(tmp_path):
     check_contract(["model=nmf", "model.samples=8"], tmp_path, [FOLDER])
