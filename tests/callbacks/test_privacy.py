@@ -12,7 +12,7 @@ from families import FAMILIES
 from instrumented import MOONS, PLAIN, Fitted, fit, mlp, points, trainer_with
 from lehr.callbacks import DifferentialPrivacy, ExactResume
 from lehr.core.batches import PoissonOrder
-from lehr.errors import InputError
+from lehr.errors import InputError, RunError
 from lehr.nn.products import Linear
 from lehr.testing import check_contract, stopping_at
 from support import checkpoint, logged, record
@@ -207,6 +207,14 @@ def test_a_module_that_would_leak_is_refused_before_a_step(make, reason):
     with pytest.raises(InputError, match=f"DP-SGD does not suit this run: .*{reason}"):
         fit(module := make(), points(), DifferentialPrivacy(noise_multiplier=1), max_steps=2)
     assert not module.batches
+
+
+def test_a_sum_without_noise_never_reaches_the_weights():
+    module = Fitted(mlp())
+    module.training_step = lambda batch, batch_idx: None if batch_idx else Fitted.training_step(module, batch, 0)
+    with pytest.raises(RunError, match="has skipped or repeated one"):
+        fit(module, points(), DifferentialPrivacy(noise_multiplier=1), max_steps=2, accumulate_grad_batches=2)
+    assert not module.gradients
 
 
 def test_a_sampler_that_holds_examples_out_is_not_overridden():

@@ -53,7 +53,7 @@ class Certification(Instrument):
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         loaders = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
-        loader = loaders[0] if isinstance(loaders, list | tuple) and len(loaders) == 1 else loaders
+        loader: Any = loaders[0] if isinstance(loaders, list | tuple) and len(loaders) == 1 else loaders
         with self.explaining():
             if trainer.state.fn == "fit" or trainer.world_size > 1 or not hasattr(loader, "dataset"):
                 raise Unsuited("it takes a test or a validation of its own, with one device and one loader.")
@@ -75,7 +75,7 @@ class Certification(Instrument):
         self.seen += len(labels)
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        figures = {
+        figures: dict[str, Any] = {
             "accuracy": self.accuracy_at(0),
             "abstained": np.mean([guess == ABSTAINS for _, _, guess, _ in self.rows]),
             "mean_radius": np.mean([radius * (guess == label) for _, label, guess, radius in self.rows]),

@@ -126,7 +126,11 @@ class DifferentialPrivacy(Instrument):
         log.info("DP-SGD takes %.3g%% of the examples a step, with σ = %.4g.", 100 * rate, self.noise_multiplier)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        for name, weight in pl_module.named_parameters():
+            if weight.requires_grad != (weight in self.gradients.names):
+                raise RunError(f"{name} was frozen or thawed during training, which DP-SGD cannot follow.")
         self.sample, self.sums = self.order.sample(self.loader.number), dict[Tensor, Tensor]()
+        self.has_noise = False
         if self.way == _ALONE:
             vars(pl_module)["training_step"] = partial(self._one_by_one, pl_module, pl_module.training_step)
             self.release = partial(vars(pl_module).pop, "training_step", None)
@@ -171,12 +175,15 @@ class DifferentialPrivacy(Instrument):
                 total = trainer.strategy.reduce(total.contiguous(), reduce_op="sum")
                 noise = torch.randn(weight.shape, device=weight.device, generator=generator)
                 total = (total + self.noise_multiplier * self.max_norm * noise) / (rate * self.order.size)
-            weight.grad = torch.empty_like(weight).copy_(total) if weight.requires_grad else None
-        for name, weight in pl_module.named_parameters():
-            if weight.grad is not None and weight not in self.gradients.names:
-                raise RunError(f"{name} began to train after the start, so DP-SGD does not cover it.")
-        if is_whole:
-            self.account = self.account.after(self.noise_multiplier, rate, 1)
+            weight.grad = torch.empty_like(weight).copy_(total)
+        self.has_noise = is_whole
+
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
+        if not self.has_noise:
+            raise RunError(
+                "DP-SGD needs one loss and one step for each batch, and the module has skipped or repeated one."
+            )
+        self.account, self.has_noise = self.account.after(self.noise_multiplier, self.order.sample_rate, 1), False
 
     def _add(self, sums: dict[Tensor, Tensor]) -> None:
         for weight, each in sums.items():
@@ -202,5 +209,5 @@ class DifferentialPrivacy(Instrument):
         return {"history": list(self.account.history), "noise_multiplier": self.noise_multiplier, "way": self.way}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.account.history, self.way = list(map(tuple, state_dict["history"])), self.way or state_dict["way"]  # type: ignore[arg-type]
+        self.account.history, self.way = list(map(tuple, state_dict["history"])), self.way or state_dict["way"]
         self.noise_multiplier = self.noise_multiplier or state_dict["noise_multiplier"]

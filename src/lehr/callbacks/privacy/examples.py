@@ -28,7 +28,7 @@ class ExampleGradients:
 
     def __init__(self, module: nn.Module) -> None:
         rules = import_opacus().GradSampleModule.GRAD_SAMPLERS
-        self.names = {weight: name for name, weight in module.named_parameters() if weight.requires_grad}
+        self.names: dict[Tensor, str] = {w: name for name, w in module.named_parameters() if w.requires_grad}
         self.rules = {
             part: next((rules[kind] for kind in type(part).__mro__ if kind in rules), None)
             for part in module.modules()
