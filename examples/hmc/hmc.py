@@ -54,6 +54,11 @@ def dual_averaging(shortfall: Tensor, size: Tensor, t: int) -> tuple[Tensor, Ten
 
 
 class HMC(LightningModule):
+    draws: Tensor
+    trial: Tensor
+    size: Tensor
+    shortfall: Tensor
+
     def __init__(self, dim: int, chains: int, leaps: int, warmup: int, keep: int, target: float) -> None:
         super().__init__()
         self.automatic_optimization, self.leaps, self.warmup, self.target = False, leaps, warmup, target

@@ -74,7 +74,8 @@ class Instances(LightningModule):
         convolutions = [nn.Conv2d(1, width, 3, padding=1)]
         convolutions += [nn.Conv2d(width, width, 3, padding=gap, dilation=gap) for gap in (1, 2, 1)]
         layers = [nn.Sequential(convolution, nn.BatchNorm2d(width), nn.ReLU()) for convolution in convolutions]
-        self.network = nn.Sequential(*layers, nn.Conv2d(width, dim, 1)).to(memory_format=torch.channels_last)
+        self.network = nn.Sequential(*layers, nn.Conv2d(width, dim, 1))
+        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Tensor) -> Tensor:
         """(batch, pixels, dim) embeddings. The pixels' places, inputs in the paper, are added to tell twins apart."""
