@@ -4,10 +4,12 @@ import sys
 
 import pytest
 import torch
+from pytorch_lightning.callbacks import ModelCheckpoint
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
+import lehr as library
 from families import FAMILIES
 from instrumented import MOONS, PLAIN, Fitted, fit, mlp, points, trainer_with
 from lehr.callbacks import DifferentialPrivacy, ExactResume
@@ -35,6 +37,22 @@ class Words(nn.Module):
         return states @ self.table.weight[1:4].T if self.way == "tied" else states[:, :3]
 
 
+class Tempered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.temperature = nn.Linear(4, 3), nn.Parameter(torch.tensor(2.0))
+
+    def forward(self, inputs):
+        return self.layer(inputs) / self.temperature
+
+
+def slightly_penalised():
+    module = Fitted(
+        mlp(), lambda scores, labels: cross_entropy(scores, labels) + 1e-6 * module.network[0].weight.norm()
+    )
+    return module
+
+
 def words():
     return TensorDataset(torch.randint(9, (24, 5)), torch.arange(24) % 3)
 
@@ -59,6 +77,9 @@ def summed(scores, labels):
 CASES = {
     "linear": (lambda: Fitted(mlp()), points, "mean"),
     "summed": (lambda: Fitted(mlp(), summed), points, "sum"),
+    "summed with a constant": (lambda: Fitted(mlp(), lambda *pair: summed(*pair) + 1000), points, "sum"),
+    "penalised": (slightly_penalised, points, "one by one"),
+    "scalar": (lambda: Fitted(Tempered()), points, "one by one"),
     "convolution": (lambda: Fitted(convolutions()), pictures, "mean"),
     "channels last": (lambda: Fitted(unpadded().to(memory_format=torch.channels_last)), pictures, "mean"),
     "embedding": (lambda: Fitted(Words("plain")), words, "mean"),
@@ -103,7 +124,7 @@ def test_the_step_is_that_of_opacus_own_optimizer():
 
 
 def test_the_noise_has_its_deviation_and_is_new_at_each_step():
-    module = Fitted(mlp(width=2000), lambda scores, labels: 0 * scores.mean())
+    module = Fitted(mlp(width=2000), lambda scores, labels: 1e-4 * scores.mean())
     fit(module, points(), DifferentialPrivacy(noise_multiplier=2, max_norm=3, accountant="rdp"), max_steps=2)
     assert float(module.gradients[0].std()) == pytest.approx(2 * 3 / 8, rel=0.02)
     assert abs(torch.corrcoef(torch.stack(module.gradients))[0, 1]) < 0.03
@@ -153,6 +174,17 @@ def test_a_stock_trainer_keeps_the_account_and_will_not_pass_the_target():
         train(9)
 
 
+def test_objects_that_are_fitted_again_for_longer_leave_their_run_finished():
+    def train(steps):
+        given = {"callbacks": [DifferentialPrivacy(3.0, accountant="rdp")], "logger": False, "run_dir": "run"}
+        library.fit(Fitted(mlp()), DataLoader(points(), 8), **given, max_steps=steps)
+
+    train(2)
+    with pytest.raises(InputError, match="cannot be extended"):
+        train(4)
+    assert record()["status"] == "finished"
+
+
 def test_a_run_with_a_noise_multiplier_can_be_extended(lehr):
     given = ["callbacks.privacy.epsilon=null", "callbacks.privacy.noise_multiplier=2", "trainer.max_steps=3"]
     lehr("train", "-cd", PLAIN, *MOONS, *PRIVATE, *given, "logger=none", "run_dir=run")
@@ -189,6 +221,15 @@ class Counting(nn.Linear):
         return super().forward(inputs)
 
 
+class Numbered(nn.Module):
+    def forward(self, inputs):
+        return inputs.argmax(1)
+
+
+def sometimes_mixed(scores, labels):
+    return cross_entropy((scores + scores.flip(0)) / 2 if torch.rand(()) < 0.3 else scores, labels)
+
+
 def counting():
     (layer := Counting(4, 3)).register_buffer("seen", torch.zeros(()))
     return layer
@@ -198,7 +239,13 @@ def counting():
     ("make", "reason"),
     [
         (lambda: Fitted(nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3))), "network.1 normalises over a batch"),
-        (lambda: Fitted(counting()), "the buffer network.seen learns"),
+        (lambda: Fitted(counting()), "changes network.seen itself"),
+        (
+            lambda: Fitted(nn.Sequential(Numbered(), nn.Embedding(9, 3, max_norm=0.1))),
+            "changes network.1.weight itself",
+        ),
+        (lambda: Fitted(Tempered(), lambda z, _: cross_entropy(z @ z.T, torch.arange(len(z)))), "has no gradient"),
+        (lambda: Fitted(mlp(), sometimes_mixed), "depends on the others"),
         (lambda: Fitted(mlp(), lambda z, _: cross_entropy(z @ z.T, torch.arange(len(z)))), "depends on the others"),
         (lambda: Fitted(mlp(), nn.CrossEntropyLoss(torch.tensor([9.0, 1, 5]))), "depends on the others"),
     ],
@@ -207,6 +254,40 @@ def test_a_module_that_would_leak_is_refused_before_a_step(make, reason):
     with pytest.raises(InputError, match=f"DP-SGD does not suit this run: .*{reason}"):
         fit(module := make(), points(), DifferentialPrivacy(noise_multiplier=1), max_steps=2)
     assert not module.batches
+
+
+def test_class_weights_are_noticed_though_the_rare_class_comes_last():
+    data = TensorDataset(torch.randn(400, 4), (torch.arange(400) >= 380).long())
+    with pytest.raises(InputError, match="depends on the others"):
+        fit(Fitted(mlp(2), nn.CrossEntropyLoss(torch.tensor([1.0, 19]))), data, DifferentialPrivacy(3.0), max_steps=2)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda module: module.network[0].requires_grad_(False), "frozen or thawed"),
+        (lambda module: setattr(module.trainer, "accumulate_grad_batches", 3), "accumulate_grad_batches has changed"),
+        (
+            lambda module: setattr(module, "loss", nn.CrossEntropyLoss(torch.tensor([9.0, 1, 5]))),
+            "depends on the others",
+        ),
+    ],
+)
+def test_what_changes_during_training_stops_it(change, reason):
+    module = Fitted(mlp())
+    module.on_train_epoch_start = lambda: module.current_epoch and change(module)
+    with pytest.raises(InputError, match=reason):
+        fit(module, points(), almost_without_noise(), max_steps=160)
+
+
+def test_under_a_stock_trainer_no_step_is_left_out_of_the_account():
+    privacy, module, loader = DifferentialPrivacy(3.0, accountant="rdp"), Fitted(mlp()), DataLoader(points(), 8)
+    saver = ModelCheckpoint("saved", "{step}", every_n_train_steps=2, save_top_k=-1)
+    trainer = fit(module, loader, privacy, saver, max_steps=6, enable_checkpointing=True)
+    assert trainer.test(module, loader, ckpt_path="saved/step=2.ckpt", verbose=False)[0]["test/epsilon"] > 2.98
+    fit(module, loader, max_steps=2).save_checkpoint("plain.ckpt")
+    with pytest.raises(InputError, match="at step 2, and its account at 0"):
+        trainer_with(DifferentialPrivacy(3.0), max_steps=4).fit(module, loader, ckpt_path="plain.ckpt")
 
 
 def test_a_sum_without_noise_never_reaches_the_weights():
@@ -223,7 +304,7 @@ def test_a_sampler_that_holds_examples_out_is_not_overridden():
         fit(Fitted(mlp()), loader, DifferentialPrivacy(noise_multiplier=1), max_steps=2)
 
 
-@pytest.mark.parametrize(("model", "reason"), [("vqvae", "learns from the examples"), ("vqgan", "optimizers itself")])
+@pytest.mark.parametrize(("model", "reason"), [("vqvae", "without noise"), ("vqgan", "optimizers itself")])
 def test_a_family_that_does_not_suit_says_why(lehr, tmp_path, model, reason):
     assert reason in lehr.refuses("train", *FAMILIES[model](tmp_path), *PRIVATE, "logger=none", "run_dir=run")
 

@@ -17,7 +17,7 @@ from lehr.core.examples import Field, fields_of, input_field, label_field
 from lehr.core.kernels import plain_kernels
 from lehr.core.loaders import TrainingLoader
 from lehr.core.task_metrics import log_figure
-from lehr.errors import Unsuited
+from lehr.errors import RunError, Unsuited
 
 
 class Instrument(Callback):
@@ -34,9 +34,8 @@ class Instrument(Callback):
     def adapt(self, module: LightningModule, seed: int) -> None:
         """Change the module's weights or layers. A run calls this wherever it makes the module."""
 
-    @staticmethod
-    def why_not_extended(arguments: dict[str, Any]) -> str | None:
-        """The reason, if a run whose instrument has these arguments may not be made longer."""
+    def why_not_extended(self) -> str | None:
+        """The reason, if its run may not be made longer."""
         return None
 
     def with_loader(self, loader: Any, trainer: Trainer) -> Any:
@@ -91,9 +90,9 @@ def loader_in_order(examples: Examples, order: TrainingOrder, workers: int, trai
     return TrainingLoader(examples, order, workers, trainer)
 
 
-def first_batch(trainer: Trainer, examples: Examples, places: list[int]) -> Any:
-    """The examples at these places, as a step would get them."""
-    return internals.as_a_step_gets(trainer, examples[torch.tensor(places) % len(examples)])
+def batch_at(trainer: Trainer, examples: Examples, indices: Tensor) -> Any:
+    """These examples, as a step would get them."""
+    return internals.as_a_step_gets(trainer, examples[indices % len(examples)])
 
 
 def require_one_loss(module: LightningModule) -> None:
@@ -101,6 +100,8 @@ def require_one_loss(module: LightningModule) -> None:
         raise Unsuited("it needs the loss that training_step returns, and this module steps its optimizers itself.")
     if isinstance(module, Task) and type(module.optimizer_recipe).__name__ == "AdaHessian":
         raise Unsuited("AdaHessian takes second derivatives, which it would not reach.")
+    if any(isinstance(optimizer, torch.optim.LBFGS) for optimizer in module.trainer.optimizers):
+        raise Unsuited("LBFGS reads the loss itself, and computes it several times in a step.")
 
 
 def has_usual_step(module: LightningModule) -> TypeGuard[Task]:
@@ -129,8 +130,12 @@ def trial_loss(module: LightningModule, batch: Any) -> Tensor:
 
 @contextmanager
 def trying(module: LightningModule) -> Iterator[list[str]]:
-    """For trial steps, without dropout. Buffers are put back, and the list then names those that had changed."""
-    buffers, moved = {name: each.clone() for name, each in module.named_buffers()}, list[str]()
+    """For trial steps, without dropout. Weights and buffers are put back, and the list names any that changed."""
+
+    def state() -> dict[str, Tensor]:
+        return {name: each.data for name, each in (*module.named_parameters(), *module.named_buffers())}
+
+    before, moved = {name: each.clone() for name, each in state().items()}, list[str]()
     dropouts = [part for part in module.modules() if "Dropout" in type(part).__name__ and part.training]
     try:
         nn.ModuleList(dropouts).eval()
@@ -138,10 +143,10 @@ def trying(module: LightningModule) -> Iterator[list[str]]:
             yield moved
     finally:
         nn.ModuleList(dropouts).train()
-        for name, each in module.named_buffers():
-            if name in buffers and not torch.equal(each, buffers[name]):
+        for name, each in state().items():
+            if name in before and not torch.equal(each, before[name]):
                 moved.append(name)
-                each.data = buffers[name]
+                each.resize_as_(before[name]).copy_(before[name])
 
 
 def inputs_of(batch: Any, field: Field | None) -> Any:
@@ -166,6 +171,8 @@ def class_scores(module: LightningModule, inputs: Any, count: int) -> Tensor:
     if not isinstance(scores, Tensor) or scores.ndim != 2 or len(scores) != count or scores.shape[1] < 2:
         found = tuple(scores.shape) if isinstance(scores, Tensor) else f"a {type(scores).__name__}"
         raise Unsuited(f"{need}, and for {count} examples it gets {found}.")
+    if scores.isnan().any():
+        raise RunError("the module gives NaN for a class's score.")
     return scores
 
 

@@ -63,7 +63,7 @@ def extension(stored: Config, plan: Plan, typed: Sequence[str], catalog: Catalog
     """`typed` holds the keys of the command. A scheduled number's base may change, as it only sets a height."""
     if not _is_longer(plan, stored):
         return Extension(stored, plan)
-    for reason in filter(None, (part.cls.why_not_extended(part.arguments) for part in plan.instruments)):
+    for reason in filter(None, (part.build().why_not_extended() for part in plan.instruments)):
         raise InputError(f"this run cannot be extended: {reason}.")
     for name in {name for name, each in stored["schedules"].items() if each} - plan.schedules.keys():
         raise InputError(f"a run cannot lose schedules.{name}. Replace it, as with schedule@schedules.{name}=constant.")

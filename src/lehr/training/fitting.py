@@ -120,9 +120,6 @@ def evaluate(
     lines = LineLogger(recorder, lambda: recorder.record["step"] if recorder else 0, has_epochs=False)
     # `lehr eval` builds only those of the run's callbacks that add to its figures.
     own = [*assembly.callbacks.values()] or [ProgressLines(), *(p.build() for p in plan.instruments if p.cls.evaluates)]
-    for callback in own:
-        if isinstance(callback, Instrument) and callback.evaluates and callback.state_key in checkpoint["callbacks"]:
-            callback.load_state_dict(checkpoint["callbacks"][callback.state_key])
     hooks = _hooks(assembly, checkpoint["global_step"])
     hooks.run.steps_in_all = checkpoint.get(STEPS_IN_ALL, 0)
     callbacks = [Restoring(plan, checkpoint), *[metrics] * plan.is_task, *own, *more, hooks]

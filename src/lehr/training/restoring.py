@@ -12,6 +12,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from lehr.callbacks import ScheduledValues
 from lehr.callbacks.exact_resume import STATE_KEY
 from lehr.callbacks.exact_resume.module_state import ModuleState
+from lehr.callbacks.instrument import Instrument
 from lehr.callbacks.scheduling import callback_numbers
 from lehr.core.internals import around_strategy_setup, take_place
 from lehr.errors import InputError
@@ -76,7 +77,10 @@ class Restoring(Callback):
         if (name := type(trainer.datamodule).__qualname__) in self.checkpoint:
             trainer.datamodule.load_state_dict(self.checkpoint[name])
 
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_test_start(self, trainer: Any, pl_module: LightningModule) -> None:
+        for each in trainer.callbacks:
+            if isinstance(each, Instrument) and each.evaluates and each.state_key in self.checkpoint["callbacks"]:
+                each.load_state_dict(self.checkpoint["callbacks"][each.state_key])
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, self.handler)  # Lightning's own would end the process with exit code 0
         if not self.plan.is_task:

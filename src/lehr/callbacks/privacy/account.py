@@ -45,7 +45,7 @@ class Account:
         accountant = import_opacus().accountants.create_accountant(self.accountant)
         accountant.history = list(self.history)
         with _quietly():
-            return float(accountant.get_epsilon(self.delta))
+            return max(0.0, float(accountant.get_epsilon(self.delta)))
 
     def noise_multiplier_for(self, epsilon: float, sample_rate: float, steps: int) -> float:
         """About the least with which a new run stays within `epsilon`."""

@@ -2,27 +2,27 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, validate_call
 from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor, nn
 
 from lehr.callbacks.base import total_steps
 from lehr.callbacks.instrument import (
     Instrument,
-    first_batch,
+    batch_at,
     has_usual_step,
     loader_in_order,
     loss_of,
     require_one_loss,
-    trial_loss,
-    trying,
 )
 from lehr.callbacks.privacy.account import Account, import_opacus
 from lehr.callbacks.privacy.examples import ExampleGradients, NotInBatches, clipped_sum
+from lehr.callbacks.privacy.trials import Trials, learns_without_noise
 from lehr.callbacks.quantization import GradientQuantization
 from lehr.core import Task, internals, streams
 from lehr.core.batches import PoissonOrder
@@ -32,6 +32,7 @@ from lehr.errors import InputError, RunError, Unsuited
 log = logging.getLogger(__name__)
 
 _MEAN, _SUM, _ALONE = "mean", "sum", "one by one"
+_FIRST_TRIALS, _STEPS_BETWEEN_TRIALS = 8, 50
 
 
 class DifferentialPrivacy(Instrument):
@@ -47,6 +48,7 @@ class DifferentialPrivacy(Instrument):
     title = "DP-SGD"
     evaluates = needs_dense_gradients = True
 
+    @validate_call
     def __init__(
         self,
         epsilon: PositiveFloat | None = None,
@@ -59,14 +61,15 @@ class DifferentialPrivacy(Instrument):
         if (epsilon is None) == (noise_multiplier is None):
             raise InputError("DP-SGD takes either a target epsilon or a noise_multiplier. Set the other to null.")
         import_opacus()
-        self.target, self.noise_multiplier, self.max_norm = epsilon, noise_multiplier or 0.0, max_norm
+        self.epsilon, self.noise_multiplier, self.max_norm = epsilon, noise_multiplier or 0.0, max_norm
         self.account, self.way = Account(delta, accountant), _ALONE if one_by_one else None
         self.release: Callable[[], Any] = lambda: None
 
-    @staticmethod
-    def why_not_extended(arguments: dict[str, Any]) -> str | None:
-        return arguments.get("epsilon") and (
-            f"its noise was chosen to spend ε = {arguments['epsilon']:g} over its present length. "
+    def why_not_extended(self) -> str | None:
+        if self.epsilon is None:
+            return None
+        return (
+            f"its noise was chosen to spend ε = {self.epsilon:g} over its present length. "
             "Start a longer run, or one with a noise_multiplier in place of a target"
         )
 
@@ -78,6 +81,8 @@ class DifferentialPrivacy(Instrument):
 
     def examine(self, trainer: Any, module: LightningModule) -> None:
         require_one_loss(module)
+        if self.account.steps != trainer.global_step:
+            raise Unsuited(f"the Trainer is at step {trainer.global_step}, and its account at {self.account.steps}.")
         if getattr(trainer.precision_plugin, "scaler", None):
             raise Unsuited("float16 skips steps that overflow, which depends on the data. Use bf16-mixed.")
         if any(isinstance(other, GradientQuantization) for other in trainer.callbacks) and trainer.world_size > 1:
@@ -85,50 +90,57 @@ class DifferentialPrivacy(Instrument):
         for name, part in module.named_modules():
             if isinstance(part, nn.modules.batchnorm._BatchNorm) and part.training:
                 raise Unsuited(f"{name} normalises over a batch's examples. Use GroupNorm or LayerNorm.")
-        self.gradients = ExampleGradients(module)
-        self.way = trainer.strategy.broadcast(self.way or self._choose_way(trainer, module))
-        with trying(module) as moved:
-            trial_loss(module, first_batch(trainer, self.loader.dataset, [0]))
-        if moved:
-            raise Unsuited(f"the buffer {moved[0]} learns from the examples, and no noise would cover that.")
+        self.gradients, self.planned_rate = ExampleGradients(module), self.order.sample_rate
+        size = min(max(4, self.order.shared_batch_size // trainer.world_size), 32)
+        self.trials = Trials(module, self.gradients, self.loader.dataset, size)
+        self.trials.check_alone(range(_FIRST_TRIALS if self.way == _ALONE else 1))
+        self.way = trainer.strategy.broadcast(self.way or self._choose_way(module))
         self._plan(trainer)
 
-    def _choose_way(self, trainer: Trainer, module: LightningModule) -> str:
-        def loss_at(places: list[int]) -> Tensor:
-            streams.reseed_all("trial", device=module.device)
-            batch = first_batch(trainer, self.loader.dataset, places)
-            streams.reseed_all("trial", device=module.device)
-            return trial_loss(module, batch)
-
+    def _choose_way(self, module: LightningModule) -> str:
         try:
-            with trying(module) as moved:
-                is_mean = self.gradients.is_of_a_mean(loss_at)
-            if getattr(module, "batch_weight", None) is not None or hasattr(self.loader.dataset, "in_batch_order"):
-                raise NotInBatches("the module weighs or sorts a batch's examples")
-            return _MEAN if is_mean else _SUM
+            if getattr(module, "batch_weight", None) is not None:
+                raise NotInBatches("the loss is a mean over parts of examples")
+            self.trials.check_batches(range(_FIRST_TRIALS * 32 // self.trials.size))
+            return _MEAN if self.trials.is_of_a_mean() else _SUM
         except NotInBatches as reason:
-            if not moved:
-                log.warning("DP-SGD passes each example alone, which is slow, since %s.", reason)
+            self.trials.check_alone(range(_FIRST_TRIALS))
+            log.warning("DP-SGD computes the loss on each example alone, which is slow, since %s.", reason)
             return _ALONE
+
+    def _require_as_planned(self, trainer: Trainer, module: LightningModule) -> None:
+        """What was true before training must stay so."""
+        for name, weight in module.named_parameters():
+            if weight.requires_grad != (weight in self.gradients.names):
+                raise Unsuited(f"{name} was frozen or thawed during training.")
+        if trainer.accumulate_grad_batches != self.order.accumulated:
+            raise Unsuited("accumulate_grad_batches has changed, and with it the chance that a step takes an example.")
+        if self.epsilon and self.order.sample_rate != self.planned_rate:
+            raise Unsuited("the batch size or the data has changed, so the target ε would not hold.")
+        if (number := self.loader.number) and number % (_STEPS_BETWEEN_TRIALS * self.order.accumulated) == 0:
+            try:
+                (self.trials.check_alone if self.way == _ALONE else self.trials.check_batches)([number])
+            except NotInBatches as reason:
+                raise Unsuited(f"{reason}. Set one_by_one=true.") from None
 
     def _plan(self, trainer: Trainer) -> None:
         rate, delta, end = self.order.sample_rate, self.account.delta, total_steps(trainer)
-        if self.target and end < 0:
+        if self.epsilon and end < 0:
             raise Unsuited("a target ε needs the run's length. Set max_steps or max_epochs.")
-        if self.target and not self.noise_multiplier:
-            self.noise_multiplier = self.account.noise_multiplier_for(self.target, rate, end - trainer.global_step)
-        elif self.target and end > trainer.global_step:
+        if self.epsilon and not self.noise_multiplier:
+            self.noise_multiplier = self.account.noise_multiplier_for(self.epsilon, rate, end - trainer.global_step)
+        elif self.epsilon and end > trainer.global_step:
             final = self.account.after(self.noise_multiplier, rate, end - trainer.global_step).epsilon()
-            if final > self.target:
-                raise InputError(f"{end:,} steps would spend ε = {final:.3g}, and the target is {self.target:g}.")
+            if final > self.epsilon:
+                raise InputError(f"{end:,} steps would spend ε = {final:.3g}, and the target is {self.epsilon:g}.")
         if delta * self.order.size >= 1:
             log.warning("δ = %g allows one of the %d examples to be published. Lower it.", delta, self.order.size)
         log.info("DP-SGD takes %.3g%% of the examples a step, with σ = %.4g.", 100 * rate, self.noise_multiplier)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        for name, weight in pl_module.named_parameters():
-            if weight.requires_grad != (weight in self.gradients.names):
-                raise RunError(f"{name} was frozen or thawed during training, which DP-SGD cannot follow.")
+        with self.explaining():
+            self._require_as_planned(trainer, pl_module)
+        self.versions = _versions(pl_module)
         self.sample, self.sums = self.order.sample(self.loader.number), dict[Tensor, Tensor]()
         self.has_noise = False
         if self.way == _ALONE:
@@ -141,16 +153,16 @@ class DifferentialPrivacy(Instrument):
     def _one_by_one(self, module: LightningModule, step: Callable[..., Any], batch: Any, *rest: Any) -> Tensor:
         """It returns the mean loss with a gradient of 0, so that Lightning's backward pass and DDP go on as ever."""
         self.release()
-        weights, losses = list(self.gradients.names), [torch.zeros((), device=module.device)] * (not len(self.sample))
+        weights, losses = list(self.gradients.names), []
         for index in self.sample.tolist():
             streams.reseed_all(self.run.seed, "example", self.loader.number, index, device=module.device)
-            example = first_batch(module.trainer, self.loader.dataset, [index])
+            example = batch_at(module.trainer, self.loader.dataset, torch.tensor([index]))
             loss = module.losses(example)["loss"] if has_usual_step(module) else loss_of(step(example, *rest))
             with torch.autocast(module.device.type, enabled=False):
                 own = torch.autograd.grad(loss, weights, materialize_grads=True)
                 self._add(clipped_sum({w: each[None] for w, each in zip(weights, own, strict=True)}, self.max_norm))
             losses.append(loss.detach())
-        loss = torch.stack(losses).mean()
+        loss = torch.stack(losses).mean() if losses else torch.zeros((), device=module.device)
         if isinstance(module, Task):
             module.latest_losses, module.batch_weight = {"loss": loss}, None
         return loss + 0 * sum(weight.sum() for weight in weights)
@@ -163,6 +175,9 @@ class DifferentialPrivacy(Instrument):
 
     @torch.no_grad()
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for name, _ in _versions(pl_module).items() - self.versions.items():
+            with self.explaining():
+                raise Unsuited(learns_without_noise(name))
         if shares := self.gradients.take():
             scale = trainer.accumulate_grad_batches * (len(self.sample) if self.way == _MEAN else 1)
             self._add(clipped_sum(shares, self.max_norm, scale))
@@ -209,5 +224,13 @@ class DifferentialPrivacy(Instrument):
         return {"history": list(self.account.history), "noise_multiplier": self.noise_multiplier, "way": self.way}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.account.history, self.way = list(map(tuple, state_dict["history"])), self.way or state_dict["way"]
+        """Testing the best checkpoint after a fit does not undo what the later steps have cost."""
+        stored = replace(self.account, history=list(map(tuple, state_dict["history"])))
+        if stored.steps > self.account.steps or self.run.task.trainer.state.fn == "fit":
+            self.account = stored
+        self.way = self.way or state_dict["way"]
         self.noise_multiplier = self.noise_multiplier or state_dict["noise_multiplier"]
+
+
+def _versions(module: nn.Module) -> dict[str, tuple[int, int]]:
+    return {name: (id(each), each._version) for name, each in (*module.named_parameters(), *module.named_buffers())}
