@@ -93,7 +93,10 @@ def test_eval_certifies_with_the_noise_that_the_run_was_trained_with(lehr, tmp_p
 
 def test_a_plain_module_trains_with_noise_resumes_exactly_and_is_certified(lehr, tmp_path):
     check_contract([*MOONS, "callbacks=[default,input_noise]"], tmp_path, [PLAIN])
-    assert lehr("eval", "alone", "-cd", PLAIN, "certify=out", "--json").json()["test/certified/mean_radius"] > 0
+    assert (
+        lehr("eval", "alone", "-cd", PLAIN, "certify=out", "labels=1", "--json").json()["test/certified/mean_radius"]
+        > 0
+    )
     assert "give noise_level=" in lehr.refuses("eval", "alone", "-cd", PLAIN, "certify=out", "noise=discrete")
     assert "from 0 to 1" in lehr.refuses(
         "eval", "alone", "-cd", PLAIN, "certify=out", "noise=discrete", "noise_level=0.1"
@@ -102,10 +105,18 @@ def test_a_plain_module_trains_with_noise_resumes_exactly_and_is_certified(lehr,
     assert "cannot show a majority" in lehr.refuses("eval", "alone", "-cd", PLAIN, "certify=out", "samples=5")
 
 
+def test_a_module_that_changes_its_inputs_in_place_gets_a_true_certificate():
+    module, certification = Fitted(None), Certification(level=0.5)
+    module.forward = lambda inputs: torch.cat([0 * inputs, inputs.sub_(1.0)], 1)
+    trainer_with(certification).test(module, DataLoader([(torch.tensor([1.3]), 1)]), verbose=False)
+    assert certification.rows[0][2] == 1 and 0.15 < certification.rows[0][3] <= 0.3
+
+
 def test_training_inputs_get_new_noise_each_time():
     module, data = Fitted(mlp()), points(600)
+    module.on_after_batch_transfer = lambda batch, _: [10 * batch[0], batch[1]]
     fit(module, data, InputNoise(level=0.3), batch_size=600, max_epochs=2)
-    first, second = (inputs - data.tensors[0] for inputs, _ in module.batches)
+    first, second = (inputs - 10 * data.tensors[0] for inputs, _ in module.batches)
     assert float(first.std()) == pytest.approx(0.3, rel=0.05) and torch.equal(module.batches[0][1], data.tensors[1])
     assert float((first - second).std()) == pytest.approx(0.3 * math.sqrt(2), rel=0.05)
 

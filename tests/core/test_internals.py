@@ -105,6 +105,14 @@ def test_a_batch_can_be_given_the_runs_precision(package):
     assert found[0][0].dtype == torch.float64
 
 
+def test_batches_can_be_changed_on_their_way_to_the_step_and_then_no_longer(package):
+    trainer = fit(package)
+    stop = internals.change_batches(trainer, lambda batch: "changed")
+    assert internals.as_a_step_gets(trainer, [1]) == "changed"
+    stop()
+    assert internals.as_a_step_gets(trainer, [1]) == [1]
+
+
 def test_a_module_without_an_optimizer_can_have_its_batches_counted_as_steps(package):
     class Sampler(package.LightningModule):
         automatic_optimization = False

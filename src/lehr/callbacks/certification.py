@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import pydantic
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt, validate_call
 from pytorch_lightning import LightningModule, Trainer
 
 from lehr.callbacks.input_noise import ValueCount, real_numbers
@@ -32,6 +32,7 @@ class Certification(Instrument):
 
     title = "Certification"
 
+    @validate_call
     def __init__(
         self,
         kind: SmoothingKind = "gaussian",
@@ -57,11 +58,14 @@ class Certification(Instrument):
         with self.explaining():
             if trainer.state.fn == "fit" or trainer.world_size > 1 or not hasattr(loader, "dataset"):
                 raise Unsuited("it takes a test or a validation of its own, with one device and one loader.")
-        size = len(loader.dataset) if hasattr(loader.dataset, "__len__") else self.examples
+        source = loader.sampler if getattr(loader, "batch_size", None) else loader.dataset
+        size = len(source) if hasattr(source, "__len__") else self.examples
         self.chosen = set(np.linspace(0, size - 1, min(size, self.examples)).round().astype(int).tolist())
         self.rows, self.seen = [], 0
 
-    def on_test_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, *_: Any) -> None:
+    def on_test_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, *_: Any) -> None:
+        """Before the step, which may change its inputs in place."""
+
         def classify(inputs: Any) -> Any:
             return class_scores(module, inputs, len(inputs)).argmax(1)
 
@@ -70,7 +74,7 @@ class Certification(Instrument):
             for place, (example, label) in enumerate(zip(inputs, labels, strict=True), self.seen):
                 if place in self.chosen:
                     with streams.apart("certificate", place, device=module.device):
-                        found = certify(classify, example, self.noise, self.samples, self.alpha, len(inputs) + 63)
+                        found = certify(classify, example, self.noise, self.samples, self.alpha, max(64, len(inputs)))
                     self.rows.append((place, label, *found))
         self.seen += len(labels)
 
@@ -83,7 +87,7 @@ class Certification(Instrument):
         self.report(trainer, {f"certified/{name}": float(value) for name, value in figures.items()})
 
     on_validation_start = on_test_start
-    on_validation_batch_end = on_test_batch_end  # type: ignore[assignment]
+    on_validation_batch_start = on_test_batch_start  # type: ignore[assignment]
     on_validation_epoch_end = on_test_epoch_end
 
     def accuracy_at(self, radius: float) -> float:

@@ -1,16 +1,15 @@
 """Training under the noise that randomised smoothing certifies with."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Annotated, Any
 
 import pydantic
-import torch
-from pytorch_lightning import Trainer
+from pydantic import validate_call
+from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 
 from lehr.callbacks.instrument import Instrument
-from lehr.core.examples import Field, changed, fields_of, input_field, with_field
+from lehr.core import internals
+from lehr.core.examples import Field, fields_of, input_field, with_field
 from lehr.core.smoothing import SmoothingKind, smoothing_noise
 from lehr.errors import Unsuited
 
@@ -18,7 +17,7 @@ ValueCount = Annotated[int, pydantic.Field(ge=2)]
 
 
 class InputNoise(Instrument):
-    """Each training input gets new noise whenever it is loaded. Validation and test inputs stay clean.
+    """Training inputs get new noise just before the step, where certification adds it too. Others stay clean.
 
     Args:
         level: the deviation of Gaussian noise, or the probability with which discrete noise redraws a number.
@@ -29,6 +28,7 @@ class InputNoise(Instrument):
     title = "Input noise"
     needs_whole_weights = False
 
+    @validate_call
     def __init__(
         self,
         kind: SmoothingKind = "gaussian",
@@ -38,19 +38,21 @@ class InputNoise(Instrument):
     ) -> None:
         self.noise, self.inputs = smoothing_noise(kind, level, values), inputs
 
-    def with_loader(self, loader: Any, trainer: Trainer) -> Any:
-        noisy = changed(loader, partial(_with_noise, self.noise, self.inputs))
-        noisy.dataset[0 if noisy.batch_sampler else torch.zeros(1, dtype=torch.int64)]  # to be refused now, if at all
-        return noisy
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        def with_noise(batch: Any) -> Any:
+            if not (trainer.training and pl_module.training):
+                return batch
+            with self.explaining():
+                field = input_field(batch, self.inputs)
+                return with_field(batch, field, self.noise(real_numbers(fields_of(batch)[field])))
 
+        self.stop = internals.change_batches(trainer, with_noise)
 
-def _with_noise(noise: Callable[[Tensor], Tensor], asked: Field | None, item: Any, index: Any) -> Any:
-    inputs = fields_of(item)[field := input_field(item, asked)]
-    return with_field(item, field, noise(real_numbers(inputs)))
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        vars(self).pop("stop", lambda: None)()
 
 
 def real_numbers(inputs: Any) -> Tensor:
-    inputs = torch.as_tensor(inputs) if hasattr(inputs, "__array__") else inputs
     if not isinstance(inputs, Tensor) or not inputs.is_floating_point():
         found = inputs.dtype if isinstance(inputs, Tensor) else type(inputs).__name__
         raise Unsuited(f"it needs inputs that are a tensor of real numbers, and these are {found}.")

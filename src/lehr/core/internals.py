@@ -350,6 +350,14 @@ def as_a_step_gets(trainer: Trainer, batch: Any) -> Any:
     return trainer.strategy.batch_to_device(batch)
 
 
+def change_batches(trainer: Trainer, change: Callable[[Any], Any]) -> Callable[[], object]:
+    """After all the hooks of a batch's move to the device, until the function that is returned is called."""
+    strategy: Any = trainer.strategy
+    move = strategy.batch_to_device
+    strategy.batch_to_device = lambda *args, **kwargs: change(move(*args, **kwargs))
+    return lambda: vars(strategy).pop("batch_to_device", None)
+
+
 def steps_after_this_batch(trainer: Trainer) -> bool:
     return not trainer.fit_loop._should_accumulate()
 
