@@ -4,11 +4,12 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import conv2d, linear, nll_loss
+from torch.utils.data import DataLoader, TensorDataset
 from torchmetrics.functional.classification import multiclass_calibration_error
 
 import lehr as library
 from families import FAMILIES, prediction_arguments
-from instrumented import MOONS, PLAIN, Fitted, fit, mlp, points
+from instrumented import MOONS, PLAIN, Fitted, fit, mlp, points, trainer_with
 from lehr.callbacks import BatchEnsemble
 from lehr.core.ensemble import Ensemble
 from lehr.errors import InputError
@@ -96,6 +97,14 @@ def test_a_task_resumes_exactly_and_is_an_ensemble_wherever_it_is_opened(lehr, t
     torch.testing.assert_close(loaded(images), library.load("alone").model()(images))
     assert lehr("predict", "alone", *prediction_arguments("image_classifier")).out
     assert "cannot read a BatchEnsemble" in lehr.refuses("export", "alone", "out=out")
+
+
+def test_each_validation_loader_has_its_own_figures():
+    module, data = Fitted(mlp()), points()
+    module.validation_step = lambda batch, batch_idx, dataloader_idx: module(batch[0])
+    shifted = [DataLoader(TensorDataset(data.tensors[0], (data.tensors[1] + k) % 3), 8) for k in range(3)]
+    (trainer := trainer_with(BatchEnsemble())).validate(module, shifted, verbose=False)
+    assert sum(trainer.callback_metrics[f"val/ensemble/accuracy/loader_{k}"] for k in range(3)) == pytest.approx(1)
 
 
 def test_a_plain_module_resumes_exactly(tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import TensorDataset
+from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset, default_collate
 
 import lehr as library
 from families import FAMILIES
@@ -58,6 +58,18 @@ def test_texts_keep_their_own_flipped_labels_though_a_batch_is_sorted(lehr, tmp_
     library.fit(model, data, callbacks=[noise], logger=False, max_epochs=1)
     assert torch.equal(noise.true, data.splits.train.targets) and (noise.true != noise.given).sum() == 24
     assert len(seen) == 8 and all(torch.equal(batch.targets, noise.given[batch.texts.numbers]) for batch in seen)
+
+
+def test_a_collate_that_sorts_and_renumbers_and_a_sampler_that_holds_out_are_respected():
+    def collate(items):
+        inputs, labels = default_collate(sorted(items, key=lambda item: float(item[0][0])))
+        return inputs, labels - 1
+
+    inputs, module = torch.arange(60.0)[:, None].expand(-1, 4), Fitted(mlp())
+    data, sampler = TensorDataset(inputs, 1 + torch.arange(60) % 3), SubsetRandomSampler(range(30))
+    fit(module, DataLoader(data, 30, sampler=sampler, collate_fn=collate), LabelNoise(0.2), max_epochs=1)
+    given = module.batches[0][1]
+    assert (given != torch.arange(30) % 3).sum() == 6 and set(given.tolist()) == {0, 1, 2}
 
 
 def test_it_resumes_exactly_with_workers_and_two_ranks(tmp_path):

@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy, one_hot
+from torch.utils.data import DataLoader, default_collate
 
 import lehr as library
 from families import FAMILIES
@@ -84,6 +85,20 @@ def test_a_task_resumes_exactly_beside_the_other_instruments(tmp_path, more):
 
 def test_a_plain_module_resumes_exactly(tmp_path):
     check_contract([*MOONS, PRIORITISED], tmp_path, [PLAIN])
+
+
+def test_a_collate_that_sorts_is_refused_and_one_that_does_not_is_taken():
+    def sorting(items):
+        return default_collate(sorted(items, key=lambda item: float(item[0][0])))
+
+    fit(
+        Fitted(mlp()),
+        DataLoader(points(), 8, collate_fn=lambda items: default_collate(items)),
+        PrioritisedSampling(),
+        max_steps=5,
+    )
+    with pytest.raises(InputError, match="collate_fn reorders"):
+        fit(Fitted(mlp()), DataLoader(points(), 8, collate_fn=sorting), PrioritisedSampling(), max_steps=5)
 
 
 def test_a_loss_that_weights_would_reach_only_in_part_is_refused(lehr, tiny):

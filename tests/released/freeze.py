@@ -22,6 +22,7 @@ def public_interface():
     from lehr.config.signatures import parameters_of
     from lehr.runs import merging, plan, stored
     from lehr.sweeps.space import SweepSettings
+    from lehr.training.certifying import CertificationOptions
 
     catalog = Catalog()
     names = {f"option {group}={option}" for group in catalog.groups for option in catalog.options(group)}
@@ -35,6 +36,7 @@ def public_interface():
         SweepSettings,
         stored.EvaluationOptions,
         stored.ExportOptions,
+        CertificationOptions,
         merging.MergeOptions,
     ]
     names |= {f"key {cls.__name__} {key}" for cls in receivers for key in parameters_of(cls)}

@@ -8,15 +8,14 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset
 
 from lehr.callbacks.base import Callback
 from lehr.callbacks.instrument import trial_loss
 from lehr.core import DataModule, Task, streams
-from lehr.core.examples import Collated
+from lehr.core.examples import examples_of
 from lehr.core.hessian import Hessian
 from lehr.core.kernels import plain_kernels
-from lehr.errors import InputError
+from lehr.errors import InputError, Unsuited
 
 
 class Curvature(Callback):
@@ -39,10 +38,12 @@ class Curvature(Callback):
             return
         if not pl_module.automatic_optimization:
             raise InputError("Curvature needs the loss that training_step returns, and this module optimizes manually.")
-        if not isinstance(loader := trainer.train_dataloader, DataLoader) or isinstance(
-            loader.dataset, IterableDataset
-        ):
-            raise InputError("Curvature draws a fixed batch, so it needs one DataLoader over a map-style dataset.")
+        try:
+            examples_of(trainer.train_dataloader)
+        except Unsuited:
+            raise InputError(
+                "Curvature draws a fixed batch, so it needs one DataLoader over a map-style dataset."
+            ) from None
 
     def on_validated(self, metrics: dict[str, float]) -> None:
         if not isinstance(self.run.task, Task) and self.run.task.trainer.train_dataloader is None:
@@ -65,6 +66,4 @@ class Curvature(Callback):
             return module.losses(module.transfer_batch_to_device(data.splits.train[chosen], module.device, 0))["loss"]
         loader: Any = module.trainer.train_dataloader
         chosen = torch.randperm(len(loader.dataset), generator=generator)[: self.examples or loader.batch_size or 32]
-        return trial_loss(
-            module, move_data_to_device(Collated(loader.dataset, loader.collate_fn)[chosen], module.device)
-        )
+        return trial_loss(module, move_data_to_device(examples_of(loader)[chosen], module.device))

@@ -1,21 +1,24 @@
 """Training a classifier as a BatchEnsemble, and comparing it with its single members."""
 
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveInt, validate_call
 from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 
-from lehr.callbacks.instrument import Instrument, classes_in, first_batch, require_one_loss, trial_loss, trying
+from lehr.callbacks.instrument import Instrument, batch_at, classes_in, require_one_loss, trial_loss, trying
 from lehr.core import patterns, streams
 from lehr.core.ensemble import Ensemble
 from lehr.core.examples import Field, examples_of
 from lehr.core.task_metrics import from_all_ranks
 from lehr.errors import Unsuited
 from lehr.nn.objectives import OneLabel
+
+log = logging.getLogger(__name__)
 
 _FIGURES = {"nll": "loss", "ece": "ece", "accuracy": "accuracy"}
 _TRIED = 7
@@ -32,9 +35,11 @@ class BatchEnsemble(Instrument):
     title = "BatchEnsemble"
     evaluates = True
 
+    @validate_call
     def __init__(self, members: PositiveInt = 4, layers: Sequence[str] = ("*",), labels: Field | None = None) -> None:
         self.members, self.layers, self.labels = members, list(layers), labels
-        self.totals: list[dict[str, Tensor]] = []
+        self.totals: dict[int, list[dict[str, Tensor]]] = {}
+        """For each loader."""
 
     def adapt(self, module: LightningModule, seed: int) -> None:
         if not Ensemble.of(module):
@@ -48,8 +53,10 @@ class BatchEnsemble(Instrument):
 
     def examine(self, trainer: Trainer, module: LightningModule) -> None:
         require_one_loss(module)
-        batch, ensemble = first_batch(trainer, examples_of(self.loader), list(range(_TRIED))), self.ensemble
+        batch, ensemble = batch_at(trainer, examples_of(self.loader), torch.arange(_TRIED)), self.ensemble
         classes_in(batch, self.labels)
+        for name in (name for name, layer in ensemble.layers.items() if not layer.weight.requires_grad):
+            raise Unsuited(f"{name} is frozen, and could never adapt to random signs. Leave it out of `layers`.")
         outputs: dict[Any, Any] = {}
         parts = (*ensemble.layers.values(), ensemble.network)
         hooks = [part.register_forward_hook(lambda part, _, output: outputs.update({part: output})) for part in parts]
@@ -71,20 +78,29 @@ class BatchEnsemble(Instrument):
             raise Unsuited(f"members take a batch's rows, and those of {others[0]} are not its examples.{advice}")
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.totals, self.ensemble.latest = [], None
+        self.totals, self.ensemble.latest = {}, None
 
-    def on_validation_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, *_: Any) -> None:
+    def on_validation_batch_end(
+        self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
         members, self.ensemble.latest = self.ensemble.latest, None
         if members is None or trainer.sanity_checking:  # which comes before the module is examined
             return
         with self.explaining():
             if len(labels := classes_in(batch, self.labels)) != members.shape[1]:
                 raise Unsuited("an evaluation step's last call of the network must score that step's batch.")
-        self.totals = _added(self.totals, tally(members, labels))
+        self.totals[dataloader_idx] = _added(self.totals.get(dataloader_idx, []), tally(members, labels))
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if totals := _added(*from_all_ranks(trainer, self.totals)):
-            self.report(trainer, figures(totals))
+        shares = from_all_ranks(trainer, self.totals)
+        if not (loaders := sorted(set().union(*shares))) and not trainer.sanity_checking:
+            log.warning(
+                "The evaluation did not call %s, so it saw one member alone.", type(self.ensemble.network).__name__
+            )
+        for loader in loaders:
+            found = figures(_added(*(share.get(loader, []) for share in shares)))
+            suffix = f"/loader_{loader}" * (loaders != [0])
+            self.report(trainer, {name + suffix: value for name, value in found.items()})
 
     on_test_start = on_validation_start
     on_test_batch_end = on_validation_batch_end  # type: ignore[assignment]

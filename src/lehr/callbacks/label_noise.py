@@ -5,12 +5,14 @@ from functools import partial
 from typing import Any
 
 import torch
+from pydantic import validate_call
 from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
+from torch.utils.data import default_collate
 
-from lehr.callbacks.instrument import Instrument, class_scores, classes_in, evaluating, first_batch, inputs_of
-from lehr.core import Probability, streams
-from lehr.core.examples import Field, changed, examples_of, fields_of, in_batch_order, label_field, with_field
+from lehr.callbacks.instrument import Instrument, batch_at, class_scores, classes_in, evaluating, inputs_of
+from lehr.core import Examples, Probability, streams
+from lehr.core.examples import Collated, Field, changed, examples_of, fields_of, in_batch_order, label_field, with_field
 from lehr.errors import InputError, Unsuited
 
 _AT_ONCE = 256
@@ -45,6 +47,7 @@ class LabelNoise(Instrument):
 
     title = "Label noise"
 
+    @validate_call
     def __init__(
         self,
         share: Probability | None = None,
@@ -60,24 +63,39 @@ class LabelNoise(Instrument):
         self.share, self.matrix, self.inputs, self.labels = 0.2 if share is None else share, matrix, inputs, labels
 
     def with_loader(self, loader: Any, trainer: Trainer) -> Any:
-        self.examples = examples_of(loader)
-        self.true = torch.empty(len(self.examples), dtype=torch.int64)
-        for indices in torch.arange(len(self.examples)).split(_AT_ONCE):
-            self.true[in_batch_order(self.examples, indices)] = classes_in(self.examples[indices], self.labels)
-        if (classes := int(self.true.max()) + 1) < 2 or self.true.min() < 0:
-            raise Unsuited("it needs labels that number two classes or more from 0.")
+        """Labels are read and written before a `collate_fn`, which may renumber or reorder them."""
+        self.clean = examples_of(loader)
+        self.true = self._read(self.clean)
+        trained = torch.as_tensor(getattr(getattr(loader, "sampler", None), "indices", range(len(self.true)))).unique()
+        names, classes = self.true[trained].unique(return_inverse=True)
+        if len(names) < 2:
+            raise Unsuited("it needs two classes or more.")
+        if self.matrix and len(self.matrix) != len(names):
+            raise Unsuited(
+                f"its matrix has {len(self.matrix)} rows, and the training labels have {len(names)} classes."
+            )
         streams.reseed(self.run.seed, "wrong labels")
-        if self.matrix is None:
-            self.given = flipped_uniformly(self.true, self.share, classes)
-        elif len(self.matrix) != classes:
-            raise Unsuited(f"its matrix has {len(self.matrix)} rows, and the training labels have {classes} classes.")
+        if self.matrix:
+            flipped = flipped_by_matrix(classes, torch.tensor([list(row) for row in self.matrix]).double())
         else:
-            self.given = flipped_by_matrix(self.true, torch.tensor([list(row) for row in self.matrix]).double())
-        return changed(loader, partial(_relabelled, self.given, self.labels))
+            flipped = flipped_uniformly(classes, self.share, len(names))
+        self.given = self.true.index_put((trained,), names[flipped])
+        self.noisy = examples_of(loader := changed(loader, partial(_relabelled, self.given, self.labels)))
+        return loader
+
+    def _read(self, examples: Examples) -> Tensor:
+        if isinstance(examples, Collated):
+            items = (examples.dataset[index] for index in range(len(examples)))
+            labels = default_collate([fields_of(item)[label_field(item, self.labels)] for item in items])
+            return classes_in([labels], 0)
+        labels = torch.empty(len(examples), dtype=torch.int64)
+        for indices in torch.arange(len(examples)).split(_AT_ONCE):
+            labels[in_batch_order(examples, indices)] = classes_in(examples[indices], self.labels)
+        return labels
 
     def examine(self, trainer: Trainer, module: LightningModule) -> None:
         with evaluating(module):
-            self._guesses(trainer, torch.arange(2))
+            self._hits(trainer, self.noisy, torch.arange(2))
 
     def on_validated(self, metrics: dict[str, float]) -> None:
         if self.loader is not None:  # outside a fit there are no training labels
@@ -92,16 +110,16 @@ class LabelNoise(Instrument):
         counts = {"wrong": float(len(wrong)), "memorised": 0.0, "corrected": 0.0}
         with evaluating(module), streams.apart("memorised", device=module.device):
             for indices in wrong.split(_AT_ONCE) if len(wrong) else ():
-                indices = in_batch_order(self.examples, indices)
-                guesses = self._guesses(module.trainer, indices)
-                counts["memorised"] += int((guesses == self.given[indices]).sum())
-                counts["corrected"] += int((guesses == self.true[indices]).sum())
+                counts["memorised"] += self._hits(module.trainer, self.noisy, indices)
+                counts["corrected"] += self._hits(module.trainer, self.clean, indices)
         counts["memorised_share"] = counts["memorised"] / max(1, len(wrong))
         return {f"label_noise/{name}": count for name, count in counts.items()}
 
-    def _guesses(self, trainer: Trainer, indices: Tensor) -> Tensor:
-        inputs = inputs_of(first_batch(trainer, self.examples, indices.tolist()), self.inputs)
-        return class_scores(self.run.task, inputs, len(indices)).argmax(1).cpu()
+    def _hits(self, trainer: Trainer, examples: Examples, indices: Tensor) -> int:
+        with streams.apart("memorised", int(indices[0])):  # an augmentation is the same with either label
+            batch = batch_at(trainer, examples, indices)
+        labels = classes_in(batch, self.labels)
+        return int((class_scores(self.run.task, inputs_of(batch, self.inputs), len(labels)).argmax(1) == labels).sum())
 
 
 def _relabelled(given: Tensor, asked: Field | None, item: Any, index: Any) -> Any:

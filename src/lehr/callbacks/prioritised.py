@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, validate_call
 from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor, nn
+from torch.utils.data import default_collate
 
 from lehr.callbacks.base import total_steps
-from lehr.callbacks.instrument import Instrument, first_batch, loader_in_order, require_one_loss, trial_loss, trying
+from lehr.callbacks.instrument import Instrument, batch_at, loader_in_order, require_one_loss, trial_loss, trying
 from lehr.core import Probability, streams
 from lehr.core.batches import TrainingOrder
-from lehr.core.examples import examples_of, in_batch_order, replaceable_batch_size
+from lehr.core.examples import Collated, examples_of, in_batch_order, replaceable_batch_size
 from lehr.core.sum_tree import SumTree
 from lehr.core.task_metrics import from_all_ranks
 from lehr.errors import Unsuited
@@ -61,6 +62,7 @@ class PrioritisedSampling(Instrument):
 
     title = "Prioritised sampling"
 
+    @validate_call
     def __init__(self, alpha: NonNegativeFloat = 0.6, beta: Probability = 0.4, uniform: Probability = 0.1) -> None:
         self.alpha, self.first_beta, self.uniform, self.tree = alpha, beta, uniform, SumTree(1)
         self.hook: Any = None
@@ -73,6 +75,8 @@ class PrioritisedSampling(Instrument):
         examples, place = examples_of(loader), (trainer.global_rank, trainer.world_size)
         if loader.num_workers:
             raise Unsuited("each batch depends on the step before, so workers cannot load ahead. Set num_workers=0.")
+        if isinstance(examples, Collated) and examples.collate is not default_collate and not examples.keeps_order():
+            raise Unsuited("it must know which row is which example, and the loader's collate_fn reorders them.")
         self.tree = self.tree if self.tree.size == len(examples) else SumTree(len(examples))
         self.order = PrioritisedOrder(self.tree, self.uniform, replaceable_batch_size(loader), self.run.seed, *place)
         return loader_in_order(examples, self.order, 0, trainer)
@@ -81,11 +85,11 @@ class PrioritisedSampling(Instrument):
         require_one_loss(module)
         if (steps := total_steps(trainer)) < 0 and self.first_beta < 1:
             raise Unsuited("β rises over the run, whose length is not known. Set max_steps or max_epochs, or beta=1.")
-        if trainer.num_training_batches < self.order.batches_per_epoch:
+        if trainer.num_training_batches < self.order.batches_per_epoch and not trainer.fast_dev_run:  # type: ignore[attr-defined]
             raise Unsuited("its first epoch must show every example, and limit_train_batches cuts that short.")
         if 0 <= steps * trainer.accumulate_grad_batches <= self.order.batches_per_epoch:
             log.warning("This run ends within its first epoch, which only finds the priorities.")
-        self.head = _head_of(module, first_batch(trainer, self.loader.dataset, list(range(_TRIED))))
+        self.head = _head_of(module, batch_at(trainer, self.loader.dataset, torch.arange(_TRIED)))
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         number = self.loader.number

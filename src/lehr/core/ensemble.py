@@ -28,6 +28,7 @@ class Ensemble:
     member sees every row, and `network`, the smallest part that holds all the weights, gives their mean prediction.
 
     Attributes:
+        first: the member that has a batch's first row, or in evaluation all its rows.
         latest: (members, batch, classes) log-probabilities, of the network's latest evaluation.
     """
 
@@ -65,7 +66,8 @@ class Ensemble:
             return output
         (args, kwargs), outputs, self.is_averaging = self.arguments, [output], True
         try:
-            for self.first in range(1, self.members):  # noqa: B020
+            for member in range(1, self.members):
+                self.first = member
                 outputs.append(network(*args, **kwargs))
         finally:
             self.first, self.is_averaging, self.arguments = 0, False, None

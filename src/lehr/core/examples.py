@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import torch
 from torch import Tensor
 from torch.utils import data
 
@@ -16,6 +17,7 @@ Field: TypeAlias = int | str
 """A part of a batch or an example, by its place or its name."""
 
 _NAMES_OF_LABELS = ("label", "labels", "target", "targets", "y")
+_NAMES_OF_INPUTS = ("input", "inputs", "image", "images", "pixel_values", "x")
 _EACH_EXAMPLE_ONCE = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
 
 
@@ -34,6 +36,13 @@ class Collated:
             return self.collate(several(indices.tolist()))
         return self.collate([self.dataset[index] for index in indices.tolist()])
 
+    def keeps_order(self) -> bool:
+        """A collate_fn may sort its examples. One that does not has some part that follows their reversal."""
+        items = [self.dataset[index] for index in torch.randint(len(self), (32,)).tolist()]
+        pairs = zip(*(fields_of(self.collate(each)).values() for each in (items, items[::-1])), strict=True)
+        rows = [(one, other) for one, other in pairs if isinstance(one, Tensor) and one.shape[:1] == (32,)]
+        return any(one.equal(other.flip(0)) and not one.equal(other) for one, other in rows)
+
 
 @dataclass(frozen=True)
 class Changed:
@@ -46,10 +55,13 @@ class Changed:
         return len(self.dataset)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.change(self.dataset[index], self.in_batch_order(index))
+        return self.change(self.dataset[index], in_batch_order(self.dataset, index))
 
-    def in_batch_order(self, indices: Tensor) -> Tensor:
-        return in_batch_order(self.dataset, indices)
+    def __getattr__(self, name: str) -> Any:
+        """A module may read its dataset's attributes through the Trainer."""
+        if name.startswith("__") or name == "dataset":
+            raise AttributeError(name)
+        return getattr(self.dataset, name)
 
 
 def in_batch_order(examples: Examples, indices: Tensor) -> Tensor:
@@ -113,16 +125,17 @@ def label_field(batch: Any, asked: Field | None) -> Field:
 
 
 def input_field(batch: Any, asked: Field | None) -> Field:
-    """By default the first that is not named as labels are."""
+    """By default the first part or, in a mapping, the one that is named as inputs are or that is not the labels."""
     fields = fields_of(batch)
-    usual = [name for name in fields if name not in _NAMES_OF_LABELS][:1]
+    usual = [name for name in fields if name not in _NAMES_OF_LABELS]
+    usual = [name for name in usual if name in _NAMES_OF_INPUTS] or usual if isinstance(batch, Mapping) else usual[:1]
     return _one_of(fields, usual if asked is None else [asked], "inputs")
 
 
 def _one_of(fields: dict[Field, Any], found: list[Any], key: str) -> Field:
-    if len(found) != 1 or found[0] not in fields:
+    if len(matches := [name for name in fields if str(name) in map(str, found)]) != 1:  # a command's places are text
         raise Unsuited(
             f"it finds no {key} in a batch, whose parts are {', '.join(map(str, fields))}. "
             f"If one of them holds the {key}, give it as `{key}`."
         )
-    return found[0]
+    return matches[0]
