@@ -16,7 +16,7 @@ callbacks:
 data:
   batch_size: 256 # with the accumulation, 2,048 a step on average
 optimizer:
-  lr: 4.0
+  lr: 8.0 # it falls to 0, so its mean is their constant 4
   momentum: 0.9
 schedules:
   lr:
