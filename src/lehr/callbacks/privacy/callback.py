@@ -93,7 +93,7 @@ class DifferentialPrivacy(Instrument):
         self.gradients, self.planned_rate = ExampleGradients(module), self.order.sample_rate
         size = min(max(4, self.order.shared_batch_size // trainer.world_size), 32)
         self.trials = Trials(module, self.gradients, self.loader.dataset, size)
-        self.trials.check_alone(range(_FIRST_TRIALS if self.way == _ALONE else 1))
+        self.trials.check_alone(range(_FIRST_TRIALS if self.way == _ALONE and not trainer.global_step else 1))
         self.way = trainer.strategy.broadcast(self.way or self._choose_way(module))
         self._plan(trainer)
 

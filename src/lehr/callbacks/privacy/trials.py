@@ -22,6 +22,7 @@ class Trials:
         self.module, self.gradients, self.examples, self.size = module, gradients, examples, size
 
     def check_alone(self, numbers: Iterable[int]) -> None:
+        """Given several trials, of an untrained module, it also wants some gradient."""
         with self._watching():
             norms = [self._norm(number, self._places(number)[:1]) for number in numbers]
         if len(norms) > 1 and max(norms) < 1e-7:
