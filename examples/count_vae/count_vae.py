@@ -40,14 +40,28 @@ def simulate(cells: int = 600, genes: int = 1000) -> tuple[np.ndarray, list[str]
     return dice.negative_binomial(3, 3 / (3 + means)) * (dice.random(means.shape) > 0.2), [f"line {n}" for n in lines]
 
 
+def rows_of(path: str) -> list[list[str]]:
+    """Of a CSV file, gzipped or not."""
+    text = io.TextIOWrapper(pyarrow.input_stream(path), "utf-8-sig")
+    rows = [[cell.strip() for cell in row] for row in csv.reader(text, skipinitialspace=True) if any(row)]
+    if len(rows) < 2 or len(rows[-1]) < 2:
+        raise ValueError(f"{path} needs one header line, and then rows of a name and values, with commas between.")
+    return rows
+
+
 def read(counts: str, metadata: str, column: str) -> tuple[np.ndarray, list[str]]:
-    """The same from CSV files, gzipped or not, of genes by cells and of cells by facts. Each row starts with a name."""
-    (cells, *genes), (facts, *rows) = (
-        csv.reader(io.TextIOWrapper(pyarrow.input_stream(p))) for p in (counts, metadata)
-    )
-    lines = {row[0]: row[facts.index(column) - len(facts)] for row in rows}  # from the right: R's header is one short
-    table = np.array([gene[1:] for gene in genes], dtype=np.float32).T
-    return table, [lines[cell] for cell in cells[-len(table) :]]
+    """The same from tables of genes by cells and of cells by facts. R's header lacks the names' column."""
+    (cells, *genes), (facts, *rows) = rows_of(counts), rows_of(metadata)
+    for gene in (
+        gene for gene in genes if len(gene) != len(genes[-1]) or not "".join(gene[1:]).isdigit() or "" in gene
+    ):
+        raise ValueError(f"{counts}: the row of {gene[0]!r} needs a whole count for each cell, under one header line.")
+    if column not in facts:
+        raise ValueError(f"{metadata} has no column {column!r}. Its first line has {facts}.")
+    lines, cells = {row[0]: row[facts.index(column) - len(facts)] for row in rows}, cells[1 - len(genes[0]) :]
+    for cell in (cell for cell in cells if not lines.get(cell)):
+        raise ValueError(f"{metadata} needs a row that starts with the cell {cell!r}, and has its {column}.")
+    return np.array([gene[1:] for gene in genes], dtype=np.float32).T, [lines[cell] for cell in cells]
 
 
 class CountVAE(LightningModule):

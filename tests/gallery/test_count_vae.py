@@ -72,3 +72,14 @@ def test_the_codes_separate_the_real_cell_lines(lehr):
 
 def test_the_contract(tmp_path):
     check_contract(["model=count_vae", "model.genes=10"], tmp_path, [FOLDER])
+
+
+@pytest.mark.parametrize(
+    ("counts", "cause"),
+    [("g,a\ng1,NaN\n", "'g1' needs a whole count"), ("g;a\ng1;1\n", "with commas"), ("g,z\ng1,1\n", "the cell 'z'")],
+)
+def test_a_table_that_cannot_be_read_names_the_cause(count_vae, counts, cause):
+    write("counts.csv", counts)
+    write("cells.csv", "cell,line\n\na,A\n")
+    with pytest.raises(ValueError, match=cause):
+        count_vae.read("counts.csv", "cells.csv", "line")
