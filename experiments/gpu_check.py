@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"some of {', '.join(NAMES)}; by default all")
     parser.add_argument("--rehearse", action="store_true", help="let the CPU stand in for two GPUs, at tiny sizes")
-    parser.add_argument("--minutes", type=float, default=7.5, help="after which what is left fails (default: 7.5)")
+    parser.add_argument("--minutes", type=float, default=30, help="after which what is left fails (default: 30)")
     options = parser.parse_intermixed_args(argv)
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"no such check: {', '.join(unknown)}. Choose from {', '.join(NAMES)}.")

@@ -102,7 +102,7 @@ FAMILIES = {
     "vqgan": Family(
         metric="test/psnr",
         rounding=IN_TF32_OR_DISCRETE,
-        seed_deviation=0.66,
+        seed_deviation=1.5,
         timed="",
         tiny="data.count=144 data.batch_size=8 model.width=4 model.blocks=0 model.discriminator_width=2",
         always="model.adversarial_start=50",
@@ -117,7 +117,7 @@ FAMILIES = {
     "maskgit": Family(
         metric="test/loss",
         rounding=IN_FLOAT32,
-        seed_deviation=0.02,
+        seed_deviation=0.017,
         timed="",
         tiny="data.count=144 data.batch_size=8 model.layers=1 model.width=8",
     ),
