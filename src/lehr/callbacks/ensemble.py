@@ -10,7 +10,7 @@ from pydantic import PositiveInt, validate_call
 from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 
-from lehr.callbacks.instrument import Instrument, batch_at, classes_in, require_one_loss, trial_loss, trying
+from lehr.callbacks.instrument import Instrument, batch_at, classes_in, require_one_loss, traced_loss, trying
 from lehr.core import patterns, streams
 from lehr.core.ensemble import Ensemble
 from lehr.core.examples import Field, examples_of
@@ -57,15 +57,8 @@ class BatchEnsemble(Instrument):
         classes_in(batch, self.labels)
         for name in (name for name, layer in ensemble.layers.items() if not layer.weight.requires_grad):
             raise Unsuited(f"{name} is frozen, and could never adapt to random signs. Leave it out of `layers`.")
-        outputs: dict[Any, Any] = {}
-        parts = (*ensemble.layers.values(), ensemble.network)
-        hooks = [part.register_forward_hook(lambda part, _, output: outputs.update({part: output})) for part in parts]
-        try:
-            with trying(module):
-                trial_loss(module, batch)
-        finally:
-            for hook in hooks:
-                hook.remove()
+        with trying(module):
+            outputs = dict(traced_loss(module, batch, (*ensemble.layers.values(), ensemble.network))[1])
         scores = outputs.get(ensemble.network)
         if not isinstance(scores, Tensor) or scores.ndim != 2 or len(scores) != _TRIED or scores.shape[1] < 2:
             raise Unsuited(

@@ -1,8 +1,8 @@
 """What instruments need of a module that they did not write: its training examples, its loss and its classes."""
 
 import inspect
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, TypeGuard
 
 import torch
@@ -126,6 +126,17 @@ def trial_loss(module: LightningModule, batch: Any) -> Tensor:
     finally:
         del vars(module)["log"]
         state.restore(before)
+
+
+def traced_loss(
+    module: LightningModule, batch: Any, parts: Iterable[nn.Module]
+) -> tuple[Tensor, list[tuple[Any, Any]]]:
+    """`trial_loss`, and each call of one of the parts, in order, as that part and its output."""
+    calls: list[tuple[Any, Any]] = []
+    with ExitStack() as hooks:
+        for part in parts:
+            hooks.enter_context(part.register_forward_hook(lambda part, _, output: calls.append((part, output))))
+        return trial_loss(module, batch), calls
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from lehr.callbacks.base import total_steps
-from lehr.callbacks.instrument import Instrument, batch_at, loader_in_order, require_one_loss, trial_loss, trying
+from lehr.callbacks.instrument import Instrument, batch_at, loader_in_order, require_one_loss, traced_loss, trying
 from lehr.core import Probability, streams
 from lehr.core.batches import TrainingOrder
 from lehr.core.examples import Collated, examples_of, in_batch_order, replaceable_batch_size
@@ -140,16 +140,10 @@ class PrioritisedSampling(Instrument):
 
 def _head_of(module: LightningModule, batch: Any) -> nn.Module:
     """The last layer with weights that a step calls. Weighing its output's gradient must weigh all of an example's."""
-    calls: list[tuple[nn.Module, Any]] = []
     names = {part: name for name, part in module.named_modules() if list(part.parameters(recurse=False))}
-    hooks = [part.register_forward_hook(lambda part, _, output: calls.append((part, output))) for part in names]
     weights = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
     with trying(module):
-        try:
-            loss = trial_loss(module, batch)
-        finally:
-            for hook in hooks:
-                hook.remove()
+        loss, calls = traced_loss(module, batch, names)
         head, output = calls[-1] if calls else (module, None)
         is_called_once = sum(part is head for part, _ in calls) == 1
         if not (is_called_once and isinstance(output, Tensor) and output.requires_grad and len(output) == _TRIED):
