@@ -309,6 +309,10 @@ def test_a_family_that_does_not_suit_says_why(lehr, tmp_path, model, reason):
     assert reason in lehr.refuses("train", *FAMILIES[model](tmp_path), *PRIVATE, "logger=none", "run_dir=run")
 
 
+def test_adahessian_is_refused(lehr, tiny):
+    assert "AdaHessian takes second derivatives" in lehr.refuses("train", *tiny, *PRIVATE, "optimizer=adahessian")
+
+
 def test_it_takes_one_way_to_set_the_noise_and_names_its_extra(lehr, tiny, monkeypatch):
     assert "Set the other to null" in lehr.refuses("train", *tiny, *PRIVATE, "callbacks.privacy.noise_multiplier=1")
     monkeypatch.setitem(sys.modules, "opacus.accountants.utils", None)

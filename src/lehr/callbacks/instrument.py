@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from lehr.callbacks.base import Callback
 from lehr.callbacks.exact_resume.module_state import ModuleState
 from lehr.core import Examples, Task, internals, streams
+from lehr.core.adahessian import AdaHessianOptimizer
 from lehr.core.batches import TrainingOrder
 from lehr.core.examples import Field, fields_of, input_field, label_field
 from lehr.core.kernels import plain_kernels
@@ -98,7 +99,7 @@ def batch_at(trainer: Trainer, examples: Examples, indices: Tensor) -> Any:
 def require_one_loss(module: LightningModule) -> None:
     if not module.automatic_optimization:
         raise Unsuited("it needs the loss that training_step returns, and this module steps its optimizers itself.")
-    if isinstance(module, Task) and type(module.optimizer_recipe).__name__ == "AdaHessian":
+    if any(isinstance(optimizer, AdaHessianOptimizer) for optimizer in module.trainer.optimizers):
         raise Unsuited("AdaHessian takes second derivatives, which it would not reach.")
     if any(isinstance(optimizer, torch.optim.LBFGS) for optimizer in module.trainer.optimizers):
         raise Unsuited("LBFGS reads the loss itself, and computes it several times in a step.")
