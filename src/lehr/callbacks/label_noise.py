@@ -95,7 +95,7 @@ class LabelNoise(Instrument):
 
     def examine(self, trainer: Trainer, module: LightningModule) -> None:
         with evaluating(module):
-            self._hits(trainer, self.noisy, torch.arange(2))
+            self._hits(trainer, torch.arange(2))
 
     def on_validated(self, metrics: dict[str, float]) -> None:
         if self.loader is not None:  # outside a fit there are no training labels
@@ -110,16 +110,19 @@ class LabelNoise(Instrument):
         counts = {"wrong": float(len(wrong)), "memorised": 0.0, "corrected": 0.0}
         with evaluating(module), streams.apart("memorised", device=module.device):
             for indices in wrong.split(_AT_ONCE) if len(wrong) else ():
-                counts["memorised"] += self._hits(module.trainer, self.noisy, indices)
-                counts["corrected"] += self._hits(module.trainer, self.clean, indices)
+                for name, hits in self._hits(module.trainer, indices).items():
+                    counts[name] += hits
         counts["memorised_share"] = counts["memorised"] / max(1, len(wrong))
         return {f"label_noise/{name}": count for name, count in counts.items()}
 
-    def _hits(self, trainer: Trainer, examples: Examples, indices: Tensor) -> int:
-        with streams.apart("memorised", int(indices[0])):  # an augmentation is the same with either label
-            batch = batch_at(trainer, examples, indices)
-        labels = classes_in(batch, self.labels)
-        return int((class_scores(self.run.task, inputs_of(batch, self.inputs), len(labels)).argmax(1) == labels).sum())
+    def _hits(self, trainer: Trainer, indices: Tensor) -> dict[str, int]:
+        labels = {}
+        for name, examples in (("memorised", self.noisy), ("corrected", self.clean)):
+            with streams.apart("memorised", int(indices[0])):  # an augmentation is the same with either label
+                batch = batch_at(trainer, examples, indices)
+            labels[name] = classes_in(batch, self.labels)
+        guesses = class_scores(self.run.task, inputs_of(batch, self.inputs), len(labels["corrected"])).argmax(1)
+        return {name: int((guesses == each).sum()) for name, each in labels.items()}
 
 
 def _relabelled(given: Tensor, asked: Field | None, item: Any, index: Any) -> Any:
