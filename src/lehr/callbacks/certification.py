@@ -7,12 +7,12 @@ import pydantic
 from pydantic import PositiveFloat, PositiveInt, validate_call
 from pytorch_lightning import LightningModule, Trainer
 
-from lehr.callbacks.input_noise import ValueCount, real_numbers
+from lehr.callbacks.input_noise import real_numbers
 from lehr.callbacks.instrument import Instrument, class_scores, classes_in, inputs_of
 from lehr.core import Media, Table, streams
 from lehr.core.examples import Field
 from lehr.core.figures import new_figure
-from lehr.core.smoothing import ABSTAINS, SmoothingKind, certify, lower_bound, smoothing_noise
+from lehr.core.smoothing import ABSTAINS, SmoothingKind, ValueCount, certify, lower_bound, smoothing_noise
 from lehr.errors import InputError, Unsuited
 
 Risk = Annotated[float, pydantic.Field(gt=0, lt=0.5)]

@@ -1,6 +1,6 @@
 """Training under the noise that randomised smoothing certifies with."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import pydantic
 from pydantic import validate_call
@@ -10,10 +10,8 @@ from torch import Tensor
 from lehr.callbacks.instrument import Instrument
 from lehr.core import internals
 from lehr.core.examples import Field, fields_of, input_field, with_field
-from lehr.core.smoothing import SmoothingKind, smoothing_noise
+from lehr.core.smoothing import SmoothingKind, ValueCount, smoothing_noise
 from lehr.errors import Unsuited
-
-ValueCount = Annotated[int, pydantic.Field(ge=2)]
 
 
 class InputNoise(Instrument):

@@ -92,8 +92,7 @@ def replaceable_batch_size(loader: Any) -> int:
 
 
 def changed(loader: Any, change: Callable[[Any, Any], Any]) -> Any:
-    """The same loader, with `Changed` examples."""
-    examples_of(loader)
+    """A loader that `examples_of` takes, with `Changed` examples."""
     if isinstance(loader, TrainingLoader):
         loader.dataset = loader.batches.examples = Changed(loader.dataset, change)
         return loader

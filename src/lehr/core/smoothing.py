@@ -3,15 +3,17 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from lehr.errors import InputError
 
 SmoothingKind: TypeAlias = Literal["gaussian", "discrete"]
+ValueCount = Annotated[int, Field(ge=2)]
 
 ABSTAINS = -1
 

@@ -8,8 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from lehr.callbacks import Certification, InputNoise
 from lehr.callbacks.certification import Risk
-from lehr.callbacks.input_noise import ValueCount
-from lehr.core.smoothing import SmoothingKind
+from lehr.core.smoothing import SmoothingKind, ValueCount
 from lehr.errors import InputError
 from lehr.training.plan import Plan
 

@@ -117,8 +117,8 @@ class ImageClassifier(Task):
             "size": data.size,
             "width": width,
             "stages": stages,
+            "network": network,
         }
-        self.settings["network"] = network
 
     def prepare(self, data: Splits) -> Splits:
         require_known_classes(data)

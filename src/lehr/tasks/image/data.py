@@ -19,7 +19,7 @@ from torch import Tensor
 
 from lehr.core import DataModule, Examples, HeldOutFraction, Media, Splits, Table, fingerprint, streams
 from lehr.core.data import SPLITS
-from lehr.core.smoothing import DiscreteNoise
+from lehr.core.smoothing import ValueCount, smoothing_noise
 from lehr.errors import InputError, TwoReadings
 from lehr.files.cache import cached_folder, identity
 from lehr.files.downloads import github_file
@@ -55,7 +55,7 @@ class ImageData(DataModule[Images]):
         noise_level: NonNegativeFloat = 0.1,
         patch_size: Side | None = None,
         train_images: PositiveInt | None = None,
-        noise_values: Annotated[int, Field(ge=2)] | None = None,
+        noise_values: ValueCount | None = None,
         **loading: Any,
     ) -> None:
         """With a `patch_size` and no `size`, images keep their own."""
@@ -65,7 +65,7 @@ class ImageData(DataModule[Images]):
         if noise_values and noise != "discrete":
             raise InputError("data.noise_values goes with data.noise=discrete.")
         if noise == "discrete":
-            DiscreteNoise(noise_level, noise_values or 2)  # to be refused now, if at all
+            smoothing_noise(noise, noise_level, noise_values)  # to be refused now, if at all
         self.size = size or (None if patch_size else 32)
         self.noise = Noise(noise, noise_level, values=noise_values) if noise else None
         self.patch_size, self.train_images = patch_size, train_images

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import torch
 from torch import Tensor
 
-from lehr.core.smoothing import DiscreteNoise, GaussianNoise
+from lehr.core.smoothing import GaussianNoise, smoothing_noise
 
 NoiseKind: TypeAlias = Literal["gaussian", "poisson", "fourier", "discrete"]
 
@@ -28,7 +28,7 @@ class Noise:
 
     def __call__(self, images: Tensor) -> Tensor:
         if self.kind == "discrete":
-            return DiscreteNoise(self.level, self.values or 2)(images)
+            return smoothing_noise(self.kind, self.level, self.values)(images)
         if self.level == 0:
             return images
         if self.kind == "gaussian":
