@@ -1,6 +1,7 @@
 """What the tests share."""
 
 import csv
+import importlib
 import json
 import math
 import random
@@ -29,6 +30,17 @@ def needs_data(name):
 
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+def example(name):
+    """A fixture that gives the module examples/NAME/NAME.py."""
+
+    @pytest.fixture(name=name)
+    def imported(monkeypatch):
+        monkeypatch.syspath_prepend(ROOT / "examples" / name)
+        return importlib.import_module(name)
+
+    return imported
 
 
 @dataclass

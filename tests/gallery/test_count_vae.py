@@ -1,5 +1,4 @@
 import gzip
-import importlib
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +8,12 @@ from scipy import stats
 
 from lehr.files.locations import data_home
 from lehr.testing import check_contract
-from support import ROOT, needs_data, record, write
+from support import ROOT, example, needs_data, record, write
 
 FOLDER = ROOT / "examples/count_vae"
 
 
-@pytest.fixture
-def count_vae(monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    return importlib.import_module("count_vae")
+count_vae = example("count_vae")
 
 
 def train(lehr, *arguments):

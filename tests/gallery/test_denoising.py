@@ -1,19 +1,15 @@
-import importlib
 from pathlib import Path
 
 import pytest
 import torch
 
 from lehr.testing import check_contract
-from support import ROOT, record
+from support import ROOT, example, record
 
 FOLDER = ROOT / "examples" / "denoising"
 
 
-@pytest.fixture
-def denoising(monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    return importlib.import_module("denoising")
+denoising = example("denoising")
 
 
 @pytest.mark.parametrize("length", [1, 640, 1000])

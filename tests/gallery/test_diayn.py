@@ -1,4 +1,3 @@
-import importlib
 import math
 from collections import Counter
 
@@ -7,17 +6,14 @@ import torch
 
 from lehr import load
 from lehr.testing import check_contract
-from support import ROOT, record
+from support import ROOT, example, record
 
 pytest.importorskip("gymnasium")
 
 FOLDER = ROOT / "examples" / "diayn"
 
 
-@pytest.fixture
-def diayn(monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    return importlib.import_module("diayn")
+diayn = example("diayn")
 
 
 def test_the_room_passes_the_checks_of_gymnasium(diayn):

@@ -1,19 +1,15 @@
-import importlib
 from pathlib import Path
 
 import pytest
 import torch
 
 from lehr.testing import check_contract
-from support import ROOT, record
+from support import ROOT, example, record
 
 FOLDER = ROOT / "examples" / "emitters"
 
 
-@pytest.fixture
-def emitters(monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    return importlib.import_module("emitters")
+emitters = example("emitters")
 
 
 def test_a_spot_has_the_emitters_photons_position_and_width(emitters):

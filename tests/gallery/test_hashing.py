@@ -1,4 +1,3 @@
-import importlib
 from pathlib import Path
 
 import pytest
@@ -6,15 +5,12 @@ import torch
 from scipy.linalg import hadamard
 
 from lehr.testing import check_contract
-from support import ROOT, needs_data, record
+from support import ROOT, example, needs_data, record
 
 FOLDER = ROOT / "examples" / "hashing"
 
 
-@pytest.fixture
-def hashing(monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    return importlib.import_module("hashing")
+hashing = example("hashing")
 
 
 def test_the_centres_are_hadamards_rows_and_half_their_bits_apart(hashing):

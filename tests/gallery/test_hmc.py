@@ -1,4 +1,3 @@
-import importlib
 import math
 from pathlib import Path
 from statistics import mean
@@ -8,15 +7,12 @@ import torch
 from scipy import stats
 
 from lehr.testing import check_contract
-from support import ROOT, checkpoint, logged, record
+from support import ROOT, checkpoint, example, logged, record
 
 FOLDER = ROOT / "examples/hmc"
 
 
-@pytest.fixture
-def hmc(monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    return importlib.import_module("hmc")
+hmc = example("hmc")
 
 
 def train(lehr, *arguments):

@@ -1,19 +1,15 @@
-import importlib
 from itertools import permutations
 
 import pytest
 import torch
 
 from lehr.testing import check_contract
-from support import ROOT, record
+from support import ROOT, example, record
 
 FOLDER = ROOT / "examples" / "instances"
 
 
-@pytest.fixture
-def instances(monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    return importlib.import_module("instances")
+instances = example("instances")
 
 
 def slow_loss(embeddings, labels):

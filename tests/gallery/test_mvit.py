@@ -1,4 +1,3 @@
-import importlib
 from itertools import product
 
 import pytest
@@ -7,15 +6,12 @@ from torch import nn
 
 from lehr import load
 from lehr.testing import check_contract
-from support import ROOT, record
+from support import ROOT, example, record
 
 FOLDER = ROOT / "examples" / "mvit"
 
 
-@pytest.fixture
-def mvit(monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    return importlib.import_module("mvit")
+mvit = example("mvit")
 
 
 def test_at_stride_one_a_block_is_the_transformer_layer_of_torch(mvit):

@@ -1,4 +1,3 @@
-import importlib
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,15 +8,12 @@ from scipy.optimize import brentq
 from sklearn.decomposition import NMF
 
 from lehr.testing import check_contract
-from support import ROOT, logged, record
+from support import ROOT, example, logged, record
 
 FOLDER = ROOT / "examples/nmf"
 
 
-@pytest.fixture
-def nmf(monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    return importlib.import_module("nmf")
+nmf = example("nmf")
 
 
 def train(lehr, *arguments):

@@ -1,20 +1,15 @@
-import importlib
 import math
 from pathlib import Path
 
-import pytest
 import torch
 
 from lehr.testing import check_contract
-from support import ROOT, needs_data, record
+from support import ROOT, example, needs_data, record
 
 FOLDER = ROOT / "examples" / "optical"
 
 
-@pytest.fixture
-def optical(monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    return importlib.import_module("optical")
+optical = example("optical")
 
 
 def test_propagation_keeps_energy_and_can_be_undone(optical):

@@ -1,4 +1,3 @@
-import importlib
 from itertools import combinations, product
 from pathlib import Path
 
@@ -7,15 +6,12 @@ import torch
 from sklearn.metrics import mutual_info_score
 
 from lehr.testing import check_contract
-from support import ROOT, record
+from support import ROOT, example, record
 
 FOLDER = ROOT / "examples/potts"
 
 
-@pytest.fixture
-def potts(monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    return importlib.import_module("potts")
+potts = example("potts")
 
 
 def train(lehr, *arguments):
