@@ -1,4 +1,4 @@
-"""The commands in the manual's `sh` blocks, shortened, and its links."""
+"""The manual: its worked examples as they are written, the commands in its `sh` blocks shortened, and its links."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,7 @@ from PIL import Image
 
 from lehr.files.locations import data_home
 from support import ROOT, commands, walkers, write_graph, write_labelled, write_rows, write_text
+from transcripts import agrees, has_examples, run_examples
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHORTENED = [page for page in PAGES if commands(page) and page.name != "a-study.md"]  # which has a test of its own
@@ -37,6 +38,30 @@ def shortened(words):
         is_named = any(word.startswith("model.first_stage=") for word in words)
         words += ["model.layers=1", *["first_stage.trainer.max_steps=2"] * (not is_named)]
     return [*words, "trainer.max_steps=2", "logger=none"]
+
+
+@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
+def test_a_pages_examples_print_what_it_shows(page):
+    for example in run_examples(page):
+        assert agrees(example.shown, example.printed), f"{example.command}printed\n{example.printed}"
+
+
+@pytest.mark.parametrize(
+    ("shown", "is_right"),
+    [
+        ("Read 12 rows in 0.2 s.\n  loss  0.512\nDone.", True),
+        ("Read 12 rows in 31 s.\nloss 0.49\n...", True),
+        ("...\nloss ...\n...\nDone.\n...", True),
+        ("Read 13 rows in 0.2 s.\n...", False),
+        ("...\nloss 0.7\n...", False),
+        ("...\nlost 0.512\n...", False),
+        ("Read 12 rows in 0.2 s.\nDone.", False),
+        ("...\nloss 0.512", False),
+        ("", False),
+    ],
+)
+def test_an_example_may_differ_only_in_times_and_a_little_in_fractions(shown, is_right):
+    assert agrees(shown, "Read 12 rows in 0.2 s.\n\n  loss  0.512\nDone.\n") == is_right
 
 
 @pytest.mark.parametrize("page", SHORTENED, ids=lambda page: page.name)
