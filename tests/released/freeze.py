@@ -1,4 +1,4 @@
-"""Adds today's public names to interface.txt, and a stored run for each family that has none. It removes nothing."""
+"""Adds today's public names and signatures to their lists, and stores each run that is missing. It removes nothing."""
 
 import contextlib
 import importlib
@@ -40,6 +40,7 @@ def public_interface():
         merging.MergeOptions,
     ]
     names |= {f"key {cls.__name__} {key}" for cls in receivers for key in parameters_of(cls)}
+    names |= {f"hydra {key}" for key in sweeper_keys()}
     for target in catalog.targets:
         module, _, name = target.rpartition(".")
         cls = getattr(importlib.import_module(module), name)
@@ -54,6 +55,17 @@ def public_interface():
             members = [f".{member}" for member in vars(value) if member[0] != "_"] if is_own_class else []
             names |= {f"name {module.__name__}.{name}{member}" for member in ["", *members]}
     return names
+
+
+def sweeper_keys():
+    from hydra.core.config_store import ConfigStore
+
+    import hydra_plugins.lehr_sweeper  # noqa: F401  it registers them
+
+    store = ConfigStore.instance()
+    yield from (f"sweeper {key}" for key in store.load("hydra/sweeper/lehr.yaml").node)
+    for name in store.list("hydra/sweeper/sampler"):
+        yield from (f"sampler {name} {key}" for key in store.load(f"hydra/sweeper/sampler/{name}").node)
 
 
 def store_run(family, target):
@@ -76,15 +88,50 @@ def store_run(family, target):
         shutil.copytree("run", target, ignore=shutil.ignore_patterns("media", "train.log", ".lock"))
 
 
+def store_plain_run(name, target):
+    from lehr.cli import main
+    from lehr.testing import stopping_at
+    from released import plain_runs
+
+    def train(folder):
+        if name == "stock_trainer":
+            return plain_runs.fit_under_a_stock_trainer(folder)
+        return main(plain_runs.arguments(name, folder))
+
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        if name == "application":
+            plain_runs.search_in_an_application("run", trials=2)
+        else:
+            shutil.copytree(plain_runs.PLAIN, "plain_classifier")  # or the checkpoints would name this checkout
+            train("alone")
+            with stopping_at(plain_runs.STOP, crash=name == "stock_trainer"):
+                train("run")
+            shutil.copy("alone/metrics.jsonl", "run/unbroken.jsonl")
+        for path in Path("run").rglob("*"):
+            if path.suffix in (".json", ".yaml", ".journal"):
+                path.write_text(path.read_text().replace(f"{Path.cwd()}/", "").replace(str(Path.cwd()), "."))
+        unneeded = shutil.ignore_patterns("media", "*.log", ".lock", "previous.ckpt", ".hydra", "multirun.yaml")
+        shutil.copytree("run", target, ignore=unneeded)
+
+
+def add_lines(listing, lines):
+    frozen = set(listing.read_text().splitlines()) if listing.exists() else set()
+    listing.write_text("".join(f"{line}\n" for line in sorted(frozen | lines)))
+
+
 if __name__ == "__main__":
     sys.path.insert(0, str(HERE.parent))
     from lehr.runs.folder import FORMAT
 
     from families import FAMILIES
+    from released.plain_runs import RUNS
+    from released.signatures import as_line, signatures
 
-    listing = HERE / "interface.txt"
-    frozen = set(listing.read_text().splitlines()) if listing.exists() else set()
-    listing.write_text("".join(f"{name}\n" for name in sorted(frozen | public_interface())))
+    add_lines(HERE / "interface.txt", public_interface())
+    add_lines(HERE / "signatures.txt", {as_line(*each) for each in signatures().items()})
+    for name in (*RUNS, "stock_trainer", "application"):
+        if not (target := HERE / "plain" / name).exists():
+            store_plain_run(name, target)
     for family in FAMILIES:
         if not (target := HERE / f"format{FORMAT}" / family).exists():
             store_run(family, target)
