@@ -26,7 +26,7 @@ from lehr.files.tables import TableReader
 from lehr.tasks.graph import baselines, splitting
 from lehr.tasks.graph.false_triples import with_false_triples
 from lehr.tasks.graph.graph import Graph
-from lehr.tasks.graph.reading import Rows, false_files, graph_files, numbered, positions, read_triples, renumbered
+from lehr.tasks.graph.reading import Rows, false_files, graph_files, in_ids_of, numbered, read_triples
 
 log = logging.getLogger(__name__)
 
@@ -82,26 +82,20 @@ class GraphData(DataModule[Graph]):
         self.take_fold()  # only the run's own data is folded
         entities, relations, triples, duplicates = self._read()
         if (entities, relations) == (info.entities, info.relations) and "train" in triples:
-            known = torch.cat([info.train, info.val, info.test])
-            if splitting.distinct(known, len(entities)).equal(
-                splitting.distinct(torch.cat(list(triples.values())), len(entities))
-            ):
+            found = splitting.distinct(torch.cat(list(triples.values())), len(entities))
+            if found.equal(splitting.distinct(info.all_triples(), len(entities))):
                 return self._split(entities, relations, triples, duplicates)
         if self.is_the_runs_own and "test" not in triples:  # splitting it anew would test on what was trained on
             log.warning("%s no longer gives the run's triples, so it is tested on its own copy.", self.source)
             return self.stored_splits(info)
-        ids = positions(entities, info.entities), positions(relations, info.relations)
-        mapped = {split: renumbered(found, *ids) for split, found in triples.items()}
-        usable = {split: found[(found >= 0).all(1)] for split, found in mapped.items()}
+        usable = in_ids_of(info, entities, relations, triples)
         tested = "test" if "test" in usable else list(usable)[-1]
         if len(usable[tested]) == 0:
             raise InputError(f"no triple to test in {self.source} has entities and a relation that this run knows.")
-        known = (
-            usable["train"] if tested != "train" and "train" in usable else torch.cat([info.train, info.val, info.test])
-        )
+        known = usable["train"] if tested != "train" and "train" in usable else info.all_triples()
         graph = Graph(info.entities, info.relations, known, usable.get("val", known[:0]), usable[tested])
         graph, remark = with_false_triples(replace(graph, learnt=info.trained_on), self.false_rows(), set(usable))
-        unknown = len(mapped[tested]) - len(usable[tested])
+        unknown = len(triples[tested]) - len(usable[tested])
         seen = splitting.count_shared(graph.test, info.train, len(info.entities))
         description = (
             f"Read {self.source}: {len(graph.test):,} triples to test, of which the run trained on {seen:,}.\n"

@@ -22,9 +22,7 @@ class Evaluator:
 
     @cached_property
     def facts(self) -> Facts:
-        """Those of all three splits."""
-        graph = self.graph
-        return Facts(torch.cat([graph.train, graph.val, graph.test]), len(graph.entities), len(graph.relations))
+        return Facts(self.graph.all_triples(), len(self.graph.entities), len(self.graph.relations))
 
     def tally(self, model: Scorer, triples: Tensor) -> Totals:
         questions = Questions.both_sides(triples)

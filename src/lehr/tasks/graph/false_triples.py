@@ -3,12 +3,10 @@
 import logging
 from dataclasses import replace
 
-import torch
-
 from lehr.errors import InputError
 from lehr.tasks.graph import splitting
 from lehr.tasks.graph.graph import Graph
-from lehr.tasks.graph.reading import Rows, numbered, positions, renumbered
+from lehr.tasks.graph.reading import Rows, in_ids_of, numbered
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +22,8 @@ def with_false_triples(graph: Graph, rows: dict[str, Rows], splits: set[str]) ->
     except InputError as error:  # such files come in many forms, and the graph is of use without them
         log.warning("The false triples are not used: %s", error)
         return graph, ""
-    ids, count = (positions(entities, graph.entities), positions(relations, graph.relations)), len(graph.entities)
-    facts, false = torch.cat([graph.train, graph.val, graph.test]), {}
-    for split, triples in ((split, renumbered(each, *ids)) for split, each in read.items()):
-        false[split] = splitting.without(triples[(triples >= 0).all(1)], facts, count)
+    facts, usable = graph.all_triples(), in_ids_of(graph, entities, relations, read)
+    false = {split: splitting.without(triples, facts, len(graph.entities)) for split, triples in usable.items()}
     remark = " and ".join(f"{len(each):,} {split}" for split, each in false.items()).replace("val", "validation")
     remark = f"\nTriple classification has {remark} triples that are false."
     if left_out := sum(len(read[split]) - len(false[split]) for split in read):

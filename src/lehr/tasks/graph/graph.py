@@ -35,6 +35,10 @@ class Graph:
     def trained_on(self) -> Tensor:
         return self.train if self.learnt is None else self.learnt
 
+    def all_triples(self) -> Tensor:
+        """The triples of all three splits, which are the known facts that a ranking filters out."""
+        return torch.cat([self.train, self.val, self.test])
+
 
 class Questions(NamedTuple):
     """Triples with one end hidden: (anchor, relation, ?), or (?, relation, anchor) where `asks_head`."""

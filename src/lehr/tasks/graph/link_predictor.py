@@ -20,7 +20,7 @@ from lehr.tasks.graph.export import write_model
 from lehr.tasks.graph.graph import Facts, Graph, Questions
 from lehr.tasks.graph.lookup import new_table
 from lehr.tasks.graph.objective import Objective
-from lehr.tasks.graph.reading import positions, renumbered
+from lehr.tasks.graph.reading import in_ids_of
 from lehr.tasks.graph.splitting import count_shared
 
 log = logging.getLogger(__name__)
@@ -142,9 +142,8 @@ class LinkPredictor(Answering, Task):
         return {"entities.weight": data.entities, "relations.weight": [*data.relations, *inverses]}
 
     def leak(self, data: Graph, trained_on: Graph) -> str | None:
-        ids = positions(trained_on.entities, data.entities), positions(trained_on.relations, data.relations)
-        seen = renumbered(trained_on.train, *ids)
-        test, val = (count_shared(part, seen[(seen >= 0).all(1)], len(data.entities)) for part in (data.test, data.val))
+        seen = in_ids_of(data, trained_on.entities, trained_on.relations, {"train": trained_on.train})["train"]
+        test, val = (count_shared(part, seen, len(data.entities)) for part in (data.test, data.val))
         found = f"{test:,} of the {len(data.test):,} test triples and {val:,} of the {len(data.val):,} for validation"
         return found if test or val else None
 

@@ -20,6 +20,7 @@ from lehr.files.rows import Delimited, TableOptions
 from lehr.files.splits import by_split, parted
 from lehr.files.tables import Layout, Positions, TableReader
 from lehr.tasks.graph import openke, rdf
+from lehr.tasks.graph.graph import Graph
 
 Rows: TypeAlias = Iterable[tuple[int, Sequence[str]]]
 
@@ -172,6 +173,13 @@ def _sorted_ids(pieces: list[pyarrow.Array]) -> tuple[list[str], np.ndarray]:
     places[order.to_numpy()] = np.arange(len(order))
     ids = np.concatenate([places.take(each.indices.to_numpy()) for each in encoded.chunks])
     return pyarrow.compute.take(labels, order).to_pylist(), ids
+
+
+def in_ids_of(graph: Graph, entities: list[str], relations: list[str], triples: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Each split's triples, renumbered from these labels to the graph's. Those with a label that it lacks drop out."""
+    ids = positions(entities, graph.entities), positions(relations, graph.relations)
+    mapped = {split: renumbered(found, *ids) for split, found in triples.items()}
+    return {split: found[(found >= 0).all(1)] for split, found in mapped.items()}
 
 
 def positions(labels: Iterable[str], vocabulary: list[str]) -> Tensor:
