@@ -160,6 +160,14 @@ def test_faulty_settings_are_refused(options, message):
         load(write_rows("t.txt", ROWS), **options)
 
 
+def test_a_background_that_breaks_off_within_its_pixels_is_refused_by_name():
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(400, 400), dtype=np.uint8)).save("scene.png")
+    before, _, after = Path("scene.png").read_bytes().rpartition(b"IDAT")
+    Path("scene.png").write_bytes(before + bytes(4) + after)
+    with pytest.raises(InputError, match=r"data\.background=scene\.png: it is not a picture"):
+        load(write_rows("t.txt", ROWS), background=Path("scene.png"))
+
+
 def test_forecasts_through_a_homography_are_in_the_picture_and_on_the_ground(lehr):
     inline = f"homography={json.dumps(MATRIX.tolist(), separators=(',', ':'))}"
     train(lehr, write_rows("seen.txt", in_perspective(ROWS)), f"data.{inline}")

@@ -1,9 +1,7 @@
 """Images of any mode and size, as squares of 8-bit grey or colour."""
 
 import re
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 from PIL.TiffImagePlugin import TiffImageFile
 
-from lehr.errors import InputError
+from lehr.files.images import opened_image
 from lehr.tasks.image.ranges import Range, as_bytes, range_of
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm")
@@ -21,20 +19,8 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
 
 
-@contextmanager
-def _opened(path: Path, page: int = 0) -> Iterator[Image.Image]:
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
-            image.seek(page)
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
-    except Image.DecompressionBombError:
-        raise InputError(f"{path} has more than {MAX_PIXELS:,} pixels, the most that Lehr reads.") from None
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file.") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        raise InputError(f"{path} is damaged, or is not an image that Pillow reads. Move it away.") from error
+def _opened(path: Path, page: int = 0) -> AbstractContextManager[Image.Image]:
+    return opened_image(path, page, _FORMATS, MAX_PIXELS)
 
 
 class Kind(NamedTuple):

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ImageOps
 
 from lehr.errors import InputError
+from lehr.files.images import opened_image
 from lehr.tasks.trajectory.recording import Recording
 from lehr.tasks.trajectory.windows import Tracks
 
@@ -44,12 +45,8 @@ class Background:
             if shape.background_extent:
                 raise InputError("data.background_extent places a picture, so it needs data.background.")
             return None
-        try:
-            with Image.open(path := Path(shape.background)) as opened:
-                picture = ImageOps.exif_transpose(opened).convert("RGB")
-        except (OSError, ValueError, Image.DecompressionBombError):
-            reason = "it is not a picture that Pillow reads" if path.exists() else "no such file"
-            raise InputError(f"data.background={path}: {reason}.") from None
+        with opened_image(path := Path(shape.background), key="data.background") as image:
+            picture = ImageOps.exif_transpose(image).convert("RGB")
         extent = shape.background_extent or (-0.5, picture.width - 0.5, picture.height - 0.5, -0.5)
         picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
         background = cls(path, np.asarray(picture), extent)
