@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from lehr.errors import InputError
+from lehr.tasks.trajectory import TrajectoryForecaster
 from lehr.tasks.trajectory.data import TrackFiles
 from support import checkpoint, record, walkers, write_rows
 
@@ -208,6 +209,14 @@ def test_a_class_column_is_found_however_it_is_spelt(heading, spell, column_name
     found = load(write_rows("t.csv", with_kinds(heading, spell), ","), class_column=column_named)
     assert found.fingerprint == clean.fingerprint != load("clean.csv").fingerprint
     assert found.info.kinds == ("car", "walker")
+
+
+def test_the_figures_by_class_do_not_depend_on_the_order_of_the_totals():
+    splits = load(write_rows("t.csv", with_kinds(), ","), class_column="auto")
+    model = TrajectoryForecaster(splits.info, hidden=4, width=8)
+    with torch.no_grad():
+        totals = model.tally(splits.train[torch.arange(64)])
+    assert "ade/car" in model.metrics(totals) and model.metrics(dict(sorted(totals.items()))) == model.metrics(totals)
 
 
 def test_two_columns_that_may_be_the_class_are_named(caplog):

@@ -12,6 +12,8 @@ from lehr.tasks.trajectory.network import Forecast
 from lehr.tasks.trajectory.windows import Batch, DetailedBatch, Tracks
 
 DISTANCES = ("min_ade", "min_fde", "ade", "fde", "constant_velocity_ade", "constant_velocity_fde")
+BY_KIND = "by_kind/"
+"""Before the name of a total, for the one that has a sum for each kind of agent."""
 
 
 @dataclass(frozen=True)
@@ -22,23 +24,24 @@ class Evaluator:
     miss_distance: float | None
 
     def tally(self, batch: Batch | DetailedBatch, forecast: Forecast) -> Totals:
-        """The total `by_kind` has a row for each kind, and a column for each of the totals before it."""
         figures = {name: values.cpu().double() for name, values in self._for_each_window(batch, forecast).items()}
         totals = {name: values.sum(0) for name, values in figures.items()}
         if self.shape.kinds and isinstance(batch, DetailedBatch):
             is_of_kind = batch.kinds[:, 0].cpu() == torch.arange(1 + len(self.shape.kinds))[:, None]
-            totals["by_kind"] = is_of_kind.double() @ torch.stack([*figures.values()], dim=1)
+            sums = is_of_kind.double() @ torch.stack([*figures.values()], dim=1)
+            totals |= {BY_KIND + name: column for name, column in zip(figures, sums.T, strict=True)}
         return totals
 
     def metrics_by_kind(self, totals: Totals) -> dict[str, float]:
-        rows = self.table_by_kind(totals).records() if "by_kind" in totals else []
+        rows = self.table_by_kind(totals).records()
         return {f"{name}/{row['class']}": row[name] for row in rows for name in DISTANCES[:4]}
 
     def table_by_kind(self, totals: Totals) -> Table:
-        *names, _ = list(totals)[: totals["by_kind"].shape[1]]
-        kinds = zip((UNKNOWN, *self.shape.kinds), totals["by_kind"].tolist(), strict=True)
-        rows = [(kind, int(count), *(each / count for each in sums)) for kind, (*sums, count) in kinds if count]
-        return Table(("class", "windows", *names), rows)
+        """The mean figures of each kind that has windows. It has no rows for data without kinds."""
+        sums = {name.removeprefix(BY_KIND): each.tolist() for name, each in totals.items() if name.startswith(BY_KIND)}
+        kinds, counts = (UNKNOWN, *self.shape.kinds), sums.pop("count", [])
+        rows = [(kinds[i], int(n), *(each[i] / n for each in sums.values())) for i, n in enumerate(counts) if n]
+        return Table(("class", "windows", *sums), rows)
 
     def _for_each_window(self, batch: Batch | DetailedBatch, forecast: Forecast) -> dict[str, Tensor]:
         truth, paths = batch.future[:, 0], forecast.in_world()

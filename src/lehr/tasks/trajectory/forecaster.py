@@ -141,7 +141,8 @@ class TrajectoryForecaster(Task):
         return self.evaluator.tally(batch, forecast) | {"classes": classes.cpu().double().sum(0)}
 
     def metrics(self, totals: Totals) -> dict[str, float]:
-        means = super().metrics({name: total for name, total in totals.items() if name not in ("classes", "by_kind")})
+        overall = (name for name in totals if name != "classes" and not name.startswith(evaluation.BY_KIND))
+        means = super().metrics({name: totals[name] for name in overall})
         perplexity = float(entropy(totals["classes"] / totals["count"]).exp())
         return means | {"latent_perplexity": perplexity} | self.evaluator.metrics_by_kind(totals)
 
@@ -152,7 +153,8 @@ class TrajectoryForecaster(Task):
         media: Media = {"forecasts": pictures.forecast_grid(batch, self(batch.past, kinds_of(batch)), self.shape)}
         if isinstance(data.test, Windows):
             media["scene"] = pictures.busiest_moment(data.test, self, self.shape)
-        return media | ({"by_class": self.evaluator.table_by_kind(totals)} if "by_kind" in totals else {})
+        by_class = self.evaluator.table_by_kind(totals)
+        return media | ({"by_class": by_class} if by_class.rows else {})
 
     def predict(
         self,
