@@ -182,6 +182,12 @@ def test_forecasts_through_a_homography_are_in_the_picture_and_on_the_ground(leh
     assert lehr("predict", "run", "input=seen.txt", inline, "--json").json() == rows
 
 
+def test_a_picture_is_drawn_from_the_forecasts_of_the_table():
+    model, calls = TrajectoryForecaster(load(path := write_rows("t.txt", ROWS)).info, hidden=4, width=8), []
+    model.network.register_forward_hook(lambda *_: calls.append(1))
+    assert model.predict(Path(path), picture=Path("p.png")).table.rows and Path("p.png").exists() and len(calls) == 1
+
+
 def test_plots_lie_over_the_picture(lehr):
     def green(path):
         red, green, _ = np.asarray(Image.open(path).convert("RGB")).astype(int).T

@@ -58,11 +58,14 @@ def answer(
         raise InputError(f"samples={samples}, but this model makes {network.classes} forecasts.")
     if (background or extent) and not picture:
         raise InputError("a background is for a picture. Add picture=FILE.")
+    moments: Iterable[Moment] = _moments(network, query, samples)
     if picture:
-        _draw(network, query, samples, picture, background, extent)
+        if len(query.frames) > 1:
+            raise InputError(f"a picture shows one frame, and frame= names {len(query.frames):,}.")
+        moments = list(moments)
+        _draw(moments[0], query, picture, background, extent)
     agents = query.recording.agents[np.isin(query.recording.times, query.frames)]
     title = _title(query, len(np.unique(agents)))
-    moments = _moments(network, query, samples)
     if out is None:
         return Prediction(title, Table(_columns(query), [row for each in moments for row in _rows(each, query)]))
     if out.suffix.lower() in (".ndjson", ".jsonl"):
@@ -155,15 +158,10 @@ def _trajnet_lines(moments: Iterable[Moment], query: Query) -> Iterator[str]:
             yield json.dumps({"track": track | {"probability": chance, "spread": spread}}) + "\n"
 
 
-def _draw(
-    network: ForecastNetwork, query: Query, samples: int, path: Path, given: Path | None, extent: Extent | None
-) -> None:
+def _draw(moment: Moment, query: Query, path: Path, given: Path | None, extent: Extent | None) -> None:
     from lehr.tasks.trajectory.pictures import crowd_picture
 
-    if len(query.frames) > 1:
-        raise InputError(f"a picture shows one frame, and frame= names {len(query.frames):,}.")
     shape = replace(query.shape, background_extent=extent or query.shape.background_extent)
     shape = replace(shape, background=str(given), background_extent=extent) if given else shape
     background = (Background.under if given or extent else Background.if_usable)(shape, [query.recording])
-    (moment,) = _moments(network, query, samples)
     save_figure(crowd_picture(moment.seen, moment.paths, moment.probabilities, background), path)
