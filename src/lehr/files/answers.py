@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lehr.errors import InputError
-from lehr.files.atomic import replacing, with_its_folder
+from lehr.files.atomic import write_pieces
 from lehr.files.rows import TableOptions
 from lehr.files.spreadsheets import to_csv
 
@@ -30,8 +30,7 @@ def extended(header: Sequence[str], added: Iterable[str]) -> list[str]:
 
 
 def write_rows(out: Path, pieces: Iterable[Iterable[Sequence[Any]]]) -> None:
-    with replacing(with_its_folder(out)) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(to_csv(piece, DELIMITERS[out.suffix.lower()]) for piece in pieces)
+    write_pieces(out, (to_csv(piece, DELIMITERS[out.suffix.lower()]) for piece in pieces))
 
 
 @contextmanager

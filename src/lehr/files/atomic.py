@@ -4,7 +4,7 @@ import os
 import secrets
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -77,6 +77,12 @@ def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
 def write_output(path: Path, content: str | bytes | memoryview) -> None:
     """The same for a file that a user asked for, whose folder may not exist yet."""
     write_atomically(with_its_folder(path), content)
+
+
+def write_pieces(path: Path, pieces: Iterable[str]) -> None:
+    """`write_output` for text that is made as it is written, and may not fit in memory."""
+    with replacing(with_its_folder(path)) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(pieces)
 
 
 def with_its_folder(path: Path) -> Path:

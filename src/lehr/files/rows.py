@@ -17,6 +17,7 @@ from lehr.files.text import MAX_LINE_BYTES, naming_faults, read_blocks, refuse_i
 Row: TypeAlias = tuple[int, list[str]]
 """A line number, counted from 1, and that line's cells."""
 
+BINARY_SUFFIXES = (".xlsx", ".xlsm", ".parquet", ".pq")
 SIGNS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|", "space": " "}
 
 csv.field_size_limit(MAX_LINE_BYTES)
@@ -91,7 +92,7 @@ class Delimited:
 
 def read_rows(path: Path, fewest: int, options: TableOptions, is_telling: Callable[[list[str]], bool]) -> Iterable[Row]:
     """`is_telling` knows a row that is cut rightly, such as a header."""
-    if (suffix := path.suffix.lower()) in (".xlsx", ".xlsm", ".parquet", ".pq"):
+    if (suffix := path.suffix.lower()) in BINARY_SUFFIXES:
         return _excel_rows(path) if suffix.startswith(".x") else _parquet_rows(path)
     first, stated = next(blocks := read_blocks(path, options.encoding), ""), options.delimiter
     if line := re.match(r'"?sep=(.)"?(?=\n)', first, re.IGNORECASE):  # Excel's

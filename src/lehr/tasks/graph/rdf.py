@@ -8,6 +8,7 @@ from typing import Any
 
 from lehr.errors import InputError
 from lehr.files.folders import kind_of
+from lehr.files.rows import BINARY_SUFFIXES
 from lehr.files.text import read_blocks
 
 _SUFFIXES = (".nt", ".nq", ".ttl", ".trig", ".n3")
@@ -16,7 +17,7 @@ _DIRECTIVE = re.compile(r"^\s*(@?prefix\s+[\w.-]*:|@?base)\s*<[^\s>]*>", re.IGNO
 
 def format_of(path: Path, encoding: str | None) -> str | None:
     """Its usual suffix, if the file is RDF. Turtle shows by its directives under any name."""
-    if kind_of(path) in (*_SUFFIXES, ".xlsx", ".xlsm", ".parquet", ".pq"):
+    if kind_of(path) in (*_SUFFIXES, *BINARY_SUFFIXES):
         return kind_of(path)[1:] if kind_of(path) in _SUFFIXES else None
     return "ttl" if _DIRECTIVE.search(next(read_blocks(path, encoding), "")[:4096]) else None
 

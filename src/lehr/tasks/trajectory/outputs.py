@@ -14,7 +14,7 @@ import torch
 from lehr.core import Prediction, Table
 from lehr.core.figures import save_figure
 from lehr.errors import InputError
-from lehr.files.atomic import replacing, with_its_folder
+from lehr.files.atomic import write_pieces
 from lehr.files.spreadsheets import to_csv
 from lehr.tasks.trajectory.background import Background, Extent
 from lehr.tasks.trajectory.export import PlainForecaster
@@ -74,8 +74,7 @@ def answer(
         if out.suffix.lower() in (".json", ".xlsx", ".parquet", ".gz", ".tsv"):
             log.warning("%s is written as CSV, whatever its name. Only .ndjson and .jsonl get another format.", out)
         pieces = map(to_csv, chain([[_columns(query)]], (_rows(each, query) for each in moments)))
-    with replacing(with_its_folder(out)) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(pieces)
+    write_pieces(out, pieces)
     written = str(out), len(agents), samples, query.shape.predicted
     return Prediction(title, Table(("file", "people", "samples", "steps"), [written]))
 
