@@ -139,10 +139,8 @@ class Number(Objective):
         return {name: each.sum() for name, each in sums.items()}
 
     def metrics(self, totals: dict[str, Tensor]) -> dict[str, float]:
-        means, deviation = (
-            {name: float(total / totals["count"]) for name, total in totals.items()},
-            float(self.prior[1]),
-        )
+        means = {name: float(total / totals["count"]) for name, total in totals.items()}
+        deviation = float(self.prior[1])
         variances = (means["square"] - means["guess"] ** 2) * (means["baseline_loss"] - means["truth"] ** 2)
         covariance = means["product"] - means["guess"] * means["truth"]
         means["pearson"] = max(-1, min(1, covariance / math.sqrt(variances))) if variances > 1e-12 else 0.0

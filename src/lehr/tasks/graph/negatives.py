@@ -70,12 +70,8 @@ def head_probabilities(triples: Tensor, relation_count: int) -> Tensor:
     That is tph / (tph + hpt), from the mean tails for a head and heads for a tail. Replacing the end that has few
     true alternatives makes fewer false negatives.
     """
-    heads, tails = (
-        ((triples[:, end] * relation_count + triples[:, 1]).unique() % relation_count).bincount(
-            minlength=relation_count
-        )
-        for end in (0, 2)
-    )
+    pairs = ((triples[:, end] * relation_count + triples[:, 1]).unique() for end in (0, 2))
+    heads, tails = ((each % relation_count).bincount(minlength=relation_count) for each in pairs)
     return (tails / (heads + tails)).nan_to_num(0.5)
 
 

@@ -20,11 +20,8 @@ def embedding_map(vectors: Tensor, graph: Graph) -> Figure:
     points = torch.nn.functional.pad(centred @ torch.linalg.eigh(centred.T @ centred)[1][:, -2:].flip(1), (0, 1))[:, :2]
     roles = _commonest_roles(graph, shown)
     figure, (axes,) = new_figure(width=10, height=7)
-    common = [
-        role
-        for role in roles.bincount().argsort(descending=True, stable=True)[:_MOST_COLOURS].tolist()
-        if role in roles
-    ]
+    by_frequency = roles.bincount().argsort(descending=True, stable=True)
+    common = [role for role in by_frequency[:_MOST_COLOURS].tolist() if role in roles]
     (x, y), is_rare = points.T, ~torch.isin(roles, torch.tensor(common))
     axes.scatter(x[is_rare], y[is_rare], s=8, color="lightgrey", linewidths=0)
     for role in common:

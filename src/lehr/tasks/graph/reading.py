@@ -115,12 +115,7 @@ def as_columns(rows: Rows) -> list[list[pyarrow.Array]]:
 
 def _take_plain_block(block: str, table: TableReader, sign: str, pieces: list[list[pyarrow.Array]]) -> bool:
     """Arrow cuts lines ten times as fast as `csv`. It gets those on which the reader would have no remark."""
-    odd = [
-        '"',
-        "\n#",
-        *("\t" * (sign == " ")),
-        *(f"{table.header[0]}{sign}{table.header[1]}" for _ in table.header[:1]),
-    ]
+    odd = ['"', "\n#", *(["\t"] if sign == " " else []), *([sign.join(table.header[:2])] if table.header else [])]
     if block[0] == "#" or not sign.isascii() or any(mark in block for mark in odd):
         return False
     names = list(map(str, range(table.width)))
@@ -154,11 +149,8 @@ def numbered(files: Mapping[str, Iterable[Rows]]) -> tuple[list[str], list[str],
     entity_labels, ids = _sorted_ids(ends)
     triples[:, 0], triples[:, 2] = ids.reshape(2, len(triples))
     pyarrow.default_memory_pool().release_unused()
-    return (
-        entity_labels,
-        relation_labels,
-        dict(zip(sizes, torch.from_numpy(triples).split(list(sizes.values())), strict=True)),
-    )
+    splits = torch.from_numpy(triples).split(list(sizes.values()))
+    return entity_labels, relation_labels, dict(zip(sizes, splits, strict=True))
 
 
 def _sorted_ids(pieces: list[pyarrow.Array]) -> tuple[list[str], np.ndarray]:

@@ -35,11 +35,8 @@ class Forecast(NamedTuple):
 
     def log_densities(self, future: Tensor) -> Tensor:
         """(batch, classes, predicted) of the (batch, predicted, 2) future, given in the person's frame."""
-        return (
-            torch.distributions.Normal(self.means, self.deviations, validate_args=False)
-            .log_prob(future[:, None])
-            .sum(3)
-        )
+        normal = torch.distributions.Normal(self.means, self.deviations, validate_args=False)
+        return normal.log_prob(future[:, None]).sum(3)
 
 
 def mlp(*widths: int) -> nn.Sequential:

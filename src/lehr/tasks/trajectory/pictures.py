@@ -1,5 +1,6 @@
 """Pictures of histories and forecasts."""
 
+import math
 from collections.abc import Callable
 from itertools import zip_longest
 
@@ -44,9 +45,8 @@ def forecast_grid(batch: Batch | DetailedBatch, forecast: Forecast, shape: Track
 def tracks_picture(parts: dict[str, list[Recording]], background: Background | None) -> Figure:
     """The first recordings' tracks, coloured by split."""
     names = list(dict.fromkeys(each.name for row in zip_longest(*parts.values()) for each in row if each))[:6]
-    figure, grid = new_figure(
-        4.5 * min(3, len(names)), 4.5 * -(-len(names) // 3), -(-len(names) // 3), min(3, len(names))
-    )
+    rows, columns = math.ceil(len(names) / 3), min(3, len(names))
+    figure, grid = new_figure(4.5 * columns, 4.5 * rows, rows, columns)
     for axes, name in zip(grid, names, strict=False):
         for (split, recordings), colour in zip(parts.items(), ("0.6", "tab:blue", "tab:orange"), strict=True):
             shown = (each for each in recordings if each.name == name and len(each.times))

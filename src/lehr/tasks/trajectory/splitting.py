@@ -70,10 +70,8 @@ class TrackData(DataModule[Tracks]):
         rows = [len(recordings[place].times) for place in usable]
         if len(usable) < len(parts) or 2 * np.dot(can_be_cut, rows) >= sum(rows):
             return parts
-        self.way_of_splitting, order = (
-            "Split by whole recordings into",
-            np.random.default_rng(0).permutation(usable).tolist(),
-        )
+        self.way_of_splitting = "Split by whole recordings into"
+        order = np.random.default_rng(0).permutation(usable).tolist()
         for name, fraction in fractions.items():
             parts[name] = [recordings[order.pop()] for _ in range(max(1, int(fraction * len(usable) + 0.4)))]
         return parts | {"train": [recordings[place] for place in sorted(order)]}
@@ -201,15 +199,8 @@ class TrackData(DataModule[Tracks]):
         info = replace(shape, content=_content(recordings))
         held = [_content(parts[name]) for name in ("val", "test") if name in parts] if self.cross_validation else []
         held += [fingerprint(*(part.kinds for part in windows.values()))] * bool(shape.kinds)
-        return Splits(
-            info,
-            windows["train"],
-            windows["val"],
-            windows["test"],
-            fingerprint(info.content, sizes, *held),
-            description,
-            counts,
-        )
+        content = fingerprint(info.content, sizes, *held)
+        return Splits(info, windows["train"], windows["val"], windows["test"], content, description, counts)
 
     def _warn_of_overlap(self, parts: Parts, shape: Tracks) -> None:
         if not shape.trained_on:  # a stored run may have no sketch
