@@ -22,10 +22,12 @@ _USAGE = (
 
 
 class Answering(Scorer):
+    """The methods of a link predictor that take labels, not ids."""
+
     evaluator: Evaluator
 
     def score_triple(self, head: str, relation: str, tail: str) -> float:
-        """Higher is more plausible."""
+        """The score of one triple, given by its labels. Higher is more plausible."""
         return self.predict(relation, head, tail).table.records()[0]["score"]
 
     def predict_relation(self, head: str, tail: str, k: int = 10) -> Table:
@@ -52,9 +54,24 @@ class Answering(Scorer):
         encoding: str | None = None,
         quoting: bool | None = None,
     ) -> Prediction:
-        """Two parts of a triple give the k (10) likeliest for the third, and all three its score.
+        """Complete or score a triple, find an entity's neighbours, or answer a file of such questions.
 
-        `near` gives an entity's neighbours. `input` has a question in each row, and the keys after it go with it.
+        Two parts of a triple give the likeliest answers for the third, and all three give its score.
+
+        Args:
+            relation: The label of the triple's relation.
+            head: The label of its head.
+            tail: The label of its tail.
+            k: How many answers a question gets; by default 10.
+            near: In place of a triple, the entity whose neighbours are wanted.
+            input: In place of either, a file with a question in each row. The keys below go with it.
+            out: A `.csv`, `.tsv` or `.txt` file to write the rows and their answers to.
+            ask: What each row asks for; by default the file's columns tell.
+            columns: The columns that hold a question, by name or by position from 0.
+            delimiter: What parts the cells. This and the keys below are by default worked out from the file.
+            header: Whether the first row names the columns.
+            encoding: The file's encoding, such as `cp1251`.
+            quoting: Whether quotes enclose cells.
         """
         named = {"head": head, "relation": relation, "tail": tail, "near": near}
         given = {part: name for part, name in named.items() if name is not None}
@@ -72,6 +89,7 @@ class Answering(Scorer):
         return Prediction(f"({triple})" if near is None else f"Near {names['near']}", table)
 
     def prediction_example(self) -> list[str]:
+        """The arguments of a `lehr predict` that asks about this graph."""
         head, relation = "France", "borders"
         if head not in self.graph.entities or relation not in self.graph.relations:
             head_id, relation_id, _ = self.graph.test[0].tolist()

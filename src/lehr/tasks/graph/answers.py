@@ -36,7 +36,7 @@ class Best(NamedTuple):
 
 @dataclass
 class Answers:
-    """It holds what it has worked out from the weights, so make another once they have changed."""
+    """Answers questions by id. It caches what it derives from the weights, so make another once they have changed."""
 
     model: Scorer
     evaluator: Evaluator

@@ -5,9 +5,9 @@ from torch import Tensor
 
 
 def thresholds(scores: Tensor, is_true: Tensor, relations: Tensor, relation_count: int) -> Tensor:
-    """For each relation, the one that is right most often on these triples.
+    """For each relation, the threshold that classifies the most of these triples rightly.
 
-    Where several are, or the relation has no triples, the nearest to the best common threshold is taken.
+    Where several do, or the relation has no triples, the nearest to the best common threshold is taken.
     """
     best = _best_intervals(scores, is_true)
     middle = best[len(best) // 2].clamp(scores.min() - 1, scores.max() + 1)

@@ -21,7 +21,7 @@ class Contrast:
     temperature: float
 
     def of_scores(self, scores: Tensor, candidates: Candidates) -> Tensor:
-        """`scores` is (batch, k + n). This is the specification of `fused`, and the path on other devices."""
+        """The loss, from (batch, k + n) scores. This is the specification of `fused`, and the path on other devices."""
         scores = scores + self.offsets(candidates)
         parts = scores[:, 0], scores[:, 1:], candidates.usable[:, 1:]
         if self.loss == "margin":
@@ -31,7 +31,7 @@ class Contrast:
         return losses.cross_entropy(*parts, self.temperature)
 
     def fused(self, measure: Measure, queries: Tensor, table: Tensor, shared: Tensor, candidates: Candidates) -> Tensor:
-        """`candidates.own` are rows of `table`. Only a dot product or L2 can have `shared` vectors."""
+        """The same loss in one kernel. `candidates.own` are rows of `table`; `shared` needs a dot product or L2."""
         return _Fused.apply(queries.contiguous(), table.contiguous(), shared, candidates, measure, self)
 
     def offsets(self, candidates: Candidates) -> Tensor:

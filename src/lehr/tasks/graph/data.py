@@ -41,7 +41,7 @@ class Triples(GraphData):
         return {split: (row for rows in parts for row in rows) for split, parts in self._files().items()}
 
     def parts(self) -> dict[str, Iterable[Rows]]:
-        """A subclass's own `rows` still count."""
+        """Each split's files, unless a subclass has its own `rows`."""
         return dict(self._files()) if type(self).rows is Triples.rows else super().parts()
 
     def false_rows(self) -> dict[str, Rows]:

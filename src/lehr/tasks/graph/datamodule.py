@@ -31,7 +31,9 @@ _SMALLEST_SAMPLE = 1000
 
 
 class GraphData(DataModule[Graph]):
-    """A subclass gives the rows of the splits it has. Those it lacks are held out from "train".
+    """The base class of sources of triples.
+
+    A subclass gives the rows of the splits that it has. Those that it lacks are held out from "train".
 
     Args:
         val_sample: how many validation triples are ranked. By default all are, unless that would take long.
@@ -58,10 +60,11 @@ class GraphData(DataModule[Graph]):
         self.val_sample, self.shuffled = val_sample, shuffled
 
     @abstractmethod
-    def rows(self) -> dict[str, Rows]: ...
+    def rows(self) -> dict[str, Rows]:
+        """For "train", and perhaps "val" and "test": each triple's line number, and its three labels."""
 
     def parts(self) -> dict[str, Iterable[Rows]]:
-        """The same for splits that are in several files."""
+        """Each split's `rows`, file by file."""
         return {split: [rows] for split, rows in self.rows().items()}
 
     def false_rows(self) -> dict[str, Rows]:
@@ -107,6 +110,7 @@ class GraphData(DataModule[Graph]):
         return inspection.tables(self.splits.info)
 
     def _read(self) -> tuple[list[str], list[str], dict[str, Tensor], int]:
+        """The entities, the relations, each split's distinct triples, and how many duplicates were dropped."""
         entities, relations, read = numbered(self.parts())
         for split, found in read.items():
             if len(found) == 0:

@@ -41,7 +41,7 @@ class Evaluator:
         return figures | ({"accuracy": float(totals["accuracy"])} if "accuracy" in totals else {})
 
     def thresholds(self, model: Scorer) -> Tensor | None:
-        """Each relation's, chosen on the validation triples, if some of those are false."""
+        """Each relation's threshold for a true triple, chosen on the validation triples; None if none is false."""
         if self.graph.val_false is None:
             return None
         triples, is_true = _labelled(self.graph.val, self.graph.val_false)
@@ -63,7 +63,7 @@ class Evaluator:
 
 @torch.no_grad()
 def scores_of(model: Scorer, triples: Tensor) -> Tensor:
-    """Of any number of triples, on the CPU and in float64."""
+    """The scores of any number of triples, on the CPU and in float64."""
     weight = model.entities.weight
     scores = torch.empty(len(triples), dtype=torch.float64)
     size = max(1, _MOST_NUMBERS_AT_ONCE // weight.shape[1])

@@ -12,7 +12,10 @@ log = logging.getLogger(__name__)
 
 
 def with_false_triples(graph: Graph, rows: dict[str, Rows], splits: set[str]) -> tuple[Graph, str]:
-    """They never add a name. `splits` are those that are as their files have them."""
+    """The graph with the false triples whose names it knows, and a remark on them for its description.
+
+    They are used only if their splits are among `splits`, those that are still as their files gave them.
+    """
     if not rows:
         return graph, ""
     if not splits >= rows.keys():

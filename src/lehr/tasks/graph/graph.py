@@ -11,11 +11,19 @@ from lehr.core.kernels import fused_kernels_apply
 
 @dataclass(frozen=True)
 class Graph:
-    """Labels in sorted order, and each split as (triples, 3) ids: head, relation, tail.
+    """A knowledge graph: its labels, and its triples in three splits.
 
-    Attributes:
-        val_false, test_false: triples that are known to be false, for triple classification.
-        learnt: what the model learns from where that is not `train`: a shuffle of it, or another graph's triples.
+    Each tensor is (triples, 3) ids of head, relation and tail. An id is a label's place in its list.
+
+    Args:
+        entities: The entities' labels, in sorted order.
+        relations: The relations' labels, in sorted order.
+        train: The training triples.
+        val: The validation triples.
+        test: The test triples.
+        val_false: Validation triples that are known to be false, for triple classification.
+        test_false: Test triples that are known to be false.
+        learnt: What the model learns from, where that is not `train`: a shuffle of it, or another graph's triples.
     """
 
     entities: list[str]
@@ -33,6 +41,7 @@ class Graph:
 
     @property
     def trained_on(self) -> Tensor:
+        """The triples that the model learns from: `learnt` if there are any, and otherwise `train`."""
         return self.train if self.learnt is None else self.learnt
 
     def all_triples(self) -> Tensor:
@@ -88,6 +97,7 @@ class Facts:
         self.codes, self.answers = distinct, distinct % entity_count
 
     def answering(self, questions: Questions) -> KnownAnswers:
+        """The known answers to each question."""
         first = self._first_codes(questions)
         self._follow(first)
         starts, ends = torch.searchsorted(self.codes, torch.stack([first, first + self.entity_count]))
@@ -111,9 +121,11 @@ class Facts:
         return self.codes[torch.searchsorted(self.codes, codes).clamp_(max=len(self.codes) - 1)] == codes
 
     def directed(self, questions: Questions) -> Tensor:
+        """Each question's relation, numbered apart where the head is asked for."""
         return questions.relations + self.relation_count * questions.asks_head
 
     def _follow(self, other: Tensor) -> None:
+        """Move to the device of `other`."""
         self.codes, self.answers = self.codes.to(other.device), self.answers.to(other.device)
 
     def _first_codes(self, questions: Questions) -> Tensor:

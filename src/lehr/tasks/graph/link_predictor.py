@@ -30,7 +30,33 @@ _USUAL_MARGIN = 6.0
 
 
 class LinkPredictor(Answering, Task):
-    """`Scorer` says what a subclass writes, and conf/model/_link_predictor.yaml explains the arguments."""
+    """The base class of models that give a graph's entities and relations vectors, and rank the answers to questions.
+
+    A subclass writes `query`, and names the `measure` by which candidates are compared with it. The defaults here are
+    those of Python; a config such as `model=complex` sets others.
+
+    Args:
+        data: The graph whose entities and relations get vectors.
+        dim: The size of an entity's vector. In a complex model it counts complex numbers.
+        loss: `margin`, `self_adversarial`, `cross_entropy`, or `sampled_softmax`, which estimates the full softmax.
+        margin: The margin of the `margin` and `self_adversarial` losses. It may follow a schedule.
+        temperature: What scores are divided by in every softmax. It may follow a schedule.
+        negatives: How many negatives are drawn for each triple.
+        side_choice: How the end to replace is chosen: `uniform`, or `bernoulli` as in Wang et al. (2014).
+        filter_negatives: Ignore a negative that is a training triple.
+        shared_negatives: Draw one set of negatives for the whole batch.
+        anchor_negative: Also use the entity that was kept as a negative, which helps with symmetric relations.
+        reciprocal: Learn a second vector for each relation, to predict heads.
+        unit_norm: Keep the entities' vectors at length 1.
+        init_range: Weights start uniform between minus and plus this; by default 8 / `dim`.
+        sparse: Update only the rows that a batch uses; by default, above 100,000 entities.
+        n3: The weight of the N3 penalty on a triple's three vectors (Lacroix et al. 2018).
+        relation_prediction: The weight of a second loss, for telling the relation from the head and the tail.
+        relation_dim: The size of a relation's vector, in a model that lets it differ from `dim`.
+        hard_negatives: Train on only this many of the shared negatives, drawn by their scores. It needs
+            `sampled_softmax` and `shared_negatives`.
+        frequency_baseline: Also measure `baseline_mrr`, the MRR of each relation's most frequent answers.
+    """
 
     info_type = Graph
     needs_whole_weights = True
@@ -79,6 +105,7 @@ class LinkPredictor(Answering, Task):
         self._normalise_entities()
 
     def losses(self, batch: Tensor) -> dict[str, Tensor]:
+        """Hide one end of each of (batch, 3) triples, draw negatives for it, and return the loss and its terms."""
         chances: Tensor | float = 0.5
         if self.side_choice == "bernoulli":
             self._head_probabilities = self._head_probabilities.to(batch.device)
@@ -111,6 +138,7 @@ class LinkPredictor(Answering, Task):
         self._normalise_entities()
 
     def tally(self, batch: Tensor) -> Totals:
+        """Sums of the filtered ranks of both ends of (batch, 3) triples, by relation and side."""
         return self.evaluator.tally(self, batch)
 
     def validation_step(self, batch: Any, batch_idx: int) -> Totals:
@@ -120,9 +148,11 @@ class LinkPredictor(Answering, Task):
         return totals | self.evaluator.classify(self, self.trainer.testing) if is_first else totals
 
     def metrics(self, totals: Totals) -> dict[str, float]:
+        """MRR, mean rank and Hits@1, 3 and 10; and `baseline_mrr` and `accuracy` where they are measured."""
         return self.evaluator.metrics(totals)
 
     def media(self, totals: Totals, data: Splits) -> Media:
+        """A table of the metrics by relation, and a map of the entities' vectors."""
         from lehr.tasks.graph.pictures import embedding_map
 
         return {
@@ -131,17 +161,21 @@ class LinkPredictor(Answering, Task):
         }
 
     def export(self, folder: Path) -> None:
+        """Write the vectors as `.npy` files, the labels as text, and the settings as `model.json`."""
         thresholds = self.evaluator.thresholds(self)
         write_model(self, folder, None if thresholds is None else thresholds.numpy())
 
     def vocabulary(self) -> object:
+        """The labels of the entities and of the relations."""
         return self.graph.entities, self.graph.relations
 
     def row_names(self, data: Graph) -> dict[str, Sequence[Hashable]]:
+        """The label of each row of the two tables of vectors, by which `init_from` matches them."""
         inverses = [("inverse", name) for name in data.relations]
         return {"entities.weight": data.entities, "relations.weight": [*data.relations, *inverses]}
 
     def leak(self, data: Graph, trained_on: Graph) -> str | None:
+        """Say how many held-out triples of `data` are training triples of `trained_on`; None if none is."""
         seen = in_ids_of(data, trained_on.entities, trained_on.relations, {"train": trained_on.train})["train"]
         test, val = (count_shared(part, seen, len(data.entities)) for part in (data.test, data.val))
         found = f"{test:,} of the {len(data.test):,} test triples and {val:,} of the {len(data.val):,} for validation"

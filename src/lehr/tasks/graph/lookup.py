@@ -19,7 +19,7 @@ def whole(embedding: nn.Embedding) -> Tensor:
 
 
 def for_step(embedding: nn.Embedding, candidates: Tensor, *ids: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """A table, the candidates as rows of it, and the vectors of each of `ids`.
+    """Look up what a step needs: a table, the candidates as rows of it, and the vectors of each of `ids`.
 
     For a sparse gradient, the table holds only the rows that are used. Otherwise it is the whole one, and the vectors'
     gradient is added into its own, so that no second one of that size is made.

@@ -32,7 +32,10 @@ _NOT_TRIPLES = (".json", ".md", ".npy", ".npz", ".pkl", ".pickle", ".pt", ".png"
 
 
 def _with_paired_ends(readings: list[Positions], names: list[str]) -> list[Positions]:
-    """Beside `entity1` and `entity2`, a `source` says where a fact came from. But it and `target` are weak proof."""
+    """Prefer the readings of a header whose head and tail have names that go together.
+
+    Beside `entity1` and `entity2`, a `source` says where a fact came from. But it and `target` are weak proof.
+    """
     paired = [each for each in readings if _ENDS[names[each[0]]] == names[each[2]]]
     if [names[each[0]] for each in paired[:1]] == ["source"]:
         return [each for each in readings if each in paired or min(len(names[each[0]]), len(names[each[2]])) > 1]
@@ -51,7 +54,7 @@ TRIPLES = Layout(
 
 
 def graph_files(path: Path, by_name: bool | None) -> dict[str, list[Path]]:
-    """Each split is one file, or the shards of one. Graphs come with many others, such as train_inverse.txt."""
+    """Each split's one file, or the shards of one. Graphs come with many others, such as train_inverse.txt."""
     files = [file for file in files_at(path, None) if kind_of(file) not in _NOT_TRIPLES or file == path]
     found = by_split(path, files, by_name)
     for split, candidates in found.items():
@@ -82,7 +85,7 @@ def false_files(path: Path) -> dict[str, Path]:
 
 
 def _plainness(name: str) -> tuple[int | bool, ...]:
-    """The least is the likeliest to be a split itself."""
+    """A sort key that puts first the name which is likeliest to be a split itself."""
     parts = [parted(part) for part in name.split(".")]
     is_usual = not {"train", "training", "valid", "val", "validation", "dev", "test"}.isdisjoint(
         name.lower().split(".")
@@ -114,7 +117,10 @@ def as_columns(rows: Rows) -> list[list[pyarrow.Array]]:
 
 
 def _take_plain_block(block: str, table: TableReader, sign: str, pieces: list[list[pyarrow.Array]]) -> bool:
-    """Arrow cuts lines ten times as fast as `csv`. It gets those on which the reader would have no remark."""
+    """Add a block of lines to `pieces` if the reader would have no remark on it, and say whether it did.
+
+    Arrow cuts lines ten times as fast as `csv`.
+    """
     odd = ['"', "\n#", *(["\t"] if sign == " " else []), *([sign.join(table.header[:2])] if table.header else [])]
     if block[0] == "#" or not sign.isascii() or any(mark in block for mark in odd):
         return False
@@ -154,7 +160,10 @@ def numbered(files: Mapping[str, Iterable[Rows]]) -> tuple[list[str], list[str],
 
 
 def _sorted_ids(pieces: list[pyarrow.Array]) -> tuple[list[str], np.ndarray]:
-    """It empties `pieces`, to free their memory. Arrow's order of UTF-8 bytes is Python's order of texts."""
+    """The distinct labels in sorted order, and each cell's place among them.
+
+    It empties `pieces`, to free their memory. Arrow's order of UTF-8 bytes is Python's order of texts.
+    """
     encoded = pyarrow.compute.dictionary_encode(pyarrow.chunked_array(pieces, pyarrow.string()))
     pieces.clear()
     pyarrow.default_memory_pool().release_unused()

@@ -16,12 +16,14 @@ _MOST_SCORES_AT_ONCE = 2**23
 
 
 class Scorer(nn.Module, ABC):
-    """A model writes `query`, and names the `measure` by which candidates are compared with it.
+    """The scoring half of a link predictor: tables of vectors, and the formula that compares them.
 
-    One that writes its own `score_all`, and perhaps a quicker `score`, runs in plain torch.
+    A model writes `query`, and names the `measure` by which candidates are compared with it. One that writes its own
+    `score_all`, and perhaps a quicker `score`, runs in plain torch.
     """
 
     measure: Measure | None = None
+    """How a query is compared with an entity. A model that writes its own `score_all` needs none."""
     is_complex: ClassVar[bool] = False
     """Whether `dim` counts complex numbers. A vector then holds twice as many; see `complex_vectors`."""
     has_relation_dim: ClassVar[bool] = False
@@ -45,47 +47,52 @@ class Scorer(nn.Module, ABC):
         """The (batch, dim) vectors that candidates are compared with.
 
         Args:
-            anchors, relations: (batch, dim) vectors of the given entity and the relation.
+            anchors: (batch, dim) vectors of the entity that each question gives.
+            relations: (batch, dim) vectors of each question's relation.
             backwards: (batch, 1), true where the head is asked for and the relation has no reciprocal of its own.
         """
 
     def constrained(self, relations: Tensor) -> Tensor:
-        """Relations' vectors, from their weights."""
+        """The relations' vectors, from their weights. Override it to impose a constraint, such as unit length."""
         return relations
 
     def score_all(self, queries: Tensor, entities: Tensor) -> Tensor:
-        """(…, batch, dim) against (…, n, dim) gives (…, batch, n). Higher is more plausible."""
+        """Score every query against every entity. Higher is more plausible.
+
+        (…, batch, dim) queries and (…, n, dim) entities give (…, batch, n) scores.
+        """
         if not isinstance(self.measure, Measure):
             raise InputError(f"{type(self).__name__} has neither a `measure` nor its own `score_all`.")
         return self.measure.all(queries, entities)
 
     def score(self, queries: Tensor, table: Tensor, candidates: Tensor) -> Tensor:
-        """(batch, k): each query against its own k rows of the table."""
+        """Score each query against the rows of `table` that its row of the (batch, k) `candidates` names."""
         if isinstance(self.measure, Measure) and (self._overrides("score") or not self._overrides("score_all")):
             return self.measure.own(queries, table, candidates)
         return self.score_all(queries[:, None], nn.functional.embedding(candidates, table))[:, 0]
 
     def score_relations(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
-        """(batch, n): each head and its tail under each of n relations. Most models have a quicker way than this."""
+        """Score each head and its tail under each of n relations, as (batch, n). Most models have a quicker way."""
         rows = torch.arange(len(heads), device=heads.device)[:, None]
         queries = (self.query(heads, each.expand(len(heads), -1), rows < 0) for each in relations)
         return torch.cat([self.score(each, tails, rows) for each in queries], dim=1)
 
     def exported_settings(self) -> dict[str, Any]:
-        """What a reader needs, besides the arrays, to score a triple."""
+        """What `model.json` must say, besides the exported arrays, for another program to score a triple."""
         return {"model": type(self).__name__, "reciprocal": self.reciprocal}
 
     def exported_arrays(self) -> dict[str, Tensor]:
-        """Any weights besides the entities' and the relations'."""
+        """The weights to export besides the entities' and the relations', by the name of their file."""
         return {}
 
     def forward(self, triples: Tensor) -> Tensor:
-        """(batch,) scores of (batch, 3) ids: head, relation, tail. Higher is more plausible."""
+        """Score (batch, 3) triples of ids: head, relation, tail. Higher is more plausible."""
         questions = Questions.of(triples, torch.zeros(len(triples), dtype=torch.bool, device=triples.device))
         table, tails, _ = lookup.for_step(self.entities, triples[:, 2:], triples[:0, 0])
         return self.score(self.queries(questions), table, tails)[:, 0]
 
     def queries(self, questions: Questions) -> Tensor:
+        """Look up the vectors of questions that are given by ids, and return their `query`."""
         rows, backwards = self.directed(questions)
         return self.query(self.entities(questions.anchors), self.constrained(self.relations(rows)), backwards)
 
@@ -96,9 +103,11 @@ class Scorer(nn.Module, ABC):
         return rows, (asks_head & (not self.reciprocal))[:, None]
 
     def all_relations(self) -> Tensor:
+        """The vectors of all relations, followed by those of their inverses if the model is `reciprocal`."""
         return self.constrained(lookup.whole(self.relations))
 
     def ranks(self, queries: Tensor, answers: Tensor, known: KnownAnswers) -> Tensor:
+        """Each answer's rank among all entities but the other known answers. A tie takes the mean of its ranks."""
         table = self.entities.weight
         if (measure := self.fused_measure(queries)) is not None:
             return ranking.fused_ranks(measure, queries, table, answers, known)

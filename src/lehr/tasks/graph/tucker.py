@@ -16,6 +16,16 @@ from lehr.tasks.graph.measures import Measure
 
 
 class TuckER(LinkPredictor):
+    """A link predictor in which all relations share one core tensor (Balažević et al. 2019).
+
+    A triple scores Σ `core[j, i, k]` · relationⱼ · headᵢ · tailₖ. `relation_dim` may differ from `dim`.
+
+    Args:
+        data: The graph whose entities and relations get vectors.
+        dropout: The share of the anchor's vector, and of the query, that is dropped in training.
+        **shared: The other arguments of `LinkPredictor`.
+    """
+
     measure = Measure.DOT
     has_relation_dim = True
 
@@ -26,6 +36,7 @@ class TuckER(LinkPredictor):
         self.core = new_table(self.relations.embedding_dim, self.dim**2, 1.0, self.sparse_gradients)
 
     def query(self, anchors: Tensor, relations: Tensor, backwards: Tensor) -> Tensor:
+        """The core, contracted with the relation and the anchor."""
         core, pairs = self._core(), (relations[:, :, None] * self.dropout(anchors)[:, None]).flatten(1)
         queries = pairs @ core.flatten(0, 1)
         if not self.reciprocal:
@@ -33,10 +44,12 @@ class TuckER(LinkPredictor):
         return self.dropout(queries).to(anchors.dtype)
 
     def score_relations(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
+        """Each relation's dot product with the core, contracted with the head and the tail."""
         with_tails = (tails @ self._core().flatten(0, 1).T).unflatten(1, (-1, self.dim))
         return (with_tails * heads[:, None]).sum(2) @ relations.T
 
     def exported_arrays(self) -> dict[str, Tensor]:
+        """The (relation_dim, dim, dim) core."""
         return {"core": self._core()}
 
     def _core(self) -> Tensor:
