@@ -24,7 +24,7 @@ _LONGEST_SIDE = 2000
 
 @dataclass(frozen=True)
 class Background:
-    """`extent` is in the coordinates of the tracks' files."""
+    """A picture of the scene, with its `extent` in the coordinates of the tracks' files."""
 
     path: Path
     picture: np.ndarray
@@ -32,7 +32,7 @@ class Background:
 
     @classmethod
     def if_usable(cls, shape: Tracks, recordings: Sequence[Recording]) -> "Background | None":
-        """A run's picture may be gone, or the tracks be from elsewhere. That is no reason to stop."""
+        """`under`, with a warning in place of an error: a run's picture may be gone, or be of another scene."""
         try:
             return cls.under(shape, recordings)
         except InputError as error:
@@ -41,6 +41,7 @@ class Background:
 
     @classmethod
     def under(cls, shape: Tracks, recordings: Sequence[Recording]) -> "Background | None":
+        """The picture that `shape` names, if any, once it is seen to hold these tracks."""
         if shape.background is None:
             if shape.background_extent:
                 raise InputError("data.background_extent places a picture, so it needs data.background.")

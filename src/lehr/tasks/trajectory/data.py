@@ -93,14 +93,14 @@ class TrackFiles(TrackData):
 
     @classmethod
     def settle_as(cls, arguments: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-        """A run that is older than these keys goes on as it began, under the command that began it."""
+        """Leave `scale` and `class_column` off for a stored run that began without these keys."""
         as_then = {"scale": None, "class_column": None, "radius": arguments["radius"] or stored.get("radius")}
         is_older = "radius" in stored and "scale" not in stored
         return as_then if is_older and (arguments["scale"], arguments["class_column"]) == ("pace", "auto") else {}
 
     @cached_property
     def files(self) -> dict[str, list[Path]]:
-        """Without MOT's det/det.txt, whose boxes belong to no track."""
+        """Each split's files, without the homography, the background, and MOT's det/det.txt, which has no tracks."""
         beside = [
             Path(each).resolve() for each in (self.homography, self.shape.background) if isinstance(each, Path | str)
         ]

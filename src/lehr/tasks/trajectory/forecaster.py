@@ -35,9 +35,33 @@ def mutual_information(log_prior: Tensor) -> Tensor:
 
 
 class TrajectoryForecaster(Task):
-    """conf/model/trajectory.yaml explains the arguments, and docs/trajectory.md the loss and the metrics.
+    """A model that forecasts several paths for a person, each with its probability, from their past and neighbours.
 
-    The defaults of the arguments from `heads` on are those of stored runs that lack them, not those of the config.
+    It is a conditional VAE with a discrete latent, after Trajectron++ (Salzmann et al. 2020), with a best-of-K term.
+    The defaults from `heads` on are those of stored runs that lack these arguments; `model=trajectory` sets others.
+
+    Args:
+        data: How windows are cut from the tracks.
+        classes: How many values the latent has. Each gives one forecast.
+        hidden: The width of the LSTM and of the neighbour encoder.
+        width: The width of the decoder.
+        kl_weight: The weight of the KL divergence from the posterior to the prior. It may follow a schedule.
+        kl_floor: The nats of KL divergence that are free.
+        information_weight: The reward for mutual information between past and latent. It may follow a schedule.
+        best_weight: The weight of the best forecast's error; at 0 the likelihood trains the means. It may follow a
+            schedule.
+        final_weight: Within that term, the weight of the best final error beside the best mean error.
+        likeliest_weight: The weight of the likeliest forecast's error.
+        speed_range: Training windows are rescaled by up to this factor either way.
+        noise: The largest deviation of the noise that is added to half the training histories, in a walker's metres.
+        shortening: The share of training histories that are given a late start and gaps.
+        kde_samples: How many samples of each window `kde_nll` is estimated from.
+        heads: How many heads attend to the neighbours; 0 takes the largest of each feature.
+        central: Make class 0 the likeliest in every window, so that it learns the path of least expected error.
+        step_correlation: At 1 a path counts as one observation, and at 0 each of its steps does.
+        neighbour_dropout: The share of neighbours that are left out in training.
+        region_points: How many points measure `coverage_50` and `coverage_90` in each window; 0 leaves them out.
+        miss_distance: The metres from the true end beyond which a forecast is a miss; None leaves the miss rates out.
     """
 
     info_type = Tracks
@@ -83,7 +107,7 @@ class TrajectoryForecaster(Task):
 
     @classmethod
     def settle_as(cls, arguments: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-        """A run that is older than these keys goes on as it began, under the command that began it."""
+        """Turn off `heads` and the options that came with it for a stored run that began without them."""
         as_then = {"heads": 0, "central": False, "step_correlation": 0.0, "neighbour_dropout": 0.0}
         if "kde_samples" not in stored or "central" in stored or not arguments.get("central"):
             return {}
@@ -91,10 +115,19 @@ class TrajectoryForecaster(Task):
         return as_then
 
     def forward(self, past: Past, kinds: Tensor | None = None) -> Forecast:
-        """One path for each latent class, with its probability; `in_world()` gives the paths in the data's frame."""
+        """Forecast one path for each latent class, with its probability.
+
+        Args:
+            past: The observed positions of each person and their neighbours.
+            kinds: (batch, 1 + neighbours) kinds of agent, numbered as `Tracks.kinds` says; by default unknown.
+
+        Returns:
+            The paths in each person's own frame. Its `in_world()` turns them to the data's axes.
+        """
         return self.network(past._replace(positions=past.positions / self.shape.scale), kinds).scaled(self.shape.scale)
 
     def losses(self, batch: Batch | DetailedBatch) -> dict[str, Tensor]:
+        """The loss of a batch of windows after augmentation, and each of its terms."""
         past, future, kinds = self._augmented(batch)
         forecast = self.network(past, kinds)
         future = motion.turned(future, forecast.rotation)
@@ -125,7 +158,7 @@ class TrajectoryForecaster(Task):
         }
 
     def _augmented(self, batch: Batch | DetailedBatch) -> tuple[Past, Tensor, Tensor | None]:
-        """In a walker's metres."""
+        """The augmented past, future and kinds of agent, with lengths in a walker's metres."""
         positions, future = (on_the_grid(each, self.shape.scale) for each in (batch.past.positions, batch.future[:, 0]))
         past, future = motion.augmented(Past(positions, batch.past.seen), future, *self.augmentation)
         past = motion.thinned(past, self.neighbour_dropout) if self.neighbour_dropout else past
@@ -134,6 +167,7 @@ class TrajectoryForecaster(Task):
         return past, future, kinds
 
     def tally(self, batch: Batch | DetailedBatch) -> Totals:
+        """Sums of the forecasts' errors over a batch, and of the posterior's use of each latent class."""
         forecast = self(batch.past, kinds_of(batch))
         own, future = forecast.scaled(1 / self.shape.scale), batch.future[:, 0] / self.shape.scale
         future = motion.turned(future, forecast.rotation)
@@ -141,12 +175,14 @@ class TrajectoryForecaster(Task):
         return self.evaluator.tally(batch, forecast) | {"classes": classes.cpu().double().sum(0)}
 
     def metrics(self, totals: Totals) -> dict[str, float]:
+        """The mean errors, in all and for each kind of agent, and the perplexity of the latent."""
         overall = (name for name in totals if name != "classes" and not name.startswith(evaluation.BY_KIND))
         means = super().metrics({name: totals[name] for name in overall})
         perplexity = float(entropy(totals["classes"] / totals["count"]).exp())
         return means | {"latent_perplexity": perplexity} | self.evaluator.metrics_by_kind(totals)
 
     def media(self, totals: Totals, data: Splits) -> Media:
+        """Pictures of nine test windows and of the busiest moment, and a table of the metrics by kind of agent."""
         from lehr.tasks.trajectory import pictures
 
         batch = data.test[torch.linspace(0, len(data.test) - 1, min(9, len(data.test))).long()]
@@ -173,24 +209,48 @@ class TrajectoryForecaster(Task):
         background: Path | None = None,
         background_extent: Extent | None = None,
     ) -> Prediction:
-        """Forecasts for everyone in a frame of `input`, by default the last. It is read as the run's own files were."""
+        """Forecast the paths of everyone in a frame of a file of tracks.
+
+        The file is read as the run's own files were, unless a key here says otherwise.
+
+        Args:
+            input: The file of tracks.
+            out: A file to write the forecasts to: TrajNet++'s lines for `.ndjson` and `.jsonl`, and otherwise CSV.
+            picture: A file to draw the forecasts of one frame in.
+            frame_step: The frames in a step.
+            unit: The unit of the positions, or the metres in one.
+            columns: The columns of frame, id, x and y, by name or by position from 0.
+            frame: The frame to forecast from, a list of them, or `all`; by default the last.
+            samples: How many forecasts each person gets, the likeliest first; by default one for each latent class.
+            fps: The file's frames in a second.
+            homography: Three rows of three numbers, or a file of them, that take (x, y, 1) to the ground in metres.
+            class_column: The column with the kind of agent, by name or by position from 0.
+            scale: The metres or pixels that the model takes for a walker's metre.
+            background: A picture of the scene, for `picture` to be drawn on.
+            background_extent: Its left, right, bottom and top in the file's coordinates.
+        """
         source = queries.Input(input, frame_step, fps, unit, columns, homography, class_column, scale)
         with in_the_commands_keys(*vars(source), "background"):
             query = queries.read(source, self.shape, frame)
             return outputs.answer(self.network, query, samples, out, picture, background, background_extent)
 
     def prediction_example(self) -> list[str]:
+        """The arguments of a `lehr predict`, with a placeholder for the file of tracks."""
         return ["input=YOUR_TRACKS.txt", "out=forecasts.csv"]
 
     def export(self, folder: Path) -> None:
+        """Write the network as `forecaster.pt2`, which `torch.export.load` reads, and its usage as `model.json`."""
         export_network(self.network, self.shape, folder)
 
     def vocabulary(self) -> object:
+        """The kinds of agent, or None if the model has none."""
         return self.shape.kinds or None
 
     def row_names(self, data: Tracks) -> dict[str, Sequence[Hashable]]:
+        """The kind of agent of each row of their embedding, by which `init_from` matches them."""
         return {"network.kinds.weight": [None, *data.kinds]} if data.kinds else {}
 
     def leak(self, data: Tracks, trained_on: Tracks) -> str | None:
+        """Say about how much of the held-out tracks of `data` a model of `trained_on` has seen; None if it saw none."""
         share = overlap.share_in(trained_on.trained_on, data.held_out)
         return f"about {share:.0%} of the held-out tracks" if share else None

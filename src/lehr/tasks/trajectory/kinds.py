@@ -20,7 +20,7 @@ _HEADINGS = ("class classname agentclass objectclass kind agenttype objecttype",
 
 
 def column_in(table: TableReader, column: int | str | None) -> int | None:
-    """Its position. "auto" is the one that the header names as such, if there is just one."""
+    """The position of the class column. "auto" is the one that the header names as such, if there is just one."""
     names = [name_and_unit(name)[0] for name in table.header]
     if column == "auto":
         unused = [(at, name) for at, name in enumerate(names) if at not in table.positions]
@@ -55,12 +55,12 @@ def plainly(cell: str) -> str:
 
 
 def counted(recordings: Sequence[Recording]) -> Counter[str]:
-    """Positions by kind."""
+    """How many positions each kind has."""
     return Counter(kind for each in recordings if each.kinds is not None for kind in each.kinds if kind)
 
 
 def learnt_from(recordings: Sequence[Recording], column: int | str | None) -> tuple[str, ...]:
-    """A single kind tells a model nothing."""
+    """The kinds that a model is to learn. A single kind tells it nothing, so that gives none."""
     if len(names := sorted(counted(recordings))) <= _MOST_KINDS:
         if len(names) < 2 and column not in (None, "auto"):
             log.warning("data.class_column=%s has fewer than two classes in training, so it is not used.", column)

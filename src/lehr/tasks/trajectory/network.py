@@ -13,12 +13,13 @@ _LEAST_DEVIATION = 0.02  # metres
 
 
 class Forecast(NamedTuple):
-    """In each person's own frame: at the origin, heading along x.
+    """Each latent class's Gaussian path, in the person's own frame: at the origin, heading along x.
 
     Attributes:
         means, deviations: (batch, classes, predicted, 2).
         log_prior: (batch, classes).
         rotation: (batch, 2, 2), from the world's axes to that frame.
+        context: (batch, width), the encoding of the past, which the posterior reads too.
     """
 
     means: Tensor
@@ -45,7 +46,7 @@ def mlp(*widths: int) -> nn.Sequential:
 
 
 class ForecastNetwork(nn.Module):
-    """Its lengths are a walker's metres, whatever the data's unit; see `Tracks.scale`."""
+    """From a past to a `Forecast`. Its lengths are a walker's metres, whatever the data's unit; see `Tracks.scale`."""
 
     def __init__(self, data: Tracks, classes: int, hidden: int, width: int, heads: int, central: bool) -> None:
         super().__init__()
@@ -105,7 +106,7 @@ class ForecastNetwork(nn.Module):
         return torch.cat(features, dim=2)
 
     def _pooled(self, features: Tensor, present: Tensor) -> Tensor:
-        """An absent neighbour contributes nothing, and a head may attend to nobody."""
+        """The neighbours' features as one vector. An absent one adds nothing, and a head may attend to nobody."""
         if not self.attention:
             return nn.functional.pad(features * present, (0, 0, 0, 1)).max(1).values
         scores = self.attention(features).float().masked_fill(~present, -torch.inf)
@@ -114,7 +115,7 @@ class ForecastNetwork(nn.Module):
         return (features * weights.repeat(1, 1, -(-hidden // heads))[..., :hidden]).sum(1)
 
     def _deviations(self, context: Tensor, has_heading: Tensor) -> Tensor:
-        """Each grows as a power of the time ahead."""
+        """The Gaussians' standard deviations, each of which grows as a power of the time ahead."""
         scale, growth = self.spread(context).float().view(-1, self.classes, 1, 2, 2).unbind(3)
         elapsed = torch.arange(1, self.predicted + 1, device=context.device)[:, None] / self.predicted
         log_deviations = scale - 1 + (1 + growth) * elapsed.log()

@@ -86,7 +86,10 @@ def read(source: Input, run: Tracks, frame: float | list[float] | Literal["all"]
 
 
 def _recording(source: Input, run: Tracks) -> Recording:
-    """A unit that is given takes the place of the run's homography, and the other way round. `px` goes with either."""
+    """Read the input with the run's options, where it has none of its own.
+
+    A unit that is given takes the place of the run's homography, and the other way round. `px` goes with either.
+    """
     options = TableOptions(**(run.table_options or {}))
     options = replace(options, columns=source.columns or options.columns)
     matrix = read_homography(source.homography or (run.homography if source.unit in (None, "px") else None))

@@ -36,7 +36,10 @@ _MOT = (0, 1, 2, 3, 4, 5, 6)
 
 
 def _known_columns(rows: Cells) -> Positions | None:
-    """Two formats of boxes. And in `frame id x y z` or `frame id x z y …`, the height is level for each person."""
+    """The columns to read in a known format that has no header.
+
+    Two are of boxes. And in `frame id x y z` or `frame id x z y …`, the height is level for each person.
+    """
     if not rows:
         return None
     if len(rows[0]) == 10 and all({*row[6:9]} <= {"0", "1"} and row[9][:1].isalpha() for row in rows):
@@ -58,7 +61,10 @@ def _is_of_mot(row: list[str]) -> bool:
 
 
 def _without_height(table: TableReader, recording: Recording) -> Recording:
-    """Game engines and motion capture put the height in y. A height varies by centimetres, and the ground by metres."""
+    """The recording with z in place of y, if y is the height, as in game engines and motion capture.
+
+    A height varies by centimetres, and the ground by metres.
+    """
     names, (*others, y) = [name_and_unit(name)[0] for name in table.header], table.positions
     if (
         not table.is_named
@@ -155,7 +161,7 @@ def _units(table: TableReader) -> set[str]:
 
 
 def _box_rows(table: TableReader, kind_at: int | None) -> Iterator[tuple[int, Sequence[str]]]:
-    """A drone sees people from above. MOT's cameras see them standing on their box's lower edge."""
+    """Each box as a point: its centre for a drone, which sees people from above, and its lower edge for MOT."""
     is_mot = tuple(table.positions) == _MOT
     for line, (frame, label, *cells) in table.rows_with(kind_at):
         try:
@@ -170,7 +176,7 @@ def _box_rows(table: TableReader, kind_at: int | None) -> Iterator[tuple[int, Se
 
 
 def _metres(unit: str | float, path: Path) -> float:
-    """1 for pixels, which stay as they are."""
+    """The metres in one unit; 1 for pixels, which stay as they are."""
     if isinstance(unit, str) and unit not in (*METRES_PER_UNIT, *_PIXELS):
         raise InputError(
             f"{path} is in {unit}. Set data.unit to the metres in one, or to {', '.join(METRES_PER_UNIT)} or px."

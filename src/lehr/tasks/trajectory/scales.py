@@ -19,7 +19,10 @@ _GRID = 4096
 
 
 def scale_by_pace(recordings: Sequence[Recording]) -> float:
-    """The pace is the stride below which half of all distance is covered, so those who stand do not count."""
+    """The length of a walker's metre in these tracks, by how fast they move.
+
+    The pace is the stride below which half of all distance is covered, so those who stand do not count.
+    """
     moves = np.concatenate([np.empty((0, 2)), *(each.moves() for each in recordings)])
     if not moves.any():
         return 1.0
@@ -66,7 +69,7 @@ def on_the_grid(offsets: Tensor, scale: float) -> Tensor:
 
 
 def warn_of_odd_pace(recording: Recording, prefix: str) -> None:
-    """Pixels have no usual pace, and a file with a class column may hold cars."""
+    """Warn if people move too fast or slowly. Pixels have no usual pace, and a file with classes may hold cars."""
     if recording.in_pixels or len(strides := np.hypot(*recording.moves().T)) <= 50:
         return
     if not 0.12 < (stride := np.quantile(strides, 0.9)) < (3 if recording.kinds is None else 20):

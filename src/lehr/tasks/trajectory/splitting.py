@@ -27,6 +27,8 @@ _USUAL_RADIUS = 5.0
 
 
 class TrackData(DataModule[Tracks]):
+    """The base class of sources of tracks. A subclass gives `recordings`, and perhaps its own split as `parts`."""
+
     info_type = Tracks
     source: str
     val_fraction = test_fraction = 0.15
@@ -50,9 +52,10 @@ class TrackData(DataModule[Tracks]):
 
     @abstractmethod
     def recordings(self) -> list[Recording]:
-        """With `times` in steps."""
+        """All the recordings, with `times` in steps."""
 
     def parts(self, recordings: list[Recording]) -> Parts:
+        """The recordings, or stretches of them, of "train", "val" and "test"."""
         return self.held_out(recordings, {"val": self.val_fraction, "test": self.test_fraction})
 
     def held_out(self, recordings: list[Recording], fractions: dict[str, float]) -> Parts:

@@ -17,13 +17,28 @@ from lehr.tasks.trajectory.recording import Recording
 
 @dataclass(frozen=True)
 class Tracks:
-    """How windows are cut, and how the run's own files were read, which `predict` repeats.
+    """What a forecaster knows of its data: how windows are cut, and how the files were read, which `predict` repeats.
 
-    Attributes:
-        scale: the length, in the data's metres or pixels, that the model takes for a walker's metre.
-        pixel: "unit" if lengths are in pixels, and "known" if each recording says how long its pixel is.
-        kinds: of agent. In a batch they are numbered from 1, and 0 is any other.
-        trained_on, held_out: sketches of those tracks; see overlap.py.
+    Args:
+        observed: How many steps are seen, the present among them.
+        predicted: How many steps are forecast.
+        neighbours: The most neighbours that the model sees.
+        radius: The metres or pixels within which a person is a neighbour.
+        synthetic: Whether the tracks are those of the simulated crowd.
+        content: A fingerprint of the tracks.
+        frame_step: The frames in a step; None for the spacing of a person's rows.
+        unit: The files' unit, or the metres in one, if it was given.
+        table_options: The delimiter, header, columns, encoding and quoting, as far as they were given.
+        scale: The length, in the data's metres or pixels, that the model takes for a walker's metre.
+        pixel: `"unit"` if lengths are in pixels, and `"known"` if each recording says how long its pixel is.
+        kinds: The kinds of agent. In a batch they are numbered from 1, and 0 is any other.
+        class_column: The column with the kind of agent, by name or position, or `"auto"`.
+        homography: The 3 × 3 matrix that took the files' (x, y, 1) to the ground.
+        step_seconds: How long a step lasts, if that is known.
+        background: The path of a picture of the scene.
+        background_extent: That picture's left, right, bottom and top in the files' coordinates.
+        trained_on: Hashes of a sample of the training tracks, by which an overlap with other data is found.
+        held_out: The same for the validation and test tracks.
     """
 
     observed: int
@@ -48,6 +63,7 @@ class Tracks:
 
     @property
     def in_pixels(self) -> bool:
+        """Whether lengths are in pixels, and not in metres."""
         return self.pixel == "unit"
 
 
@@ -64,14 +80,14 @@ class Past(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """`future` is (batch, 1 + neighbours, predicted, 2), NaN where a neighbour is gone."""
+    """Windows with their `future`: (batch, 1 + neighbours, predicted, 2), NaN where a neighbour is gone."""
 
     past: Past
     future: Tensor
 
 
 class DetailedBatch(NamedTuple):
-    """Of data that has kinds of agent, (batch, 1 + neighbours), or knows the length of a pixel, (batch,)."""
+    """A `Batch` with the kinds of agent, (batch, 1 + neighbours), and the length of a pixel, (batch,)."""
 
     past: Past
     future: Tensor
