@@ -21,7 +21,7 @@ def require_writable(out: Path | None, source: Path | None, suffixes: Collection
 
 
 def extended(header: Sequence[str], added: Iterable[str]) -> list[str]:
-    """The input's header and the answer's, whose names give way."""
+    """The input's header, followed by the added names. One that is taken gets `new_` before it."""
 
     def unused(name: str) -> str:
         return unused(f"new_{name}") if name in header else name
@@ -35,7 +35,7 @@ def write_rows(out: Path, pieces: Iterable[Iterable[Sequence[Any]]]) -> None:
 
 @contextmanager
 def in_the_commands_keys(*more: str) -> Iterator[None]:
-    """A reader's advice names the keys of `data`."""
+    """Reword a reader's errors for `lehr predict`, where `data.delimiter` is just `delimiter`."""
     try:
         yield
     except InputError as error:

@@ -44,7 +44,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def _replace(partial: Path, path: Path) -> None:
-    """Windows refuses while a reader, such as a report or a virus scanner, has the file open."""
+    """Rename, and on Windows try again while a reader, such as a report or a virus scanner, has the file open."""
     for pause in _PAUSES if sys.platform == "win32" else ():
         try:
             partial.replace(path)
@@ -56,7 +56,7 @@ def _replace(partial: Path, path: Path) -> None:
 
 
 def set_aside(path: Path) -> Path:
-    """A damaged file is renamed, never deleted."""
+    """Rename a damaged file, which is never deleted, and return its new path."""
     aside = path.with_name(f"{path.stem}.{secrets.token_hex(2)}.damaged")
     with reporting_write_errors(aside), suppress(FileNotFoundError):
         path.rename(aside)
@@ -64,7 +64,7 @@ def set_aside(path: Path) -> Path:
 
 
 def remove_partial_files(folder: Path) -> None:
-    """Those that a kill has left behind."""
+    """Delete the temporary files that a killed process has left in a folder."""
     for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
         leftover.unlink()
 
@@ -75,7 +75,7 @@ def write_atomically(path: Path, content: str | bytes | memoryview) -> None:
 
 
 def write_output(path: Path, content: str | bytes | memoryview) -> None:
-    """The same for a file that a user asked for, whose folder may not exist yet."""
+    """`write_atomically` for a file that a user asked for, whose folder may not exist yet."""
     write_atomically(with_its_folder(path), content)
 
 
@@ -86,6 +86,7 @@ def write_pieces(path: Path, pieces: Iterable[str]) -> None:
 
 
 def with_its_folder(path: Path) -> Path:
+    """The same path, once its folder has been made."""
     with reporting_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     return path

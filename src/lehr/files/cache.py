@@ -16,7 +16,10 @@ log = logging.getLogger(__name__)
 
 
 def cached_folder(kind: str, key: str, fill: Callable[[Path], None]) -> Path:
-    """`key` must change whenever what `fill` writes would. Runs that start together wait for the first."""
+    """The cache's folder for `key`, which `fill` writes if it is missing or damaged.
+
+    `key` must change whenever what `fill` writes would. Runs that start together wait for the first.
+    """
     if _is_whole(folder := cache_home() / kind / key):
         return folder
     with _naming_the_variable(), reporting_write_errors(folder):

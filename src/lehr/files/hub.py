@@ -33,7 +33,10 @@ def asks_for(revision: str | None, stored: str | None) -> bool:
 
 @dataclass(frozen=True)
 class Source:
-    """`revision` is a branch, a tag, a commit, or NAME@COMMIT: a commit with the name under which it was found."""
+    """A published model's folder or its name on the hub.
+
+    `revision` is a branch, a tag, a commit, or NAME@COMMIT: a commit with the name under which it was found.
+    """
 
     name: str
     revision: str | None = None
@@ -46,13 +49,14 @@ class Source:
         return self.revision and re.sub(r".+@(?=[0-9a-f]{40}$)", "", self.revision)
 
     def pinned(self, *candidates: str) -> Self:
-        """At the commit that has one of these files now, so that no other file can come from a later one."""
+        """This source at the commit that has one of these files now, so that no other can come from a later one."""
         if is_local(self.name) or re.fullmatch(r"(.+@)?[0-9a-f]{40}", self.revision or ""):
             return self
         commit = self.require(*candidates).parent.name
         return replace(self, revision=f"{self.revision}@{commit}" if self.revision else commit)
 
     def require(self, *candidates: str) -> Path:
+        """The first of these files that the model has. It must have one."""
         if (path := self._first_of(candidates)) is None:
             from huggingface_hub.constants import ENDPOINT
 
@@ -61,7 +65,7 @@ class Source:
         return path
 
     def find(self, *candidates: str) -> Path | None:
-        """For files that a model may lack. Without a network, what was not downloaded counts as lacking."""
+        """The first of these files that the model has, if any. Offline, what was not downloaded counts as lacking."""
         try:
             return self._first_of(candidates)
         except NoAnswer:

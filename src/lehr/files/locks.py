@@ -30,7 +30,10 @@ def acquire(path: Path, seconds: float = -1) -> filelock.BaseFileLock:
 
 
 def is_held(path: Path) -> bool:
-    """It writes nothing. Its own lock is a shared one, and gone long before `acquire` would stop waiting."""
+    """Whether a process holds the lock. Asking writes nothing.
+
+    It takes a shared lock for a moment, which is gone long before `acquire` would stop waiting.
+    """
     try:
         with path.open("rb") as file:
             if sys.platform == "win32":

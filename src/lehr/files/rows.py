@@ -36,7 +36,11 @@ class TableOptions:
 
 @dataclass
 class Delimited:
-    """`fewest` is the number of columns that are needed. `shortcut` may take a block of lines, and say so."""
+    """The rows of delimited text, which comes in blocks of whole lines.
+
+    `fewest` is the number of columns that are needed. `shortcut` is offered each block, and returns True if it has
+    dealt with it, in which case its rows are not given.
+    """
 
     blocks: Iterator[str]
     source: str
@@ -91,7 +95,11 @@ class Delimited:
 
 
 def read_rows(path: Path, fewest: int, options: TableOptions, is_telling: Callable[[list[str]], bool]) -> Iterable[Row]:
-    """`is_telling` knows a row that is cut rightly, such as a header."""
+    """The rows of a table file of any format.
+
+    To find the delimiter, `fewest` is the number of columns that are needed, and `is_telling` recognises a row that is
+    cut rightly, such as a header.
+    """
     if (suffix := path.suffix.lower()) in BINARY_SUFFIXES:
         return _excel_rows(path) if suffix.startswith(".x") else _parquet_rows(path)
     first, stated = next(blocks := read_blocks(path, options.encoding), ""), options.delimiter
@@ -104,7 +112,7 @@ def read_rows(path: Path, fewest: int, options: TableOptions, is_telling: Callab
 
 
 def _sign_of(text: str, source: str, fewest: int, is_telling: Callable[[list[str]], bool]) -> str:
-    """One that cuts most lines into equal rows. Names hold no tabs and often spaces, which settles most ties."""
+    """The delimiter that cuts most lines into equal rows. Names hold no tabs and often spaces, which settles ties."""
     lines = [line for line in text.split("\n", 300)[:300] if line.strip(" \t,;")]
     sample = "\n".join(([line for line in lines if line[0] != "#"] or lines)[: 1 if fewest == 1 else None])
     fits: dict[str, tuple[tuple[Any, ...], list[str]]] = {}
@@ -148,6 +156,6 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
 
 
 def _as_text(values: Iterable[Any]) -> list[str]:
-    """A spreadsheet holds 7 as 7.0."""
+    """Cells as text. A spreadsheet holds 7 as 7.0, so whole numbers lose their point."""
     whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
     return ["" if value is None else value.decode() if isinstance(value, bytes) else str(value) for value in whole]

@@ -32,7 +32,10 @@ def parted(name: str) -> tuple[tuple[str, ...], frozenset[str]]:
 
 
 def by_split(path: Path, files: Sequence[Path], by_name: bool | None) -> dict[str, list[Path]]:
-    """The outermost name that marks a split counts. Unmarked files are trained on, unless some are marked for that."""
+    """The files of each split, by their names and those of their folders.
+
+    The outermost name that marks a split counts. Unmarked files are trained on, unless some are marked for that.
+    """
     if by_name is False or not path.is_dir():
         if by_name is None and parted(path.stem) in [((split,), set()) for split in ("val", "test")]:
             log.warning("The name %s marks held-out data. It is read since data.path names it.", path.name)

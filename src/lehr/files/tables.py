@@ -204,6 +204,7 @@ class TableReader:
 
 
 def name_and_unit(cell: str) -> tuple[str, str]:
+    """A header's cell as a name in lower case without punctuation, and its unit: `Pos_X [cm]` gives posx and cm."""
     unit = _UNIT.search(cell[-40:])
     name = cell[: len(cell) - len(unit[0])] if unit else cell
     return re.sub(r"[\s_:?.-]", "", name).casefold(), unit[1].casefold() if unit else ""

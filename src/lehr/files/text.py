@@ -51,7 +51,10 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
 
 @functools.lru_cache
 def _encoding_of(path: Path, *version: object) -> str:
-    """From the first piece that is not ASCII. Text in a wide encoding has zero bytes, and no other text has."""
+    """Guess the encoding from the first piece that is not ASCII. `version` only keys the cache.
+
+    Text in a wide encoding has zero bytes, and no other text has.
+    """
     with naming_faults(path), path.open("rb") as file, xopen(file, "rb", threads=0) as stream:
         while (sample := stream.read(_BLOCK)) and sample.isascii() and b"\0" not in sample:
             refuse_if_inflated(path, stream.tell())
@@ -72,6 +75,7 @@ def refuse_if_inflated(path: Path, size: int) -> None:
 
 @contextmanager
 def naming_faults(path: Path) -> Iterator[None]:
+    """Turn any error in reading the file into a message that names it."""
     try:
         yield
     except InputError:

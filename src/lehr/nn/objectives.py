@@ -38,7 +38,7 @@ class Objective(nn.Module, ABC):
 
 
 class _Labels(Objective):
-    """The loss that is reported has no smoothing, so that runs can be compared."""
+    """What the objectives with labels share. The reported loss has no smoothing, so that runs can be compared."""
 
     metric_names = ("loss", "accuracy", "macro_f1", "ece", "baseline_loss", "baseline_accuracy", "baseline_macro_f1")
 
@@ -81,7 +81,7 @@ def f1_scores(counts: Tensor) -> Tensor:
 
 
 class OneLabel(_Labels):
-    """`targets` are (examples,) labels, and `prior` has their shares."""
+    """One label for each example. `targets` are (examples,) labels, and `prior` has their shares."""
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return cross_entropy(outputs.float(), targets, label_smoothing=self.smoothing)
@@ -102,7 +102,10 @@ class OneLabel(_Labels):
 
 
 class SeveralLabels(_Labels):
-    """`targets` are (examples, labels) booleans, and `prior` has their means. Accuracy asks for the exact set."""
+    """Any number of labels for each example. Accuracy asks for the exact set.
+
+    `targets` are (examples, labels) booleans, and `prior` has their means.
+    """
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return binary_cross_entropy_with_logits(outputs.float(), targets * (1 - self.smoothing) + self.smoothing / 2)
@@ -121,7 +124,10 @@ class SeveralLabels(_Labels):
 
 
 class Number(Objective):
-    """`targets` are (examples,), and `prior` is their mean and deviation. Outputs and the loss are in deviations."""
+    """A number for each example. Outputs and the loss are in standard deviations.
+
+    `targets` are (examples,), and `prior` is their mean and deviation.
+    """
 
     metric_names = ("loss", "rmse", "mae", "pearson", "baseline_loss", "baseline_rmse", "baseline_mae")
 

@@ -11,6 +11,8 @@ _LEAST_SIDE = 64
 
 
 class Linear(nn.Linear):
+    """`nn.Linear`, by the faster library where there is one."""
+
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
 
@@ -65,7 +67,7 @@ def _onednn(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _is_faster(inputs: Tensor, weight: Tensor) -> bool:
-    """Whatever traces or transforms a model is given torch's own product."""
+    """Whether to use oneDNN. Whatever traces or transforms a model is given torch's own product."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
         return False
     return (

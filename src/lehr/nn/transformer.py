@@ -31,7 +31,7 @@ class KeyValueCache:
 
 
 class Block(nn.Module):
-    """With `gated`, the feed-forward layer is a GEGLU (Shazeer 2020)."""
+    """Self-attention and a feed-forward layer, which with `gated` is a GEGLU (Shazeer 2020)."""
 
     def __init__(
         self,
