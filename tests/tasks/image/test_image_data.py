@@ -110,6 +110,13 @@ def test_each_kind_of_array_gives_the_same_images(array):
     assert load("other.npz").fingerprint == load("clean.npz").fingerprint
 
 
+@pytest.mark.parametrize("options", [{"size": 16}, {"patch_size": 8}])
+def test_plain_code_needs_no_batch_size_and_can_slice_a_split(options):
+    np.savez("d.npz", x_train=STACK, y_train=np.arange(6) % 2, x_test=STACK, y_test=np.arange(6) % 2)
+    test = ImageFiles(Path("d.npz"), **options).splits.test
+    torch.testing.assert_close(test[1:4], test[torch.tensor([1, 2, 3])], rtol=0, atol=0)
+
+
 def test_an_npz_may_come_split():
     np.savez("d.npz", x_train=STACK[:4], y_train=[0, 1, 0, 1], x_test=STACK[4:], y_test=[[1], [1]])
     splits = load("d.npz")

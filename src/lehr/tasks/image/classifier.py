@@ -123,7 +123,7 @@ class ImageClassifier(Task):
     def prepare(self, data: Splits) -> Splits:
         require_known_classes(data)
         if len(data.train) and not self.objective.prior.any():
-            labels = data.train.conditions(torch.arange(len(data.train)))[0]  # type: ignore[attr-defined]
+            labels = data.train.conditions(slice(None))[0]  # type: ignore[attr-defined]
             counts = labels.bincount(minlength=len(self.images.classes)) + 1
             self.objective.prior.copy_(counts / counts.sum())
         return data

@@ -107,7 +107,10 @@ class Glyphs(ImageData):
 
 
 class FashionMnist(ImageData):
-    """70,000 grey images of ten kinds of garment. Validation takes 5% of the 60,000 for training."""
+    """70,000 grey images of ten kinds of garment. Validation takes 5% of the 60,000 for training.
+
+    In plain code, `FashionMnist().splits.test[:100]` gives a `Batch`, with its `images` and `labels`.
+    """
 
     source = "Fashion-MNIST"
 

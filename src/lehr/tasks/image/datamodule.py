@@ -40,7 +40,8 @@ class ImageData(DataModule[Images]):
         patch_size: makes the examples patches of this side.
         train_images: to train on only this many.
         noise_values: for discrete noise, how many shades a pixel is rounded to; by default 2.
-        **loading: the arguments of `DataModule`.
+        batch_size: training images in a batch, for each process.
+        **loading: the other arguments of `DataModule`.
     """
 
     info_type = Images
@@ -57,9 +58,10 @@ class ImageData(DataModule[Images]):
         patch_size: Side | None = None,
         train_images: PositiveInt | None = None,
         noise_values: ValueCount | None = None,
+        batch_size: PositiveInt = 64,
         **loading: Any,
     ) -> None:
-        super().__init__(**loading)
+        super().__init__(batch_size, **loading)
         if size and patch_size and size < patch_size:
             raise InputError(f"data.size={size} scales the images to less than data.patch_size={patch_size}.")
         if noise_values and noise != "discrete":

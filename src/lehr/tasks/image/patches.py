@@ -76,7 +76,7 @@ class PatchSet(ImageSet):
     def steady(self) -> "PatchSet":
         return replace(self, noise=None, jitter=False)
 
-    def __getitem__(self, indices: Tensor) -> Batch:
+    def __getitem__(self, indices: Tensor | slice) -> Batch:
         rows, places, side = self.rows[indices], self.corners[indices], self.info.size
         if self.jitter:
             moved = places + torch.randint(-(side // 2), side - side // 2, places.shape)

@@ -161,15 +161,16 @@ class ImageSet:
     def steady(self) -> "ImageSet":
         return replace(self, noise=None)
 
-    def __getitem__(self, indices: Tensor) -> Batch:
+    def __getitem__(self, indices: Tensor | slice) -> Batch:
         return self._batch(indices, lambda name: self._pixels(name, self.rows[indices].numpy()))
 
-    def _batch(self, indices: Tensor, pixels: Callable[[str], Tensor]) -> Batch:
-        sources = pixels("sources") if self.info.has_sources else torch.empty(len(indices), 0)
+    def _batch(self, indices: Tensor | slice, pixels: Callable[[str], Tensor]) -> Batch:
         clean = pixels("images")
+        sources = pixels("sources") if self.info.has_sources else torch.empty(len(clean), 0)
         return Batch(self.noise(clean) if self.noise else clean, *self.conditions(indices), sources, clean)
 
-    def conditions(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+    def conditions(self, indices: Tensor | slice) -> tuple[Tensor, Tensor]:
+        """The labels and vectors of these examples, without reading their pixels."""
         rows = self.rows[indices]
         if not self.info.vector_size:
             return self.labels[rows], torch.empty(len(rows), 0)
