@@ -3,7 +3,7 @@
 import io
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,21 +70,35 @@ def is_folder(out: Path) -> bool:
 
 
 def write_samples(
-    batches: Iterator[Tensor], labels: Sequence[str | None], codes: list[list[int]], out: Path | None, with_codes: bool
+    batches: Iterable[tuple[Tensor, Sequence[Tensor]]], labels: Sequence[str | None], out: Path | None, with_codes: bool
 ) -> Prediction:
-    """`codes` is filled as the batches of images are drawn."""
-    count, columns = len(labels), {"sample": range(len(labels)), "label": labels}
+    """Write each sample into the folder `out` as it comes, or all into the picture `out`, and list them.
+
+    Args:
+        batches: for each, its (batch, codes) codes and its images. Without `out`, no images are needed.
+        labels: one for each sample.
+    """
+    count, folder = len(labels), out if out and is_folder(out) else None
+    if out and not folder and count > MOST_IN_A_PICTURE:
+        raise InputError(f"n={count}: one picture takes {MOST_IN_A_PICTURE:,} at most. Name a folder as out.")
+    names = [f"{number:0{len(str(count - 1))}}.png" for number in range(count)]
+    codes, picture = list[list[int]](), list[Tensor]()
     with progress.showing("Drawing samples"):
-        if out and is_folder(out):
-            columns["file"] = names = [f"{number:0{len(str(count - 1))}}.png" for number in range(count)]
-            for number, image in enumerate(image for batch in batches for image in batch):
-                progress.at(out, number, count)
-                save_image(image, out / names[number])
-            write_output(out / "samples.csv", Table(("file", "label"), list(zip(names, labels, strict=True))).to_csv())
-        elif out and count > MOST_IN_A_PICTURE:
-            raise InputError(f"n={count}: one picture takes {MOST_IN_A_PICTURE:,} at most. Name a folder as out.")
-        elif images := list(batches):
-            save_grid(torch.cat(images), math.ceil(math.sqrt(count)), Path(str(out)))
+        for drawn, images in batches:
+            if folder:
+                for number, image in enumerate(images, len(codes)):
+                    progress.at(folder, number, count)
+                    save_image(image, folder / names[number])
+            else:
+                picture += images
+            codes += drawn.tolist()
+        if folder:
+            write_output(
+                folder / "samples.csv", Table(("file", "label"), list(zip(names, labels, strict=True))).to_csv()
+            )
+        elif out:
+            save_grid(torch.stack(picture), math.ceil(math.sqrt(count)), out)
+    columns = {"sample": range(count), "label": labels} | ({"file": names} if folder else {})
     table = Table((*columns, "codes"), list(zip(*columns.values(), codes, strict=True)))
     what = f"{count:,} sample{'s' * (count > 1)}"
     title = f"{what}, in {out}" if out else f"{what}. To see the result, add out=grid.png"

@@ -196,16 +196,15 @@ class SecondStage(Task):
         """An image for each condition. `draw` gives a batch's codes, and its images unless those are the codes' own."""
         if how.guidance != 1 and self.kind == "none":
             raise InputError("guidance needs a model with a condition.")
-        drawn: list[list[int]] = []
 
-        def batches() -> Iterator[Tensor]:
-            for codes, images in map(draw, condition.split(at_once)):
-                drawn.extend(codes.tolist())
-                if out:
-                    yield self.first_stage.decode(codes) if images is None else images
+        def batch(wanted: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+            codes, images = draw(wanted)
+            if not out:
+                return codes, ()
+            return codes, (self.first_stage.decode(codes) if images is None else images).unbind()
 
         labels = [self.images.classes[i] for i in condition] if self.kind == "class" else [None] * len(condition)
-        return outputs.write_samples(batches(), labels, drawn, out, with_codes)
+        return outputs.write_samples(map(batch, condition.split(at_once)), labels, out, with_codes)
 
     def asked_condition(
         self,
