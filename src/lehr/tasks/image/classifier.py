@@ -78,9 +78,8 @@ def augmented(images: Tensor, flip: bool, shift: int) -> Tensor:
     rows, columns = (torch.arange(size, device=images.device) + steps).clamp(0, size - 1)
     if flip:
         columns = columns.where(torch.rand(count, 1, device=images.device) < 0.5, columns.flip(1))
-    return images.gather(2, rows[:, None, :, None].expand_as(images)).gather(
-        3, columns[:, None, None].expand_as(images)
-    )
+    moved = images.gather(2, rows[:, None, :, None].expand_as(images))
+    return moved.gather(3, columns[:, None, None].expand_as(images))
 
 
 class ImageClassifier(Task):

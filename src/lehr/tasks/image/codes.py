@@ -50,9 +50,8 @@ class CodeSet:
         self.originals, self.kind, self.with_images = originals, kind, with_images
         self.code_count, self.path = stage.side**2, None
         if not originals.varies and len(originals):
-            key = fingerprint(
-                originals.info.content, originals.places, kind * (kind in IMAGE_KINDS), stage.fingerprint()
-            )
+            encoded_kind = kind if kind in IMAGE_KINDS else ""  # the other kinds share one cache
+            key = fingerprint(originals.info.content, originals.places, encoded_kind, stage.fingerprint())
             self.path = cached_folder("codes", key, lambda folder: self._write(folder, stage)) / "codes"
 
     def __len__(self) -> int:
@@ -60,11 +59,11 @@ class CodeSet:
 
     def __getitem__(self, indices: Tensor) -> CodeBatch | PixelBatch:
         batch = self.originals[indices] if self.path is None or self.kind == "sparse" else None
-        condition = (
-            batch.clean
-            if batch and self.kind == "sparse"
-            else self.originals.conditions(indices)[self.kind == "vector"]
-        )
+        if batch and self.kind == "sparse":
+            condition = batch.clean
+        else:
+            labels, vectors = self.originals.conditions(indices)
+            condition = vectors if self.kind == "vector" else labels
         early = indices[indices < self.with_images]
         images = self.originals[early].images if len(early) else torch.empty(0)
         if batch and self.path is None:
@@ -78,10 +77,8 @@ class CodeSet:
         """Each image's codes, then those of its condition if that is an image."""
         with (folder / "codes").open("wb") as file:
             for indices in torch.arange(len(self)).split(max(1, _PIXELS_AT_ONCE // self.originals.info.size**2)):
-                rows = torch.cat(
-                    [stage.encode(view.to(stage.device)) for view in self._views(self.originals[indices])], dim=1
-                )
-                file.write(rows.cpu().int().numpy().data)
+                codes = [stage.encode(view.to(stage.device)) for view in self._views(self.originals[indices])]
+                file.write(torch.cat(codes, dim=1).cpu().int().numpy().data)
 
     def _views(self, batch: Batch) -> list[Tensor]:
         return [batch.images, condition_images(self.kind, batch)] if self.kind in IMAGE_KINDS else [batch.images]

@@ -50,9 +50,8 @@ def sparse(images: Tensor, density: float, side: int) -> Tensor:
     size = images.shape[-1]
     blocks = torch.arange(size, device=images.device) // side
     across = -(-size // side)
-    known = random_masks(
-        torch.full((len(images),), max(1, round(density * across**2)), device=images.device), across**2
-    )
+    count = max(1, round(density * across**2))
+    known = random_masks(torch.full((len(images),), count, device=images.device), across**2)
     return with_mask(images, known[:, None, blocks[:, None] * across + blocks])
 
 

@@ -62,9 +62,7 @@ def _of_a_block(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
         ours[f"query_key_value.{kind}"] = torch.cat(parts)
         for name, other in (("attention_norm", "norm1"), ("feed_forward_norm", "norm2"), ("expand", "mlp.fc1")):
             ours[f"{name}.{kind}"] = theirs[f"{other}.{kind}"]
-        for branch, (name, other) in enumerate(
-            (("attention_out", "attention.output.dense"), ("contract", "mlp.fc2")), 1
-        ):
+        for branch, name, other in ((1, "attention_out", "attention.output.dense"), (2, "contract", "mlp.fc2")):
             scale = theirs[f"layer_scale{branch}.lambda1"]
             ours[f"{name}.{kind}"] = theirs[f"{other}.{kind}"] * (scale[:, None] if kind == "weight" else scale)
     return ours

@@ -21,8 +21,10 @@ def read_images(paths: Sequence[Path], info: Images, not_to_be: Path | None) -> 
     """(images, channels, size, size), at the model's size."""
     require_other(not_to_be, paths)
     images = [read_whole(path, info) for path in paths]
-    for path in (path for path, image in zip(paths, images, strict=True) if image.shape[1:] != (info.size, info.size)):
-        raise InputError(f"this run has learnt patches, so {path} must be one, of {info.size} × {info.size} pixels.")
+    side = info.size
+    for path, image in zip(paths, images, strict=True):
+        if image.shape[1:] != (side, side):
+            raise InputError(f"this run has learnt patches, so {path} must be one, of {side} × {side} pixels.")
     return torch.stack(images)
 
 

@@ -113,9 +113,8 @@ class MaskGIT(SecondStage):
             raise InputError(f"source= is one patch, so {image} must be one too.")
         if self.kind == "class" and label is None:
             window, part = next(filling.windows(hole, self.images.size))
-            condition = self._likeliest_class(filling.masked_codes(self.first_stage, pixels[window], part)).expand_as(
-                condition
-            )
+            around = filling.masked_codes(self.first_stage, pixels[window], part)
+            condition = self._likeliest_class(around).expand_as(condition)
 
         def fill(wanted: Tensor) -> tuple[Tensor, Tensor]:
             copies = pixels.expand(len(wanted), -1, -1, -1)

@@ -133,13 +133,8 @@ def _save(pixels: np.ndarray, path: Path) -> None:
 
 
 def _format_of(path: Path) -> str:
-    if (kind := Image.registered_extensions().get(path.suffix.lower(), "")) not in (
-        "PNG",
-        "JPEG",
-        "WEBP",
-        "TIFF",
-        "BMP",
-    ):
+    kind = Image.registered_extensions().get(path.suffix.lower(), "")
+    if kind not in ("PNG", "JPEG", "WEBP", "TIFF", "BMP"):
         raise InputError(f"out={path}: a picture's name must end in .png, .jpg, .webp, .tif or .bmp.")
     return kind
 

@@ -30,9 +30,8 @@ class Prior(nn.Module):
             codes: (batch, n).
             caches: empty ones, to be filled for `next_logits`.
         """
-        return self._logits(
-            self._states(torch.cat([prefix, self.codes(codes)], dim=1), caches)[:, prefix.shape[1] - 1 :]
-        )
+        states = self._states(torch.cat([prefix, self.codes(codes)], dim=1), caches)
+        return self._logits(states[:, prefix.shape[1] - 1 :])
 
     def next_logits(self, codes: Tensor, caches: list[KeyValueCache]) -> Tensor:
         """(batch, codebook), after one more (batch,) code."""

@@ -70,10 +70,8 @@ class MovingAverageCodebook(Codebook):
         return result._replace(codebook_loss=vectors.new_zeros(()))
 
     def _update(self, vectors: Tensor, codes: Tensor) -> None:
-        size, ranks, rank = (
-            len(self.vectors),
-            *((dist.get_world_size(), dist.get_rank()) if dist.is_initialized() else (1, 0)),
-        )
+        size = len(self.vectors)
+        ranks, rank = (dist.get_world_size(), dist.get_rank()) if dist.is_initialized() else (1, 0)
         totals = vectors.new_zeros(size, self.dim + 1).index_add_(0, codes, nn.functional.pad(vectors, (0, 1), value=1))
         spares = vectors[torch.randint(len(vectors), (size,), device=vectors.device)]
         if ranks > 1:  # each rank offers the spares of some codes, so one sum serves for all
@@ -100,9 +98,8 @@ class FiniteScalars(Quantizer):
         levels = _levels(size)
         self.dim = len(levels)
         self.register_buffer("levels", torch.tensor(levels), persistent=False)
-        self.register_buffer(
-            "place_values", torch.tensor([math.prod(levels[:i]) for i in range(self.dim)]), persistent=False
-        )
+        place_values = [math.prod(levels[:i]) for i in range(self.dim)]
+        self.register_buffer("place_values", torch.tensor(place_values), persistent=False)
 
     def look_up(self, codes: Tensor) -> Tensor:
         return 2 * (codes[..., None] // self.place_values % self.levels) / (self.levels - 1) - 1

@@ -18,6 +18,13 @@ class Sampling:
     guidance: float = 1.0
     beams: int = 1
 
+    def guided(self, logits: Tensor) -> Tensor:
+        """With guidance, the first half of the rows has the condition, and the second the blank."""
+        if self.guidance == 1:
+            return logits
+        conditional, unconditional = logits.chunk(2)
+        return unconditional.lerp(conditional, self.guidance)
+
     def probabilities(self, logits: Tensor) -> Tensor:
         """After temperature, then top-k, then top-p: the fewest codes that together reach `top_p`."""
         if self.temperature != 1:
@@ -53,9 +60,7 @@ def sample(prior: Prior, prefix: Tensor, blank: Tensor, given: Tensor, length: i
             logits = prior(prefixes, codes.repeat(copies, 1), caches)[:, -1]
         else:
             logits = prior.next_logits(codes[:, -1].repeat(copies), caches)
-        if copies == 2:
-            conditional, unconditional = logits.chunk(2)
-            logits = unconditional.lerp(conditional, how.guidance)
+        logits = how.guided(logits)
         if how.beams == 1:
             chosen = how.draw(logits)
         else:

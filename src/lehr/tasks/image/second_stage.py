@@ -27,6 +27,8 @@ Density = Annotated[float, Field(gt=0, le=1)]
 SAMPLES_AT_ONCE = 256
 
 _DENSITY = 0.05
+_KEYS_OF_PREDICT = {"none": [], "class": ["label"], "vector": ["vector"], "sparse": ["source", "known"]}
+"""Those that give each kind of condition. The kinds that are images take `source`."""
 
 
 class SecondStage(Task):
@@ -216,9 +218,7 @@ class SecondStage(Task):
         out: Path | None,
     ) -> Tensor:
         """With no label, a class-conditional model goes through its classes in turn."""
-        wanted = {"class": ["label"], "vector": ["vector"], "none": [], "sparse": ["source", "known"]}.get(
-            self.kind, ["source"]
-        )
+        wanted = _KEYS_OF_PREDICT.get(self.kind, ["source"])
         for key, value in (("label", label), ("source", source), ("known", known), ("vector", vector)):
             if value is not None and key not in wanted:
                 raise InputError(f"{key}= does not apply: this run has model.condition={self.kind}.")

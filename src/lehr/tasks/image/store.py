@@ -70,9 +70,8 @@ class Collection:
                     digest.update(pixels)
                     file.write(pixels)
             sizes[name] = None if stream is None else len(shapes[name])
-        sizes |= {
-            name: None if v is None else len(v) for name, v in (("labels", self.labels), ("vectors", self.vectors))
-        }
+        for name, values in (("labels", self.labels), ("vectors", self.vectors)):
+            sizes[name] = None if values is None else len(values)
         for name, size in sizes.items():
             if size not in (None, sizes["images"]):
                 raise InputError(f"there are {sizes['images']:,} images, but {size:,} {name}.")
@@ -89,9 +88,12 @@ class Collection:
             "labels": self.labels,
             "splits": self.splits,
             "counts": self.counts,
+            "groups": self.groups,
+            "value_range": self.value_range,
+            "unused": self.unused,
+            "content": digest.hexdigest()[:16],
         }
-        summary |= {"groups": self.groups, "value_range": self.value_range, "unused": self.unused}
-        (folder / "summary.json").write_text(json.dumps(summary | {"content": digest.hexdigest()[:16]}))
+        (folder / "summary.json").write_text(json.dumps(summary))
 
 
 def stored_shapes(folder: Path) -> Tensor:
@@ -177,8 +179,5 @@ class ImageSet:
         return self.labels[rows], torch.from_numpy(np.load(self.folder / "vectors.npy", "r")[rows.numpy()])
 
     def _pixels(self, name: str, rows: np.ndarray) -> Tensor:
-        # Mapped anew, so that pages read do not pile up in memory.
-        stored = np.memmap(self.folder / name, np.uint8, "r").reshape(
-            -1, self.info.channels, self.info.size, self.info.size
-        )
-        return torch.from_numpy(stored[rows]) / 255
+        stored = np.memmap(self.folder / name, np.uint8, "r")  # mapped anew, so that pages do not pile up in memory
+        return torch.from_numpy(stored.reshape(-1, self.info.channels, self.info.size, self.info.size)[rows]) / 255

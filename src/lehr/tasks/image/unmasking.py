@@ -69,9 +69,7 @@ def unmask(prior: MaskedPrior, prefix: Tensor, blank: Tensor, codes: Tensor, cou
     prefixes = [prefix] if how.guidance == 1 else [prefix, blank]
     for number, left in enumerate(left_masked(count, how.passes), 1):
         logits = prior(torch.cat(prefixes), codes.repeat(len(prefixes), 1), places.repeat(len(prefixes), 1))
-        if how.guidance != 1:
-            conditional, unconditional = logits.chunk(2)
-            logits = unconditional.lerp(conditional, how.guidance)
+        logits = how.guided(logits)
         drawn = how.draw(logits.flatten(0, 1)).view_as(places)
         confidence = logits.log_softmax(2).gather(2, drawn[..., None])[..., 0]
         if how.temperature:

@@ -92,10 +92,8 @@ class VQTransformer(SecondStage):
         if beams > 1 and (temperature, top_k, top_p) != (1, None, 1):
             raise InputError("beam search draws nothing at random, so temperature, top_k and top_p would do nothing.")
         streams.reseed(seed, "samples")
-        condition, given = (
-            self.asked_condition(n, label, source, known, vector, out),
-            torch.zeros(1, 0, dtype=torch.int64),
-        )
+        condition = self.asked_condition(n, label, source, known, vector, out)
+        given = torch.zeros(1, 0, dtype=torch.int64)
         if complete:
             whole = self.first_stage.encode(inputs.read_images([complete], self.images, not_to_be=out))
             given = whole[:, : round(keep * self.first_stage.side) * self.first_stage.side]

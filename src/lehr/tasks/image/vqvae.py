@@ -139,13 +139,16 @@ class VQVAE(Task):
 
     def tally(self, batch: Batch | _JudgedBatch) -> Totals:
         codes = self.encode(batch.images)
-        decoded, judged = self.decode(codes), len(batch.labels) if isinstance(batch, _JudgedBatch) else 0
-        labels = batch.labels if self.images.classes and judged and batch.labels.min() >= 0 else None
-        return (self.judge.tally(batch.clean[:judged], decoded[:judged], labels) if judged else {}) | {
+        decoded = self.decode(codes)
+        totals = {
             "squared_error": (decoded - batch.clean).square().cpu().sum(dtype=torch.float64),
             "pixels": torch.tensor(batch.images.numel()),
             "uses": codes.flatten().bincount(minlength=self.codebook_size),
         }
+        if not isinstance(batch, _JudgedBatch) or not (judged := len(batch.labels)):
+            return totals
+        labels = batch.labels if self.images.classes and batch.labels.min() >= 0 else None
+        return self.judge.tally(batch.clean[:judged], decoded[:judged], labels) | totals
 
     def metrics(self, totals: Totals) -> dict[str, float]:
         return {
@@ -174,9 +177,8 @@ class VQVAE(Task):
             image = inputs.read_whole(path, self.images)
             found = [self.encode(part) for part in outputs.in_batches(patches.cut(image, self.images.size))]
             decoded = patches.joined(torch.cat(list(map(self.decode, found))), *image.shape[1:])
-            rows.append(
-                (str(path), psnr(float((decoded - image).square().mean())), torch.cat(found).flatten().tolist())
-            )
+            error = float((decoded - image).square().mean())
+            rows.append((str(path), psnr(error), torch.cat(found).flatten().tolist()))
             if folder:
                 outputs.save_image(decoded, folder / f"{name}.png")
             elif out:
@@ -200,7 +202,5 @@ class VQVAE(Task):
             return self.quantizer(vectors.flatten(0, 2).float())
 
     def _paint(self, vectors: Tensor) -> Tensor:
-        return (
-            self.decoder(vectors.reshape(-1, self.side, self.side, self.quantizer.dim).permute(0, 3, 1, 2)).float()
-            + 0.5
-        )
+        grid = vectors.reshape(-1, self.side, self.side, self.quantizer.dim).permute(0, 3, 1, 2)
+        return self.decoder(grid).float() + 0.5
