@@ -14,7 +14,8 @@ from lehr.files.downloads import github_file
 from lehr.files.folders import files_at, name_unused
 from lehr.files.rows import TableOptions
 from lehr.files.splits import by_split
-from lehr.tasks.text.data import TextData, paragraphs_of
+from lehr.tasks.text.data import paragraphs_of
+from lehr.tasks.text.datamodule import TextData
 from lehr.tasks.text.documents import SUFFIXES, Document, DocumentReader
 from lehr.tasks.text.labelled import LabelledData, Source
 from lehr.tasks.text.labels import Kind, LabelReader, Row
