@@ -23,7 +23,7 @@ from lehr.core.folds import Fold
 from lehr.errors import InputError
 from lehr.files.cache import cached_folder
 from lehr.tasks.text.blocks import Blocks, Corpus
-from lehr.tasks.text.documents import Document, cut, size_of
+from lehr.tasks.text.documents import Document, cut, quoted, size_of
 from lehr.tasks.text.folds import FoldedText
 from lehr.tasks.text.token_store import TokenWriter
 from lehr.tasks.text.tokenising import TokenisingData
@@ -170,7 +170,7 @@ class TextData(TokenisingData[Corpus]):
             writers = {split: TokenWriter(folder / split, tokenizer, special.sep, files) for split in SPLITS}
             everything = (("test", document) for split in present for document in self.documents(split))
             for split, document in everything if all_for_testing else assigned():
-                first = first or " and ".join(repr(text[:80] + "…" * (len(text) > 80)) for text in document)
+                first = first or quoted(document)
                 writers[split].add(document)
             for writer in writers.values():
                 writer.flush()

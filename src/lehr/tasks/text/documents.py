@@ -114,6 +114,16 @@ def _are_objects(start: str) -> bool:
     return bool(lines) and all(re.match(r'\s*\{\s*"[^"]*"\s*:', line) for line in lines)
 
 
+def quoted(document: Document) -> str:
+    """Its beginning, for a description of the data."""
+    return " and ".join(repr(text[:80] + "…" * (len(text) > 80)) for text in document)
+
+
+def normalised(document: Document) -> bytes:
+    """The same for copies, in which case and spacing do not count."""
+    return "\n".join(" ".join(text.casefold().split()) for text in document).encode(errors="replace")
+
+
 def size_of(document: Document, in_letters: bool = False) -> int:
     """In words, or for a script without spaces in letters. A pair counts as one, since it cannot be cut."""
     return 1 if len(document) > 1 else len(document[0] if in_letters else document[0].split())

@@ -8,7 +8,7 @@ import numpy as np
 from lehr.core.data import SPLITS
 from lehr.core.folds import Fold, content_keys
 from lehr.errors import InputError
-from lehr.tasks.text.documents import Document
+from lehr.tasks.text.documents import Document, normalised
 
 _TRAIN, _VAL, _TEST, _NONE = range(4)
 
@@ -49,6 +49,5 @@ class FoldedText:
 
 
 def _keys(documents: Iterable[Document]) -> np.ndarray:
-    """(2, documents): of each one's first text, and of all of it. Case and spacing do not count."""
-    plain = ([" ".join(text.casefold().split()).encode(errors="replace") for text in each] for each in documents)
-    return content_keys(key for texts in plain for key in (texts[0], b"\n".join(texts))).reshape(-1, 2).T
+    """(2, documents): of each one's first text, and of all of it."""
+    return content_keys(normalised(part) for each in documents for part in (each[:1], each)).reshape(-1, 2).T

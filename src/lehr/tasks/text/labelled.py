@@ -2,7 +2,7 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, NamedTuple
 
@@ -17,6 +17,7 @@ from lehr.core import HeldOutFraction, Media, Splits, Table, fingerprint
 from lehr.core.data import SPLITS
 from lehr.core.folds import content_keys
 from lehr.errors import InputError
+from lehr.tasks.text.documents import Document, normalised, quoted
 from lehr.tasks.text.labels import Kind, LabelReader, Row, warn_of_doubtful
 from lehr.tasks.text.stratified import few_of_each, held_out, strata_of
 from lehr.tasks.text.texts import Texts, Tokens, for_whole_texts
@@ -145,10 +146,8 @@ class LabelledData(TokenisingData[LabelledCorpus]):
             (*(text[:100] for text in document), spelled_target(target, info))
             for document, target in zip(splits["train"].documents[:8], splits["train"].targets, strict=False)
         ]
-        trained_on, unknown = (
-            self._keys(splits["train"].documents),
-            SpecialIds.of(Tokenizer.from_str(info.tokenizer)).unk,
-        )
+        trained_on = _keys(splits["train"].documents)
+        unknown = SpecialIds.of(Tokenizer.from_str(info.tokenizer)).unk
         sizes = [
             (
                 split,
@@ -156,7 +155,7 @@ class LabelledData(TokenisingData[LabelledCorpus]):
                 float(each.tokens.lengths.float().mean()),
                 each.tokens.cut,
                 float((each.tokens.ids == unknown).float().mean()),
-                int(np.isin(self._keys(each.documents), trained_on).sum()) if split != "train" else "",
+                int(np.isin(_keys(each.documents), trained_on).sum()) if split != "train" else "",
             )
             for split, each in splits.items()
         ]
@@ -189,7 +188,7 @@ class LabelledData(TokenisingData[LabelledCorpus]):
         """The rows of all three splits, and what is to be said of them."""
         rows, notes, fold = dict(source.rows), [], self.take_fold()
         pool = rows["train"] + (rows.pop("val", []) if fold else [])
-        strata, groups = strata_of(source.reader.targets(pool, labels)), self._keys([row.document for row in pool])
+        strata, groups = strata_of(source.reader.targets(pool, labels)), _keys(row.document for row in pool)
         left, total = np.arange(len(pool)), len(pool)
 
         def hold_out(split: str, is_held: np.ndarray) -> np.ndarray:
@@ -202,13 +201,12 @@ class LabelledData(TokenisingData[LabelledCorpus]):
             left = hold_out("val" if "test" in rows else "test", is_held)
         for split, share in (("test", self.test_fraction), ("val", self.val_fraction)):
             if split not in rows:
-                left = hold_out(
-                    split, held_out(strata[left], groups[left], share * total / len(left), self.split_seed, split)
-                )
+                is_held = held_out(strata[left], groups[left], share * total / len(left), self.split_seed, split)
+                left = hold_out(split, is_held)
         if self.examples_per_label:
             left = left[few_of_each(strata[left], self.examples_per_label, self.split_seed)]
         rows["train"] = [pool[each] for each in left]
-        if copies := int(np.isin(self._keys([row.document for row in rows["test"]]), groups[left]).sum()):
+        if copies := int(np.isin(_keys(row.document for row in rows["test"]), groups[left]).sum()):
             notes.append(f"{copies:,} of the test texts are also among the training texts.")
         return rows, notes
 
@@ -223,10 +221,9 @@ class LabelledData(TokenisingData[LabelledCorpus]):
             notes = [*notes, f"{cut:,} of them are cut to data.seq_len={self.seq_len} tokens."]
         things, labels = "pairs" if info.fields[1:] else "texts", f"{len(info.labels):,} labels"
         target = {"single": f"one of {labels}", "multiple": f"any of {labels}", "number": "a number"}[info.kind]
-        quoted = " and ".join(repr(text[:80] + "…" * (len(text) > 80)) for text in first.documents[0])
         description = [
             f"Read {self.name}: {count:,} {things}, each with {target}.",
-            f"The first is {quoted}, with {spelled_target(first.targets[0], info) or 'no label'}.",
+            f"The first is {quoted(first.documents[0])}, with {spelled_target(first.targets[0], info) or 'no label'}.",
             f"It has {len(splits[0]):,} training, {len(splits[1]):,} validation and {len(splits[2]):,} test {things}.",
         ]
         content = fingerprint(
@@ -236,12 +233,9 @@ class LabelledData(TokenisingData[LabelledCorpus]):
         counts = {things: count, "labels": len(info.labels)}
         return Splits(info, train, val, test, content, "\n".join(description + notes), counts)
 
-    @staticmethod
-    def _keys(documents: Sequence[Sequence[str]]) -> np.ndarray:
-        """The same for copies. Case and spacing do not count."""
-        return content_keys(
-            "\n".join(" ".join(text.casefold().split()) for text in each).encode() for each in documents
-        )
+
+def _keys(documents: Iterable[Document]) -> np.ndarray:
+    return content_keys(map(normalised, documents))
 
 
 def spelled_target(target: Tensor, info: LabelledCorpus) -> str:

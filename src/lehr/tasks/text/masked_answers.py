@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lehr.tasks.text.answering import Answer, Question
 from lehr.tasks.text.documents import Document
+from lehr.tasks.text.texts import encode_documents
 
 if TYPE_CHECKING:
     from lehr.tasks.text.bert import MaskedLanguageModel
@@ -33,7 +34,7 @@ class _OfMasks(Question):
 
     def encoded(self, documents: Sequence[Document]) -> tuple[list[Encoding], dict[int, Answer]]:
         """Also the answers so far, by each document's number: those for the ones that are too long."""
-        encodings = self.tokenizer.encode_batch_fast([tuple(each) if each[1:] else each[0] for each in documents])
+        encodings = encode_documents(documents, self.tokenizer)
         if any(self.sound_tokens < len(encoding) <= self.most_tokens for encoding in encodings):
             log.warning("The run was trained on at most %d tokens, so longer texts fare badly.", self.sound_tokens)
             self.sound_tokens = self.most_tokens  # once is enough

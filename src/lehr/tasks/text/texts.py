@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 from torch import Tensor
 
 from lehr.tasks.text.documents import Document
@@ -42,8 +42,7 @@ class Tokens:
     def __init__(self, documents: Sequence[Document], tokenizer: Tokenizer) -> None:
         ids, segments, lengths, self.cut = [np.empty(0, np.int32)], [np.empty(0, np.int8)], list[int](), 0
         for start in range(0, len(documents), _TEXTS_AT_ONCE):
-            piece = documents[start : start + _TEXTS_AT_ONCE]
-            encodings = tokenizer.encode_batch_fast([tuple(each) if each[1:] else each[0] for each in piece])
+            encodings = encode_documents(documents[start : start + _TEXTS_AT_ONCE], tokenizer)
             ids.append(np.fromiter(chain.from_iterable(each.ids for each in encodings), np.int32))
             segments.append(np.fromiter(chain.from_iterable(each.type_ids for each in encodings), np.int8))
             lengths += map(len, encodings)
@@ -68,6 +67,10 @@ class Tokens:
         lengths, order = self.lengths.sort(stable=True)
         sizes = (lengths.cumsum(0) // most_tokens).unique_consecutive(return_counts=True)[1]
         return [self[numbers] for numbers in order.split(sizes.tolist())]
+
+
+def encode_documents(documents: Sequence[Document], tokenizer: Tokenizer) -> list[Encoding]:
+    return tokenizer.encode_batch_fast([tuple(each) if each[1:] else each[0] for each in documents])
 
 
 def for_whole_texts(tokenizer: str, most_tokens: int) -> Tokenizer:
