@@ -103,8 +103,8 @@ def answer(
         with in_the_commands_keys("field", "second_field"), progress.showing("Answering"):
             return _AnsweredFile(question, Records(path, columns, options)).prediction(out)
     given = {column.key: column.stated for column in columns} | vars(options)
-    for key in (key for key, value in given.items() if value is not None):
-        raise InputError(f"{key} does nothing without input=FILE.")
+    if idle := [key for key, value in given.items() if value is not None]:
+        raise InputError(f"{idle[0]} does nothing without input=FILE.")
     document = [str(each) for each in (text, second) if each is not None]
     (rows,) = question.answers([document]) if all(map(str.strip, document)) else ["is empty."]
     if isinstance(rows, str):
@@ -157,12 +157,8 @@ class _AnsweredFile:
         if self.unanswered == self.count:
             raise InputError(self.first_fault or f"{self.records.path} has no texts.")
         if self.unanswered:
-            log.warning(
-                "There is no answer for %s of the %s rows. %s",
-                f"{self.unanswered:,}",
-                f"{self.count:,}",
-                self.first_fault,
-            )
+            counts = f"{self.unanswered:,} of the {self.count:,}"
+            log.warning("There is no answer for %s rows. %s", counts, self.first_fault)
         if self.question.cut:
             log.warning(
                 "%s of the texts had to be cut to %d tokens.", f"{self.question.cut:,}", self.question.most_tokens

@@ -112,9 +112,8 @@ class MaskedLanguageModel(EncoderTask):
         )
         loss, right = torch.zeros(2, device=self.device)
         size = rows_at_once(len(targets), len(self.log_frequencies))
-        for rows, wanted in zip(
-            features.split(size), move_data_to_device(targets, self.device).split(size), strict=True
-        ):
+        on_device = move_data_to_device(targets, self.device)
+        for rows, wanted in zip(features.split(size), on_device.split(size), strict=True):
             logits = self.encoder.logits(rows).float()
             right = right + (logits.max(1).indices == wanted).sum()
             loss = loss - torch.log_softmax(logits, 1, out=logits).gather(1, wanted[:, None]).sum()

@@ -131,7 +131,7 @@ class TextClassifier(EncoderTask):
         `ask` chooses its embedding instead. `input` has a text in each row, and the keys after `out` go with it.
         k is 5 for one text. A file's rows get one answer each, unless k is given.
         """
-        question: answering.Question = answering.Embedding(self, self.corpus.seq_len)
+        question: answering.Question
         fields = self.corpus.fields
         if answering.asked(ask, "label", out, k) == "label":
             has_second = second is not None or second_field is not None or bool(input and fields[1:])
@@ -141,6 +141,8 @@ class TextClassifier(EncoderTask):
             if k and self.corpus.kind == "number":
                 raise InputError(f"k={k} does nothing here, since a text has one number.")
             question = _Labelling(self, k or (None if input else 5))
+        else:
+            question = answering.Embedding(self, self.corpus.seq_len)
         columns = answering.text_columns(field, second_field, fields)
         options = TableOptions(delimiter, header, None, encoding, quoting)
         return answering.answer(question, text, second, input, out, columns, options)

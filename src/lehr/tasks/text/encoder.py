@@ -171,6 +171,5 @@ def visibility(documents: Tensor, across_documents: bool, device: torch.device) 
 def sinusoids(positions: int, width: int) -> Tensor:
     """(positions, width) with a mean square of 1. Nearby positions are alike, which attention needs long to learn."""
     frequencies = torch.exp(-math.log(200) * (torch.arange(width) // 2 * 2) / width)
-    return math.sqrt(2) * torch.sin(
-        torch.arange(positions)[:, None] * frequencies + torch.arange(width) % 2 * math.pi / 2
-    )
+    angles = torch.arange(positions)[:, None] * frequencies + torch.arange(width) % 2 * math.pi / 2
+    return math.sqrt(2) * torch.sin(angles)

@@ -88,8 +88,8 @@ class EncoderTask(Task):
             raise InputError(f"data.seq_len={data.seq_len} is longer than the model's {positions} positions.")
         if tokens > rows:
             raise InputError(f"the tokenizer does not fit: it has {tokens:,} tokens, and the model {rows:,}.")
-        for key in (key for key, size in self.sizes.items() if size and self.transformers_config):
-            raise InputError(f"model.{key} cannot be set, since transformers makes this model. Leave it out.")
+        if self.transformers_config and (given := [key for key, size in self.sizes.items() if size]):
+            raise InputError(f"model.{given[0]} cannot be set, since transformers makes this model. Leave it out.")
 
     @property
     def has_segments(self) -> bool:
@@ -102,8 +102,9 @@ class EncoderTask(Task):
         source = hub.Source(self.pretrained, self.revision).pinned("config.json")
         published = {"architecture": BERT.name} | interchange.published_settings(source)
         own = self.shape | {"architecture": self.shape["architecture"] or BERT.name}
-        for key in (key for key in published if own[key] != published[key] and key != "transformers_config"):
-            raise InputError(f"model.{key}={own[key]}, but {self.pretrained} has {published[key]}. Leave it out.")
+        for key, value in published.items():
+            if key != "transformers_config" and own[key] != value:
+                raise InputError(f"model.{key}={own[key]}, but {self.pretrained} has {value}. Leave it out.")
         interchange.require_its_tokenizer(source, self.tokenizer)
         if self.transformers_config:
             self.encoder.load_published(source)

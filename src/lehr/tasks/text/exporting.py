@@ -38,12 +38,10 @@ def export_encoder(
     if sizes["norm_eps"] != architecture.fixed.get("layer_norm_eps", sizes["norm_eps"]):
         raise InputError(f"model.norm_eps={sizes['norm_eps']} cannot be exported: {architecture.name} has only 1e-12.")
     settings |= dict(architecture.fixed) | dict.fromkeys(architecture.dropouts, encoder.dropout.p)
-    settings["architectures"] = [
-        f"{architecture.class_name}For{'SequenceClassification' if is_classifier else 'MaskedLM'}"
-    ]
-    settings |= {"pad_token_id": special.pad} | (
-        {"type_vocab_size": architecture.segments} if architecture.segments else {}
-    )
+    head = "SequenceClassification" if is_classifier else "MaskedLM"
+    settings |= {"architectures": [f"{architecture.class_name}For{head}"], "pad_token_id": special.pad}
+    if architecture.segments:
+        settings["type_vocab_size"] = architecture.segments
     if architecture.skips_padding or architecture.is_modern:
         settings |= dict.fromkeys(("bos_token_id", "cls_token_id"), special.cls)
         settings |= dict.fromkeys(("eos_token_id", "sep_token_id"), special.sep)

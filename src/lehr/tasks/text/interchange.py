@@ -113,11 +113,10 @@ def _read_weights(source: hub.Source, architecture: Architecture) -> dict[str, T
 def _untie(theirs: dict[str, Tensor], architecture: Architecture, source: hub.Source) -> None:
     for ours, kind in (("words.weight", "weight"), ("output_bias", "bias")):
         (original,), (copy,) = architecture.names_of(ours), architecture.names_of(f"decoder.{kind}")
-        if (
-            copy != original
-            and copy in theirs
-            and not theirs.setdefault(original, theirs[copy]).equal(theirs.pop(copy))
-        ):
+        if copy == original or copy not in theirs:
+            continue
+        weight = theirs.pop(copy)
+        if not theirs.setdefault(original, weight).equal(weight):
             raise InputError(f"{source} is not a plain {architecture.name}: {copy} is not tied to {original}.")
 
 

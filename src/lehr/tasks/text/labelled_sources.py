@@ -72,12 +72,14 @@ class LabelledFiles(LabelledData):
                     columns = [replace(column, stated=name) for column, name in zip(columns, names, strict=True)]
         everything = [row for each in rows.values() for row in each]
         reader = LabelReader.of(everything, self.kind or kind, self.separator, names[width:] * self.has_flags)
-        usable = {
-            split: [row for row in each if all(row.document) and reader.has_target(row)] for split, each in rows.items()
-        }
-        for split in (split for split in usable if not usable[split]):
-            raise InputError(f"{files[split][0]} has no row with both a text and a label.")
-        if skipped := [row.place for row in everything if not (all(row.document) and reader.has_target(row))]:
+
+        def is_usable(row: Row) -> bool:
+            return all(row.document) and reader.has_target(row)
+
+        usable = {split: list(filter(is_usable, each)) for split, each in rows.items()}
+        if empty := [split for split in usable if not usable[split]]:
+            raise InputError(f"{files[empty[0]][0]} has no row with both a text and a label.")
+        if skipped := [row.place for row in everything if not is_usable(row)]:
             log.warning("Rows without a text or a label are left out: %s, from %s.", f"{len(skipped):,}", skipped[0])
         return Source(usable, reader, names[:width])
 
