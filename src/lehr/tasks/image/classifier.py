@@ -37,6 +37,7 @@ class ConvNet(nn.Module):
         self.dropout, self.output = nn.Dropout(dropout), nn.Linear(width, classes)
 
     def maps(self, images: Tensor) -> list[Tensor]:
+        """Each stage's feature maps."""
         found = [(2 * images - 1).contiguous(memory_format=torch.channels_last)]
         for stage in self.stages:
             found.append(stage(found[-1]))
@@ -83,7 +84,18 @@ def augmented(images: Tensor, flip: bool, shift: int) -> Tensor:
 
 
 class ImageClassifier(Task):
-    """conf/model/image_classifier.yaml explains the arguments."""
+    """A small convolutional network that gives an image its class.
+
+    Args:
+        data: what is known of the images. They need two classes or more.
+        width: the channels of the first stage.
+        stages: how many it has. Each has half the side and twice the channels of the one before.
+        dropout: the rate of dropout before the last layer.
+        label_smoothing: the share of each target that is spread evenly over all classes.
+        flip: whether training images are mirrored at random.
+        shift: the most pixels by which they are moved at random.
+        network: "standard", or "tanh" for a far smaller one that suits private training.
+    """
 
     info_type = Images
     metric_names = OneLabel.metric_names
@@ -128,7 +140,7 @@ class ImageClassifier(Task):
         return data
 
     def forward(self, images: Tensor) -> Tensor:
-        """(batch, classes) probabilities, for (batch, channels, size, size) images with pixels from 0 to 1."""
+        """Give (batch, classes) probabilities for (batch, channels, size, size) images with pixels from 0 to 1."""
         return self.objective.scores(self.network(images))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -152,7 +164,13 @@ class ImageClassifier(Task):
         }
 
     def predict(self, input: Path, out: Path | None = None, k: PositiveInt = 1) -> Prediction:
-        """The k likeliest classes of an image, or of each in a folder. `out` is a table to write them to."""
+        """Give the likeliest classes of an image, or of each image in a folder.
+
+        Args:
+            input: the image or the folder.
+            out: a table to write the classes to.
+            k: how many classes each image gets.
+        """
         answers.require_writable(out, input, answers.DELIMITERS)
         name_unused(input, paths := files_at(input, SUFFIXES, "input"))
         rows, names = [], self.images.classes
@@ -170,6 +188,7 @@ class ImageClassifier(Task):
         return ["input=YOUR_IMAGE.png", "k=3"]
 
     def export(self, folder: Path) -> None:
+        """Write the weights as `model.safetensors`, and the sizes and classes as `config.json`."""
         outputs.export(self, self.settings | {"classes": self.images.classes}, folder)
 
     def vocabulary(self) -> object:

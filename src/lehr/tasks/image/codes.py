@@ -17,7 +17,7 @@ _PIXELS_AT_ONCE = 2**17
 
 
 class CodeBatch(NamedTuple):
-    """`images` holds the real ones among the first of a split, against which samples are measured."""
+    """Images as codes. `images` has the pixels of those that samples are to be measured against, which come first."""
 
     codes: Tensor
     condition: Tensor
@@ -41,7 +41,7 @@ def as_codes(batch: CodeBatch | PixelBatch, stage: VQVAE) -> CodeBatch:
 
 
 class CodeSet:
-    """Images with noise or jitter are never the same twice, so those come as pixels, for the task to encode.
+    """A split as batches of codes. Images with noise or jitter vary, so those come as pixels, for the task to encode.
 
     It keeps no model, since a loader's workers get a copy of it, and they cannot use a GPU.
     """

@@ -35,7 +35,7 @@ class DinoV2(nn.Module):
         self.register_buffer("positions", grid.flatten(2).mT)
 
     def maps(self, images: Tensor) -> list[Tensor]:
-        """The early ones, which see texture and edges."""
+        """The first three blocks' states as feature maps, which see texture and edges."""
         return [states[:, 1:].mT.unflatten(2, (self.side, -1)) for states in islice(self._levels(images), 3)]
 
     def embed(self, images: Tensor) -> Tensor:
@@ -55,7 +55,7 @@ def _under(prefix: str, weights: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _of_a_block(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
-    """A branch's learnt scale is folded into its last layer."""
+    """A published block's weights under `Block`'s names. A branch's learnt scale is folded into its last layer."""
     ours = {}
     for kind in ("weight", "bias"):
         parts = [theirs[f"attention.attention.{part}.{kind}"] for part in ("query", "key", "value")]

@@ -12,7 +12,10 @@ Window = tuple[slice, slice, slice, slice]
 
 
 def windows(hole: Tensor, side: int) -> Iterator[tuple[Window, Tensor]]:
-    """Each with its part of the (1, 1, height, width) hole. They overlap by half, so each sees the last one's work."""
+    """Windows that cover a (1, 1, height, width) hole, each with the part of it that is still to be filled.
+
+    They overlap by half, so each sees the last one's work.
+    """
     hole, (rows, columns) = hole.clone(), hole[0, 0].nonzero().T
 
     def starts(places: Tensor, length: int) -> list[int]:

@@ -18,7 +18,7 @@ _CANVAS = 84
 
 
 def draw_glyphs(characters: list[str], size: int) -> Iterator[np.ndarray]:
-    """Each in a font of its own, slightly scaled and turned."""
+    """(1, size, size) bytes for each character, in a random font, slightly scaled and turned."""
     folder, dice = Path(matplotlib.get_data_path(), "fonts", "ttf"), random.Random(0)
     paths = [
         path for path in sorted(folder.glob("*.ttf")) if path.stem.startswith(_FAMILIES) and "Display" not in path.stem

@@ -21,7 +21,21 @@ from lehr.tasks.image.vqvae import VQVAE
 
 
 class MaskGIT(SecondStage):
-    """conf/model/maskgit.yaml explains the arguments."""
+    """A transformer that restores masked codes, and so draws or fills an image in a few passes (Chang et al. 2022).
+
+    Args:
+        data: what is known of the images.
+        first_stage: the trained `VQVAE` or `VQGAN` whose codes it learns. It is frozen.
+        dropout: the rate of dropout in the blocks.
+        mask_rate: the mean share of codes that training masks. It can follow a schedule.
+        passes: how many passes draw an image.
+        noise: the scale of the Gumbel noise on the confidence by which a pass keeps codes. More gives more varied
+            images.
+        guidance: classifier-free guidance: 1 is none, and more follows the condition more closely. It can follow a
+            schedule.
+        **shared: `layers`, `width`, `heads`, `condition`, `condition_dropout`, `vector_length`, `test_samples`,
+            `val_samples`, `judge`, `density`, `eval_density` and `known_side`; see `SecondStage`.
+    """
 
     schedulable = ("mask_rate", "guidance", "condition_dropout", "density")
 
@@ -49,7 +63,7 @@ class MaskGIT(SecondStage):
         self.prior.positions.weight.data.copy_(0.04 * grid_positions(first_stage.side, width))
 
     def forward(self, codes: Tensor, condition: Tensor) -> Tensor:
-        """(batch, codes, codebook) logits for (batch, codes) codes, where a masked one has the id `codebook_size`."""
+        """Give (batch, codes, codebook) logits for (batch, codes) codes. A masked one has the id `codebook_size`."""
         return self.prior(self.prefix(condition), codes)
 
     def losses(self, batch: CodeBatch | PixelBatch) -> dict[str, Tensor]:
@@ -60,7 +74,7 @@ class MaskGIT(SecondStage):
         return {"loss": losses.sum() / masks.sum()}
 
     def summed_loss(self, codes: Tensor, condition: Tensor) -> Tensor:
-        """With any number masked equally often, this estimates the nats of coding an image in a random order."""
+        """Estimate the nats of coding these images in a random order, by masking any number of codes equally often."""
         losses, masks = self._masked_losses(codes, self.prefix(condition), torch.rand(len(codes), device=codes.device))
         return self.code_count * (losses.sum(1) / masks.sum(1)).sum()
 
@@ -68,7 +82,10 @@ class MaskGIT(SecondStage):
         return Unmasking(guidance=self.guidance, passes=self.passes, noise=self.noise)
 
     def generate(self, condition: Tensor, how: Unmasking, given: Tensor | None = None) -> Tensor:
-        """(batch, codes), one image for each condition. All rows of `given` must have equally many masked codes."""
+        """Draw (batch, codes) codes, one image for each condition.
+
+        With `given`, only its masked codes are drawn. All its rows must have equally many.
+        """
         count = self.code_count if given is None else int((given[0] == self.codebook_size).sum())
         if given is None:
             given = torch.full((len(condition), count), self.codebook_size, device=condition.device)
@@ -93,10 +110,25 @@ class MaskGIT(SecondStage):
         seed: NonNegativeInt = 0,
         codes: bool = False,
     ) -> Prediction:
-        """n new images, by default 16. `out` is a picture of them all, or a folder for a file of each.
+        """Draw new images, or fill a region of one.
 
-        With `image` and `mask`, it fills where the mask is white, by default once. `codes` prints the codes.
-        `guidance`, `passes` and `noise` are by default the run's.
+        Args:
+            n: how many; by default 16, or 1 with `image`.
+            out: a picture of them all, or a folder for a file of each.
+            label: their class. Without it, a model with classes takes each in turn.
+            source: the image that gives the condition, for those that are images or pixels.
+            known: for a sparse condition, a mask that is white where the pixels of `source` are given.
+            vector: the numbers of a vector condition.
+            image: an image to fill a region of. Without `label`, it gets the class that best explains the rest of it.
+            mask: white where `image` is to be filled.
+            temperature: divides the logits. 0 is greedy.
+            top_k: draws only from this many likeliest codes.
+            top_p: draws only from the fewest codes that together are this likely.
+            guidance: 1 is none, and more follows the condition more closely; by default the run's.
+            passes: how many passes draw an image; by default the run's.
+            noise: on the confidence by which a pass keeps codes; by default the run's.
+            seed: the same one gives the same images.
+            codes: whether to print their codes.
         """
         if (image is None) != (mask is None):
             raise InputError("image= and mask= go together: the mask is white where the image is to be filled.")

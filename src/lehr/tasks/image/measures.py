@@ -44,7 +44,7 @@ def pixel_moments(images: Tensor) -> Tensor:
 
 
 def frechet_distance(moments: Tensor, other_moments: Tensor) -> float:
-    """Between Gaussians with these `pixel_moments`."""
+    """The Fréchet distance between Gaussians with these `pixel_moments`."""
     return _frechet(_gaussian(moments), _gaussian(other_moments))
 
 

@@ -49,7 +49,7 @@ def grid(images: Tensor, columns: int, row_names: Sequence[str] = (), column_nam
 
 
 def captioned(images: Sequence[Tensor], captions: Sequence[Sequence[str]], columns: int = 8) -> Figure:
-    """Each caption is a few short lines."""
+    """A figure of images, each under a caption of a few short lines."""
     rows = -(-len(images) // columns)
     figure, cells = new_figure(1.1 * columns, 1.6 * rows, rows, columns)
     for axes, image, lines in zip(cells, images, captions, strict=False):
@@ -61,7 +61,7 @@ def captioned(images: Sequence[Tensor], captions: Sequence[Sequence[str]], colum
 
 
 def is_folder(out: Path) -> bool:
-    """Whether `out` asks for single files. It must then be empty, so that nothing is lost, or mixed up with them."""
+    """Whether `out` names a folder, not a picture. A folder must be empty, so that nothing in it is lost."""
     if out.is_dir() and visible_files(out):
         raise InputError(f"out={out} is a folder that has files already. Name a new one.")
     if not (out.is_dir() or (not out.suffix and not out.exists())):
@@ -106,7 +106,7 @@ def write_samples(
 
 
 def briefly(title: str, table: Table, is_written: bool) -> Prediction:
-    """People are shown no codes, and only the first rows of what has gone into files."""
+    """A prediction whose printed table has no codes and, if it has been written to files, only its first rows."""
     shown = [place for place, name in enumerate(table.columns) if name != "codes"]
     rows = [[row[place] for place in shown] for row in table.rows[: _ROWS_SHOWN if is_written else None]]
     title += f". These are the first {len(rows)} rows:" * (len(rows) < len(table.rows))
@@ -118,7 +118,7 @@ def in_batches(images: Tensor) -> Iterable[Tensor]:
 
 
 def save_image(image: Tensor, path: Path) -> None:
-    """In grey, if it has one channel."""
+    """Write one image, in grey if it has one channel."""
     pixels = tiled(image[None], 1)
     _save(pixels[..., 0] if len(image) == 1 else pixels, path)
 
@@ -140,7 +140,7 @@ def _format_of(path: Path) -> str:
 
 
 def export(model: nn.Module, settings: dict[str, Any], folder: Path, without: str | None = None) -> None:
-    """`without` begins the names of weights that only training needs."""
+    """Write model.safetensors and config.json. `without` begins the names of weights that only training needs."""
     weights = {name: each for name, each in model.state_dict().items() if not (without and name.startswith(without))}
     save_file({name: weight.contiguous() for name, weight in weights.items()}, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps({"model": type(model).__name__} | settings, indent=2) + "\n")

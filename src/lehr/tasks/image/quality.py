@@ -27,7 +27,7 @@ _PROBE_IMAGES = 5000
 
 
 def settled(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A hub that cannot be reached does not stop a run that needs its judge only for the test."""
+    """The `judge` argument with its version. If the hub cannot be reached, a run that only tests with it has none."""
     if not (name := arguments.get("judge")):
         return {}
     try:
@@ -40,7 +40,10 @@ def settled(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 class Judge:
-    """It is no part of a model's weights, and is loaded when it is first needed."""
+    """Measures made images beside real ones in a network's features.
+
+    The network is no part of a model's weights, and is loaded when it is first needed. With no `name`, there is none.
+    """
 
     def __init__(self, name: str | None, data: Images, val_samples: int, test_samples: int) -> None:
         if name and not (val_samples or test_samples):
@@ -56,7 +59,7 @@ class Judge:
         return network
 
     def check(self) -> None:
-        """Fail now, and not after training."""
+        """Load the network, so that a wrong name fails before training and not after it."""
         if self.name:
             self.network.eval()
 

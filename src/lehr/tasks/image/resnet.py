@@ -35,7 +35,7 @@ class ResNet(nn.Module):
         self.load_state_dict({name: weight for name, weight in weights.items() if not name.startswith("fc.")})
 
     def maps(self, images: Tensor) -> list[Tensor]:
-        """The early ones, which see texture and edges."""
+        """The first three feature maps, which see texture and edges."""
         return list(islice(self._levels(images), 3))
 
     def embed(self, images: Tensor) -> Tensor:

@@ -10,7 +10,10 @@ from lehr.tasks.image.prior import Prior
 
 @dataclass(frozen=True)
 class Sampling:
-    """Temperature 0 is greedy. Guidance g gives logits blank + g · (conditional − blank) (Ho and Salimans 2022)."""
+    """How codes are drawn. Temperature 0 is greedy.
+
+    Guidance g gives the logits blank + g · (conditional − blank) (Ho and Salimans 2022).
+    """
 
     temperature: float = 1.0
     top_k: int | None = None

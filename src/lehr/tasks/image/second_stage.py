@@ -32,7 +32,28 @@ _KEYS_OF_PREDICT = {"none": [], "class": ["label"], "vector": ["vector"], "spars
 
 
 class SecondStage(Task):
-    """A subclass has a network over `prefix` and the codes. It trains that in `losses`, and draws in `generate`."""
+    """The base class of the generators, which learn a frozen first stage's codes.
+
+    A subclass has a network over `prefix` and the codes. It trains that in `losses`, and draws in `generate`.
+
+    Args:
+        data: what is known of the images.
+        first_stage: the trained `VQVAE` or `VQGAN` whose codes it learns. It is frozen.
+        layers: how many transformer blocks it has.
+        width: the length of a position's state.
+        heads: how many attention heads a block has. They must divide `width`.
+        condition: what a sample is conditioned on: "none", "class", "paired", "masked", "low_resolution", "vector" or
+            "sparse". "auto" is "class" if the data has labels, and otherwise "none".
+        condition_dropout: the share of training images that are shown without their condition, which guidance needs.
+            It can follow a schedule.
+        vector_length: how many embeddings a vector condition becomes.
+        test_samples: the most samples that are drawn and judged in the test.
+        val_samples: the same for each validation.
+        judge: the network in whose features samples are measured; see `VQVAE`.
+        density: the share of an image that a sparse condition gives in training. It can follow a schedule.
+        eval_density: the same for validation and the test.
+        known_side: pixels along the side of each block that a sparse condition gives.
+    """
 
     info_type = Images
     first_stage_type = VQVAE
@@ -78,14 +99,14 @@ class SecondStage(Task):
 
     @abstractmethod
     def summed_loss(self, codes: Tensor, condition: Tensor) -> Tensor:
-        """The nats that these (batch, codes) take, for evaluation."""
+        """Give the nats that these (batch, codes) codes take in all, for evaluation."""
 
     @abstractmethod
     def generate(self, condition: Tensor, how: Any, given: Tensor | None = None) -> Tensor:
-        """(batch, codes), one image for each condition."""
+        """Draw (batch, codes) codes, one image for each condition."""
 
     def sampling(self, to_show: bool = False) -> Sampling:
-        """How the samples are drawn that are judged, or those for the pictures."""
+        """Give the settings by which samples are drawn to be judged or, with `to_show`, for the run's pictures."""
         return Sampling(top_p=0.9 if to_show else 1.0)
 
     @classmethod
@@ -113,15 +134,16 @@ class SecondStage(Task):
         return replace(data, train=train, val=val, test=test)
 
     def training_step(self, batch: CodeBatch | PixelBatch, batch_idx: int) -> Tensor:
-        """Encoded here, so that the codes are the same whichever kernels the optimizer needs for `losses`."""
+        # Encoded here, so that the codes are the same whichever kernels the optimizer needs for `losses`.
         return super().training_step(as_codes(batch, self.first_stage), batch_idx)
 
     def training_prefix(self, batch: CodeBatch) -> Tensor:
+        """Embed a training batch's conditions, of which a random `condition_dropout` become the blank."""
         dropped = torch.rand(len(batch.codes), device=batch.codes.device) < self.condition_dropout
         return self.prefix(self._observed(batch.condition, self.density), dropped)
 
     def sampling_batches(self, condition: Tensor, given: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """For each batch: its prefix, the prefix of no condition, and its rows of the given codes."""
+        """Yield for each batch of samples its prefix, the prefix of no condition, and its rows of the given codes."""
         for wanted, start in zip(condition.split(SAMPLES_AT_ONCE), given.split(SAMPLES_AT_ONCE), strict=True):
             prefix = self.prefix(wanted)
             yield prefix, self.prefix.blank.weight.expand_as(prefix), start
@@ -153,7 +175,7 @@ class SecondStage(Task):
         return metrics | self.judge.metrics(totals)
 
     def media(self, totals: Totals, data: Splits) -> Media:
-        """A row for each class, or for each of the first test conditions; and each sample's nearest training image."""
+        """Draw a row of samples for each class or test condition, and show samples' nearest training images."""
         names = self.images.classes[:40] if self.kind == "class" else []
         rows = torch.arange(len(names)) if names else data.test[torch.arange(8) % len(data.test)].condition
         asked = self._observed(rows, self.eval_density)
@@ -176,6 +198,7 @@ class SecondStage(Task):
         return ["n=16", *needed * (self.kind != "none"), "out=grid.png"]
 
     def export(self, folder: Path) -> None:
+        """Write both stages' weights as `model.safetensors`, and their sizes as `config.json`."""
         stage = {"first_stage": self.first_stage.settings, "classes": self.images.classes}
         settings = self.settings | {"prefix_length": self.prefix.length} | stage
         outputs.export(self, settings, folder, without="first_stage.discriminator.")
@@ -195,7 +218,10 @@ class SecondStage(Task):
         draw: Callable[[Tensor], tuple[Tensor, Tensor | None]],
         at_once: int = SAMPLES_AT_ONCE,
     ) -> Prediction:
-        """An image for each condition. `draw` gives a batch's codes, and its images unless those are the codes' own."""
+        """Draw an image for each condition, and write them to `out`, for `predict`.
+
+        `draw` gives the codes for `at_once` conditions, and their images unless those are just the decoded codes.
+        """
         if how.guidance != 1 and self.kind == "none":
             raise InputError("guidance needs a model with a condition.")
 
@@ -217,7 +243,10 @@ class SecondStage(Task):
         vector: list[float] | None,
         out: Path | None,
     ) -> Tensor:
-        """With no label, a class-conditional model goes through its classes in turn."""
+        """Turn the keys of `predict` into `n` conditions, and refuse those that this kind of condition does not take.
+
+        With no label, a class-conditional model goes through its classes in turn.
+        """
         wanted = _KEYS_OF_PREDICT.get(self.kind, ["source"])
         for key, value in (("label", label), ("source", source), ("known", known), ("vector", vector)):
             if value is not None and key not in wanted:

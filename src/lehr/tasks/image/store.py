@@ -19,7 +19,19 @@ from lehr.tasks.image.noise import Noise
 
 @dataclass(frozen=True)
 class Images:
-    """`classes` is empty, and `vector_size` 0, for data without labels or vectors."""
+    """What a model must know of its images. A datamodule gives it as `splits.info`.
+
+    Args:
+        channels: 1 for grey, or 3 for colour.
+        size: the side of an example, in pixels. Examples are square.
+        classes: their names, in the order of their ids; empty for data without labels.
+        vector_size: how many numbers each image's vector has; 0 for data without vectors.
+        has_sources: whether each image comes with a second one, as a paired condition needs.
+        content: a hash of the pixels, labels and vectors.
+        value_range: black and white in images of more than 8 bits, so that `predict` reads others alike.
+        is_patched: whether the examples are patches of larger images. `size` is then a patch's.
+        scaled_to: the side of the squares from which patches are cut, or None if the images keep their size.
+    """
 
     channels: int
     size: int
@@ -28,14 +40,12 @@ class Images:
     has_sources: bool
     content: str
     value_range: list[float] | None = None
-    """Of its images of more than 8 bits, so that `predict` reads others alike."""
     is_patched: bool = False
-    """Whether the examples are patches of larger images. `size` is then a patch's."""
     scaled_to: int | None = None
-    """The side of the squares from which patches are cut. None if the images stay as they are."""
 
     @property
     def read_size(self) -> int | None:
+        """The side to which an image file is scaled when it is read, or None if it keeps its size."""
         return self.scaled_to if self.is_patched else self.size
 
 
@@ -60,6 +70,7 @@ class Collection:
     unused: list[str] = field(default_factory=list)
 
     def write(self, folder: Path) -> None:
+        """Fill `folder` with the raw pixels, the vectors, and a summary.json that has the rest."""
         digest, sizes, shape = hashlib.sha256(), {}, ()
         shapes: dict[str, list[tuple[int, ...]]] = {"images": [], "sources": []}
         for name, stream in (("images", self.images), ("sources", self.sources)):
@@ -103,7 +114,7 @@ def stored_shapes(folder: Path) -> Tensor:
 
 
 def stored_keys(folder: Path, name: str = "images") -> np.ndarray:
-    """For each of its images or sources, a key that only copies share."""
+    """For each image or source in a written folder, a key that only copies share."""
     areas = stored_shapes(folder).prod(1)
     with (folder / name).open("rb") as file:
         return content_keys(map(file.read, (areas * ((folder / name).stat().st_size // areas.sum())).tolist()))
@@ -149,18 +160,19 @@ class ImageSet:
 
     @property
     def varies(self) -> bool:
-        """Whether an example is another at each fetch."""
+        """Whether an example differs from one fetch to the next."""
         return self.noise is not None
 
     @property
     def places(self) -> Tensor:
-        """Which stored pixels its examples are."""
+        """Where its examples lie among the stored images, for the key of a cache."""
         return self.rows
 
     def select(self, indices: Tensor) -> "ImageSet":
         return replace(self, rows=self.rows[indices])
 
     def steady(self) -> "ImageSet":
+        """The same examples, without whatever makes them vary."""
         return replace(self, noise=None)
 
     def __getitem__(self, indices: Tensor | slice) -> Batch:

@@ -36,7 +36,7 @@ class ImageFolder:
         self.source_files = files_at(self.sources, SUFFIXES, "data.sources") if self.sources else []
 
     def _names_count(self, files: list[Path]) -> bool | None:
-        """Among folders that hold images directly, a split's name may as well be a class's."""
+        """Whether folders' names mark splits, or None for the usual rule. A class may be called `train`, too."""
         folders = [list(map(parted, parts)) for parts in {file.parent.relative_to(self.path).parts for file in files}]
         leaves = {file.parent.name for file in files if file.parent != self.path}
         marked = sorted(name for name in leaves if parted(name)[0] and not parted(name)[1])
@@ -90,6 +90,7 @@ class ImageFolder:
         return [parts[0] for parts in folders] if all(folders) else None
 
     def _partners(self, sources: Path) -> list[Path]:
+        """For each image, the source of the same name."""
         by_name = {file.relative_to(sources).with_suffix(""): file for file in self.source_files}
         names = [file.relative_to(self.path).with_suffix("") for file in self.files]
         if missing := [name for name in names if name not in by_name]:
@@ -123,7 +124,7 @@ def _unwrapped(folders: list[list[str]]) -> list[list[str]]:
 
 
 def _ranges(files: Sequence[Path], kinds: dict[Path, Kind], stated: Range | None, source: object) -> dict[str, Range]:
-    """One for all the images with whole numbers, and one for those with real ones."""
+    """The values of black and white, by depth: one range for images of whole numbers, and one for real ones."""
 
     def values(depth: str) -> Iterator[np.ndarray]:
         return (deep_values(file, page) for file in files if kinds[file].depth == depth for page in kinds[file].pages)

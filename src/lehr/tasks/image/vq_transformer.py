@@ -21,7 +21,25 @@ from lehr.tasks.image.vqvae import VQVAE
 
 
 class VQTransformer(SecondStage):
-    """conf/model/vq_transformer.yaml explains the arguments."""
+    """A causal transformer that generates an image's codes one by one (Esser et al. 2021).
+
+    Args:
+        data: what is known of the images.
+        first_stage: the trained `VQVAE` or `VQGAN` whose codes it learns. It is frozen.
+        layers: how many transformer blocks it has.
+        width: the length of a position's state.
+        heads: how many attention heads a block has. They must divide `width`.
+        dropout: the rate of dropout in the blocks.
+        pkeep: the share of input codes that training leaves as they are. The others become uniform draws. It can
+            follow a schedule.
+        condition: what a sample is conditioned on: "none", "class", "paired", "masked", "low_resolution", "vector" or
+            "sparse". "auto" is "class" if the data has labels, and otherwise "none".
+        condition_dropout: the share of training images that are shown without their condition, which guidance needs.
+            It can follow a schedule.
+        vector_length: how many embeddings a vector condition becomes.
+        test_samples: the most samples that are drawn and judged in the test.
+        **shared: `val_samples`, `judge`, `density`, `eval_density` and `known_side`; see `SecondStage`.
+    """
 
     schedulable = ("pkeep", "condition_dropout", "density")
 
@@ -49,7 +67,7 @@ class VQTransformer(SecondStage):
         initialise_weights(self.prior)
 
     def forward(self, codes: Tensor, condition: Tensor) -> Tensor:
-        """(batch, codes, codebook) logits for each of the (batch, codes) codes, given those before it."""
+        """Give (batch, codes, codebook) logits for each of the (batch, codes) codes, from those before it."""
         return self.prior(self.prefix(condition), codes[:, :-1])
 
     def losses(self, batch: CodeBatch | PixelBatch) -> dict[str, Tensor]:
@@ -62,7 +80,7 @@ class VQTransformer(SecondStage):
         return cross_entropy(self(codes, condition).flatten(0, 1), codes.flatten(), reduction="sum")
 
     def generate(self, condition: Tensor, how: Sampling, given: Tensor | None = None) -> Tensor:
-        """(batch, codes), one image for each condition, after the (batch, n) codes that are given."""
+        """Draw (batch, codes) codes, one image for each condition, that begin with the (batch, n) `given` ones."""
         given = torch.zeros(len(condition), 0, dtype=torch.int64, device=condition.device) if given is None else given
         batches = self.sampling_batches(condition, given)
         return torch.cat([sample(self.prior, *batch, self.code_count, how) for batch in batches])
@@ -85,9 +103,24 @@ class VQTransformer(SecondStage):
         known: Path | None = None,
         codes: bool = False,
     ) -> Prediction:
-        """n new images. `out` is a picture of them all, or a folder for a file of each.
+        """Draw new images.
 
-        `complete` names an image whose top `keep` share of rows they all begin with. `codes` prints their codes.
+        Args:
+            n: how many.
+            out: a picture of them all, or a folder for a file of each.
+            label: their class. Without it, a model with classes takes each in turn.
+            source: the image that gives the condition, for those that are images or pixels.
+            vector: the numbers of a vector condition.
+            complete: an image whose top rows of codes they all begin with.
+            keep: the share of its rows that is kept.
+            temperature: divides the logits. 0 is greedy.
+            top_k: draws only from this many likeliest codes.
+            top_p: draws only from the fewest codes that together are this likely.
+            guidance: 1 is none, and more follows the condition more closely.
+            beams: more than 1 makes it a beam search, which draws nothing at random.
+            seed: the same one gives the same images.
+            known: for a sparse condition, a mask that is white where the pixels of `source` are given.
+            codes: whether to print their codes.
         """
         if beams > 1 and (temperature, top_k, top_p) != (1, None, 1):
             raise InputError("beam search draws nothing at random, so temperature, top_k and top_p would do nothing.")

@@ -38,7 +38,21 @@ class PatchDiscriminator(nn.Module):
 
 
 class VQGAN(VQVAE):
-    """conf/model/vqgan.yaml explains the arguments."""
+    """A VQ-VAE that is trained against a discriminator, for sharper images (Esser et al. 2021).
+
+    Its loss has the absolute error in the place of the squared one, and adds a perceptual and an adversarial term.
+
+    Args:
+        data: what is known of the images.
+        perceptual: the network whose feature maps the perceptual loss compares: a name on the Hugging Face hub, such
+            as `timm/resnet18.a1_in1k`, a folder, or a run of the image classifier. By default, the discriminator.
+        perceptual_weight: of the perceptual loss. It can follow a schedule.
+        adversarial_weight: of the adversarial loss, times the paper's adaptive weight. It can follow a schedule.
+        adversarial_start: the step at which the discriminator joins.
+        discriminator_width: the channels of its first layer.
+        discriminator_lr: the learning rate of its own Adam.
+        **autoencoder: the other arguments of `VQVAE`.
+    """
 
     schedulable = (*VQVAE.schedulable, "perceptual_weight", "adversarial_weight")  # type: ignore[assignment]
     steps_per_batch = 1
@@ -80,6 +94,7 @@ class VQGAN(VQVAE):
             log.warning("The run's %d steps end before model.adversarial_start, so it has no discriminator.", steps)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        # Task's step would minimise "loss" alone, and step the discriminator before it has joined.
         streams.reseed(self.seed, "step", self.global_rank, self.global_step, device=self.device)
         losses = self.losses(batch)
         self.latest_losses = {name: value.detach() for name, value in losses.items()}
@@ -92,7 +107,10 @@ class VQGAN(VQVAE):
         return losses["loss"]
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """The gradient of "loss" reaches the autoencoder alone, and that of "discriminator" the discriminator."""
+        """Give the autoencoder's "loss", the terms that make it up and, once it has joined, the "discriminator" loss.
+
+        The gradient of "loss" reaches the autoencoder alone, and that of "discriminator" the discriminator.
+        """
         quantized = self._quantize(batch.images)
         decoded = self._paint(quantized.vectors)
         seen = decoded.detach().requires_grad_()  # cut loose, so that one pass of the discriminator serves both sides
@@ -117,13 +135,16 @@ class VQGAN(VQVAE):
             terms["adaptive_weight"] = self._balance(decoded, slope, other_slope)
             weight = self.adversarial_weight * terms["adaptive_weight"]
             loss, slope = loss + weight * terms["adversarial"], slope + weight * other_slope
+        # The value of `loss`, with `slope` as its gradient at the decoder's output.
         loss = loss.detach() + ((decoded - decoded.detach()) * slope).sum()
         return {"loss": loss + quantized.codebook_loss + self.commitment_weight * quantized.commitment_loss} | terms
 
     def export(self, folder: Path) -> None:
+        """Write the weights, less the discriminator's, as `model.safetensors`, and the sizes as `config.json`."""
         outputs.export(self, self.settings, folder, without="discriminator.")
 
     def _network(self) -> features.Features | None:
+        """The perceptual loss's network, if it is not the discriminator."""
         if not self.perceptual:
             return None
         self.perceptual = features.pinned(self.perceptual)

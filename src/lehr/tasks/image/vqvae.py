@@ -19,12 +19,12 @@ from lehr.tasks.image.store import Batch, Images, ImageSet
 
 
 def psnr(mean_squared_error: float) -> float:
-    """In decibels, for pixels from 0 to 1."""
+    """The peak signal-to-noise ratio in decibels, for pixels from 0 to 1."""
     return -10 * math.log10(max(mean_squared_error, 1e-10))
 
 
 class _JudgedBatch(NamedTuple):
-    """`labels` has those of the first images, which the judge is to see."""
+    """A batch whose first `len(labels)` images the judge is to see."""
 
     images: Tensor
     clean: Tensor
@@ -33,6 +33,8 @@ class _JudgedBatch(NamedTuple):
 
 @dataclass(frozen=True)
 class _JudgedSet:
+    """A split whose first `count` images the judge is to see."""
+
     originals: ImageSet
     count: int
 
@@ -45,7 +47,27 @@ class _JudgedSet:
 
 
 class VQVAE(Task):
-    """conf/model/_vqvae.yaml explains the arguments."""
+    """An autoencoder that turns an image into a grid of discrete codes, and back (van den Oord et al. 2017).
+
+    Its loss is the mean squared error, plus the codebook's loss, plus the weighted commitment loss.
+
+    Args:
+        data: what is known of the images.
+        codebook_size: how many different codes there are.
+        quantizer: "ema" for a codebook of moving averages, "gradient" for one that its own loss trains, or "fsq" for
+            finite scalars (Mentzer et al. 2024).
+        code_dim: the length of a codebook vector. "fsq" sets its own.
+        downsample: pixels along the side of a code. It must divide the images' size.
+        width: the channels of the encoder and the decoder.
+        blocks: how many residual blocks each of them has.
+        commitment_weight: of the loss that holds the encoder to its codes. It can follow a schedule.
+        decay: of the moving averages.
+        revive_below: with "ema", a code that gets less than this of an even share is moved to a current vector.
+        judge: the network in whose features reconstructions are measured: a name on the Hugging Face hub, such as
+            `facebook/dinov2-small`, a folder, or a run of the image classifier.
+        val_samples: the most images that are judged in each validation.
+        test_samples: the most that are judged in the test.
+    """
 
     info_type = Images
     needs_whole_weights = True
@@ -117,18 +139,19 @@ class VQVAE(Task):
             )
 
     def fingerprint(self) -> str:
-        """Changes whenever the meaning of its codes does."""
+        """Give a hash of the settings and weights, which changes whenever the meaning of the codes does."""
         return fingerprint(self.settings, *(weight.cpu() for weight in self.state_dict().values()))
 
     def encode(self, images: Tensor) -> Tensor:
-        """(batch, side²) codes, row by row."""
+        """Give the (batch, side²) codes, row by row, of (batch, channels, size, size) images from 0 to 1."""
         return self._quantize(images).codes.view(len(images), -1)
 
     def decode(self, codes: Tensor) -> Tensor:
+        """Give the (batch, channels, size, size) images, with pixels from 0 to 1, of (batch, side²) codes."""
         return self._paint(self.quantizer.look_up(codes)).clamp(0, 1)
 
     def forward(self, images: Tensor) -> Tensor:
-        """The reconstructions of (batch, channels, size, size) images, with pixels from 0 to 1."""
+        """Reconstruct (batch, channels, size, size) images with pixels from 0 to 1."""
         return self._paint(self._quantize(images).vectors).clamp(0, 1)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -163,9 +186,12 @@ class VQVAE(Task):
         return {"reconstructions": outputs.grid(pairs, len(images), ["original", "decoded"])} | self.judge.media(totals)
 
     def predict(self, input: Path, out: Path | None = None, codes: bool = False) -> Prediction:
-        """Reconstruct an image, or a folder's. `codes` prints their codes.
+        """Reconstruct an image, or each image in a folder.
 
-        `out` is a picture that shows each beside its reconstruction, or a folder for the reconstructions alone.
+        Args:
+            input: the image or the folder.
+            out: a picture that shows each beside its reconstruction, or a folder for the reconstructions alone.
+            codes: whether to print their codes.
         """
         name_unused(input, paths := files_at(input, SUFFIXES, "input"))
         inputs.require_other(out, paths)
@@ -194,6 +220,7 @@ class VQVAE(Task):
         return ["input=YOUR_IMAGE.png", "out=decoded.png"]
 
     def export(self, folder: Path) -> None:
+        """Write the weights as `model.safetensors`, and the sizes as `config.json`."""
         outputs.export(self, self.settings, folder)
 
     def _quantize(self, images: Tensor) -> Quantized:
@@ -202,5 +229,6 @@ class VQVAE(Task):
             return self.quantizer(vectors.flatten(0, 2).float())
 
     def _paint(self, vectors: Tensor) -> Tensor:
+        """The decoder's images for quantized vectors, not yet clamped."""
         grid = vectors.reshape(-1, self.side, self.side, self.quantizer.dim).permute(0, 3, 1, 2)
         return self.decoder(grid).float() + 0.5
