@@ -33,6 +33,8 @@ _ROWS_AT_ONCE = 2048
 
 
 class Question(ABC):
+    """Something that `predict` can ask of each text, with the columns of its answer."""
+
     title: str
     columns: Sequence[str]
     suffixes: Sequence[str] = tuple(DELIMITERS)
@@ -63,6 +65,7 @@ class Embedding(Question):
 
 
 def asked(ask: str | None, usual: str, out: Path | None, k: int | None) -> str:
+    """What is asked: `ask`, or else an embedding if `out` is an .npy file, or else the `usual`."""
     ask = ask or ("embedding" if out and Path(out).suffix.lower() == ".npy" else usual)
     if k is not None and ask != usual:
         raise InputError(f"k={k} does nothing here, since a text has one {ask}.")
@@ -72,7 +75,7 @@ def asked(ask: str | None, usual: str, out: Path | None, k: int | None) -> str:
 def text_columns(
     field: str | int | None, second_field: str | int | None, trained_on: Sequence[str] = ()
 ) -> list[Column]:
-    """`trained_on` has the names of the columns that the run read, which are looked for first."""
+    """The columns to read. `trained_on` has the names of those that the run read, which are looked for first."""
     names = [name_and_unit(name)[0] for name in trained_on]
     first = Column("text", "field", _position_or_name(field), (*names[:1], *TEXT_NAMES))
     second = Column("second", "second_field", _position_or_name(second_field), (*names[1:], *SECOND_NAMES))
@@ -80,7 +83,7 @@ def text_columns(
 
 
 def _position_or_name(field: str | int | None) -> str | int | None:
-    """The command line gives both as text."""
+    """A short string of digits is a position, since the command line gives positions as text too."""
     return int(field) if isinstance(field, str) and field.isdecimal() and len(field) < 4 else field
 
 
@@ -93,6 +96,7 @@ def answer(
     columns: Sequence[Column],
     options: TableOptions,
 ) -> Prediction:
+    """Answer for one text or pair, or for each row of the file at `path`."""
     path, out = path and Path(path), out and Path(out)
     if (text is None) == (path is None) or (path and second is not None):
         raise InputError("give either text=TEXT, with second=TEXT for a pair, or input=FILE.")

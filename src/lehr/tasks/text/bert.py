@@ -23,11 +23,43 @@ from lehr.tasks.text.vocabulary import ordinary_tokens
 from lehr.tasks.text.vocabulary_loss import rows_at_once
 
 _HostBatch = make_dataclass("_HostBatch", Batch._fields, namespace={"__module__": __name__})
-"""DDP would move a tuple's tensors to the GPU."""
+"""A `Batch` that stays on the CPU. DDP would move a tuple's tensors to the GPU."""
 
 
 class MaskedLanguageModel(EncoderTask):
-    """conf/model/bert.yaml explains the arguments. Sizes left as None get those that `settle` gives."""
+    """BERT and its kin, trained to predict masked tokens (Devlin et al. 2019).
+
+    It starts from scratch or from a published model, whose sizes it then takes.
+
+    Args:
+        data: what is known of the text, with its tokenizer.
+        pretrained: a name on the Hugging Face hub, a folder, or a run of `MaskedLanguageModel`. It gives the weights
+            and the sizes. With None, the model starts from scratch.
+        layers: how many transformer blocks it has; from scratch, 2.
+        width: the length of a token's state; from scratch, 128.
+        heads: how many attention heads a block has; from scratch, one for each 64 of the width.
+        inner_width: that of the feed-forward layer; from scratch, 4 × width, or 8/3 × width for "modernbert".
+        positions: the most tokens that it takes; from scratch, 512.
+        vocab_size: the rows of its word embeddings; from scratch, the tokenizer's.
+        norm_eps: the epsilon of its layer normalisation; from scratch, 1e-12.
+        dropout: the rate of dropout.
+        head_start: from scratch, whether positions start as sinusoids, and the output bias as log word frequencies.
+        attend_across_documents: whether a token sees the other documents in its packed block.
+        mask_rate: the share of tokens to predict. It can follow a schedule.
+        mask_share: of those, the share that become `[MASK]`.
+        random_share: of those, the share that become a random token. The rest stay as they are.
+        selection: what is chosen at a time: a "token", a whole "word", or a "span" of words (Joshi et al. 2020).
+        mean_span: the mean number of words in a span.
+        second_segment_only: for pairs, whether only tokens of the second text are predicted.
+        word_dropout: the share of the other words that are replaced, and not predicted. It can follow a schedule.
+        drop_to: what replaces them: the "unknown" token, or a "random" one.
+        evaluate_as_trained: whether evaluation masks as training does. By default, every run is measured with the same
+            masks, on 15% of the tokens.
+        revision: a branch, tag or commit of `pretrained` on the hub; by default main.
+        architecture: from scratch, "bert"; also "modernbert", "roberta", "xlm-roberta" and "distilbert".
+        transformers_config: the text of config.json, for an architecture that runs through transformers. It is filled
+            in from `pretrained`.
+    """
 
     info_type = Corpus
     schedulable = ("mask_rate", "word_dropout")
@@ -88,14 +120,20 @@ class MaskedLanguageModel(EncoderTask):
         super().initialise()
 
     def forward(self, ids: Tensor, segments: Tensor | None = None, attention_mask: Tensor | None = None) -> Tensor:
-        """(batch, length, vocabulary) logits for (batch, length) ids. Where `attention_mask` is 0 is padding."""
+        """Give the (batch, length, vocabulary) logits of every position.
+
+        Args:
+            ids: (batch, length) token ids.
+            segments: (batch, length), 1 in the second text of a pair; by default all 0.
+            attention_mask: (batch, length), 0 for padding; by default there is none.
+        """
         visible = None if attention_mask is None else attention_mask[:, None, None].bool()
         segments = torch.zeros_like(ids) if segments is None else segments
         features = self.encoder(ids, segments, visible, torch.ones_like(ids, dtype=torch.bool))
         return self.encoder.logits(features).unflatten(0, ids.shape)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        """Masks are drawn on the CPU, so that the host need not wait to learn how many tokens they select."""
+        # Masks are drawn on the CPU, so that the host need not wait to learn how many tokens they select.
         return _HostBatch(*batch) if isinstance(batch, Batch) and device.type != "cpu" else batch
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -158,10 +196,21 @@ class MaskedLanguageModel(EncoderTask):
         encoding: str | None = None,
         quoting: bool | None = None,
     ) -> Prediction:
-        """The k likeliest tokens for each [MASK] in the text, or in the pair of it and `second`.
+        """Fill each [MASK] in a text, or give the text's pseudo-log-likelihood or its embedding.
 
-        `ask` chooses its pseudo-log-likelihood or its embedding instead. `input` has a text in each row, and the keys
-        after `out` go with it. k is 5 for one text, and 1 for a file.
+        Args:
+            text: the text to answer for.
+            second: the second text of a pair.
+            k: how many tokens each mask gets; by default 5 for one text, and 1 for a file.
+            ask: by default "fill", or "embedding" if `out` is an .npy file.
+            input: a file with a text in each row, in the place of `text`. The keys after `out` go with it.
+            out: a table to write the answers to, or an .npy file for embeddings.
+            field: the text's column, by name or by position from 0; by default one with a usual name.
+            second_field: the column of a pair's second text.
+            delimiter: what parts a table's cells; by default worked out.
+            header: whether the first row holds names; by default worked out.
+            encoding: such as cp1251; by default worked out.
+            quoting: whether quotes enclose cells; by default wherever the format says so.
         """
         asked = answering.asked(ask, "fill", out, k)
         question: answering.Question
@@ -177,6 +226,7 @@ class MaskedLanguageModel(EncoderTask):
         return ["text=This is one [MASK] the most common cases."]
 
     def export(self, folder: Path) -> None:
+        """Write the model and its tokenizer as a folder that Hugging Face's transformers loads."""
         if self.transformers_config:
             self.encoder.export(folder)
         else:

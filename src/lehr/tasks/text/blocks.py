@@ -16,11 +16,13 @@ from lehr.tasks.text.vocabulary import SpecialIds
 
 @dataclass(frozen=True)
 class Corpus:
-    """What a model must know of its text.
+    """What a masked language model must know of its text. A datamodule gives it as `splits.info`.
 
-    Attributes:
-        tokenizer: as JSON, so that the run needs no network later.
-        token_counts: (vocabulary,) in the training split.
+    Args:
+        tokenizer: the whole tokenizer as JSON, so that the run needs no network later.
+        token_counts: (vocabulary,) how often each token occurs in the training split.
+        seq_len: the most tokens in a block, with `[CLS]` and `[SEP]`.
+        has_pairs: whether each document is a pair of texts.
         content: a hash of all the tokens.
     """
 

@@ -29,7 +29,30 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class TextClassifier(EncoderTask):
-    """conf/model/text_classifier.yaml explains the arguments."""
+    """An encoder that gives a text, or a pair of texts, one label, several labels or a number.
+
+    It is fine-tuned from a published model or a run of `MaskedLanguageModel`, or trained from scratch.
+
+    Args:
+        data: what is known of the texts, with their tokenizer and labels.
+        pretrained: a name on the Hugging Face hub, a folder, or a run of `MaskedLanguageModel`. It gives the weights
+            and the sizes. With None, the model starts from scratch.
+        revision: a branch, tag or commit of `pretrained` on the hub; by default main.
+        pooling: "mean" to classify by the mean of the tokens' states, which is the default, or "first" for the first
+            token alone.
+        dropout: the rate of dropout.
+        label_smoothing: how far the targets are softened. A number takes none.
+        architecture: from scratch, "bert"; also "modernbert", "roberta", "xlm-roberta" and "distilbert".
+        transformers_config: the text of config.json, for an architecture that runs through transformers. It is filled
+            in from `pretrained`.
+        layers: how many transformer blocks it has; from scratch, 2.
+        width: the length of a token's state; from scratch, 128.
+        heads: how many attention heads a block has; from scratch, one for each 64 of the width.
+        inner_width: that of the feed-forward layer; from scratch, 4 × width, or 8/3 × width for "modernbert".
+        positions: the most tokens that it takes; from scratch, 512.
+        vocab_size: the rows of its word embeddings; from scratch, the tokenizer's.
+        norm_eps: the epsilon of its layer normalisation; from scratch, 1e-12.
+    """
 
     info_type = LabelledCorpus
     metric_names = tuple(dict.fromkeys(OneLabel.metric_names + Number.metric_names))
@@ -77,7 +100,7 @@ class TextClassifier(EncoderTask):
         super().initialise()
 
     def forward(self, texts: Texts) -> Tensor:
-        """(texts, labels) probabilities, or (texts, 1) numbers."""
+        """Give a batch's (texts, labels) probabilities, or its (texts, 1) numbers."""
         return self.objective.scores(self.encoder(texts))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -126,10 +149,21 @@ class TextClassifier(EncoderTask):
         encoding: str | None = None,
         quoting: bool | None = None,
     ) -> Prediction:
-        """The k likeliest labels of the text, or of the pair of it and `second`, or else its number.
+        """Give a text's likeliest labels, its number, or its embedding.
 
-        `ask` chooses its embedding instead. `input` has a text in each row, and the keys after `out` go with it.
-        k is 5 for one text. A file's rows get one answer each, unless k is given.
+        Args:
+            text: the text to answer for.
+            second: the second text of a pair.
+            k: how many labels; by default 5 for one text, and one answer for each row of a file.
+            ask: by default "label", or "embedding" if `out` is an .npy file.
+            input: a file with a text in each row, in the place of `text`. The keys after `out` go with it.
+            out: a table to write the answers to, or an .npy file for embeddings.
+            field: the text's column, by name or by position from 0; by default the run's, or one with a usual name.
+            second_field: the column of a pair's second text.
+            delimiter: what parts a table's cells; by default worked out.
+            header: whether the first row holds names; by default worked out.
+            encoding: such as cp1251; by default worked out.
+            quoting: whether quotes enclose cells; by default wherever the format says so.
         """
         question: answering.Question
         fields = self.corpus.fields
@@ -151,6 +185,7 @@ class TextClassifier(EncoderTask):
         return ["text=How do I set a breakpoint?", *["second=It is not hard."] * len(self.corpus.fields[1:])]
 
     def export(self, folder: Path) -> None:
+        """Write the model and its tokenizer as a folder that Hugging Face's transformers loads."""
         encoder = self.encoder
         if self.corpus.kind == "number":  # so that the exported output is in the number's own unit
             encoder, (mean, deviation) = copy.deepcopy(encoder), self.corpus.prior
@@ -185,7 +220,7 @@ class TextClassifier(EncoderTask):
 
 
 class _Labelling(answering.Question):
-    """Without a `k`, each text gets one row."""
+    """Asks for each text's `k` likeliest labels, or its number. Without a `k`, each text gets one row."""
 
     task: TextClassifier
     title = "Labels"

@@ -19,7 +19,7 @@ from lehr.tasks.text.documents import SUFFIXES, Document, DocumentReader
 
 
 class TextFiles(TextData):
-    """A file, or a folder that is read in the order of its names."""
+    """A user's file, or a folder that is read in the order of its names. conf/data/text.yaml has the arguments."""
 
     def __init__(
         self,

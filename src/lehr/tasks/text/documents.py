@@ -28,7 +28,7 @@ _ARRAY_OF_OBJECTS = re.compile(r'\s*\[\s*\{\s*"[^"\n]*"\s*:')
 
 @dataclass(frozen=True)
 class DocumentReader:
-    """`fields` holds one name, or two for pairs."""
+    """Reads files' documents. `fields` holds one name, or two for pairs."""
 
     fields: tuple[str, ...] = ("text",)
     delimiter: str | None = None

@@ -15,11 +15,15 @@ from lehr.tasks.text.vocabulary_loss import summed_loss
 Pooling = Literal["first", "mean"]
 
 MEAN_WEIGHT = 64.0
-"""BERT's kin in transformers classify by the first token. One more layer that attends evenly puts the mean there, but
-its residual keeps that token's state too. So that is what "mean" pools, at a weight that half precision can hold."""
+"""Pooling by the "mean" gives LayerNorm(MEAN_WEIGHT · mean + first token), so that it can be exported.
+
+BERT's kin in transformers classify by the first token. One more block that attends evenly puts the mean there, but its
+residual keeps that token's state too. The weight makes that part small, and is one that half precision can hold."""
 
 
 class Body(nn.Module):
+    """The embeddings and the blocks."""
+
     def __init__(
         self,
         vocab_size: int,
@@ -79,7 +83,7 @@ class Body(nn.Module):
 
 
 class Encoder(Body):
-    """With the head whose output weights are the word embeddings."""
+    """The body under the head that predicts words, whose output weights are the word embeddings."""
 
     def __init__(
         self,
@@ -135,7 +139,7 @@ class _KeptPooler(nn.Module):
 
 
 class ClassifyingEncoder(Body):
-    """With the architecture's own head for whole texts: a hidden layer, and then `outputs` scores."""
+    """The body under the architecture's own head for whole texts: a hidden layer, and then `outputs` scores."""
 
     def __init__(self, outputs: int, pooling: Pooling, **body: Any) -> None:
         super().__init__(**body)

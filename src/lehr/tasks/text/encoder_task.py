@@ -62,14 +62,14 @@ class EncoderTask(Task):
 
     @classmethod
     def settle_as(cls, arguments: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-        """A run keeps the commit that it began with, wherever the hub's branch is by now."""
+        """Keep a stored run's commit and sizes, wherever the hub's branch is by now."""
         name, revision = arguments["pretrained"], stored.get("revision")
         if name and name == stored.get("pretrained") and hub.asks_for(arguments.get("revision"), revision):
             return {key: arguments.get(key) or stored.get(key) for key in _PUBLISHED} | {"revision": revision}
         return cls.settle(arguments)
 
     def body(self, dropout: float) -> dict[str, Any]:
-        """The arguments of Lehr's own encoder."""
+        """Give the arguments of Lehr's own encoder, for this architecture and these sizes."""
         name, sizes = self.shape["architecture"] or BERT.name, self.sizes
         if name not in ARCHITECTURES:
             raise InputError(
@@ -83,6 +83,7 @@ class EncoderTask(Task):
         return sizes | {"dropout": dropout, "architecture": ARCHITECTURES[name]}
 
     def require_room(self, data: Tokenised) -> None:
+        """Raise `InputError` unless the encoder has the positions and the vocabulary that the data needs."""
         tokens, rows = max(self.tokenizer.get_vocab().values()) + 1, self.encoder.words.num_embeddings
         if data.seq_len > (positions := self.encoder.most_tokens):
             raise InputError(f"data.seq_len={data.seq_len} is longer than the model's {positions} positions.")
@@ -117,7 +118,7 @@ class EncoderTask(Task):
             self.encoder.positions.weight.copy_(0.03 * sinusoids(self.sizes["positions"], self.sizes["width"]))
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        """Lightning would keep the last step's gradients through the forward pass, where memory peaks."""
+        # Lightning would keep the last step's gradients through the forward pass, where memory peaks.
         if batch_idx % self.trainer.accumulate_grad_batches == 0:
             self.trainer.optimizers[0].zero_grad()
         self._heap.before_step()

@@ -17,7 +17,7 @@ from lehr.tasks.text.vocabulary import SpecialIds
 def export_encoder(
     encoder: Encoder | ClassifyingEncoder, sizes: dict[str, Any], special: SpecialIds, folder: Path, **more: Any
 ) -> None:
-    """`more` are further settings for config.json."""
+    """Write model.safetensors and config.json, with `more` as further settings."""
     architecture, ours, sizes = encoder.architecture, dict(encoder.state_dict()), dict(sizes)
     if "pooler.weight" in ours and not ours["pooler.weight"].any():
         del ours["pooler.weight"], ours["pooler.bias"]

@@ -58,7 +58,7 @@ def weight_files(source: hub.Source) -> list[Path]:
 
 
 def load_published(encoder: Encoder | ClassifyingEncoder, source: hub.Source) -> None:
-    """Strictly: every weight of the body must be there, and none may be left over."""
+    """Copy a published model's weights. Every weight of the body must be there, and none may be left over."""
     architecture, theirs = encoder.architecture, _read_weights(source, encoder.architecture)
     needed = {ours: architecture.names_of(ours) for ours in encoder.state_dict()}
     present = {ours for ours, names in needed.items() if names[0] in theirs}
@@ -111,6 +111,7 @@ def _read_weights(source: hub.Source, architecture: Architecture) -> dict[str, T
 
 
 def _untie(theirs: dict[str, Tensor], architecture: Architecture, source: hub.Source) -> None:
+    """Drop the published copies of tied weights, which must equal their originals."""
     for ours, kind in (("words.weight", "weight"), ("output_bias", "bias")):
         (original,), (copy,) = architecture.names_of(ours), architecture.names_of(f"decoder.{kind}")
         if copy == original or copy not in theirs:

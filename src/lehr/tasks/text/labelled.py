@@ -29,12 +29,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class LabelledCorpus:
-    """What a classifier must know of its texts.
+    """What a classifier must know of its texts. A datamodule gives it as `splits.info`.
 
-    Attributes:
-        tokenizer: as JSON, so that the run needs no network later.
-        labels: their names; none for a number.
+    Args:
+        tokenizer: the whole tokenizer as JSON, so that the run needs no network later.
+        kind: whether a text has one label ("single"), any number of them ("multiple"), or a "number".
+        labels: their names, in the order of their ids; none for a number.
         prior: each label's share of the training examples, or the number's mean and deviation.
+        seq_len: the most tokens of a text, with the special ones.
         fields: the names of the columns that held the text, or the pair.
         content: a hash of the examples as they were read.
     """
@@ -68,6 +70,7 @@ class LabelledTexts:
         return Batch(texts, self.targets[texts.numbers])
 
     def in_batch_order(self, numbers: Tensor) -> Tensor:
+        """These examples' numbers in the order that their batch has, which is by length."""
         return numbers[self.tokens.lengths[numbers].argsort(stable=True)]
 
 
@@ -105,7 +108,7 @@ class LabelledData(TokenisingData[LabelledCorpus]):
 
     @abstractmethod
     def read(self, kind: Kind | None) -> Source:
-        """`kind` is that of the run which this data is read for."""
+        """Read the rows. `kind` is that of the stored run which they are read for, if there is one."""
 
     def load(self) -> Splits[LabelledCorpus]:
         source = self.read(None)

@@ -28,7 +28,7 @@ _TABLE_SUFFIXES = tuple(suffix for suffix in SUFFIXES if suffix not in ("", ".md
 
 
 class LabelledFiles(LabelledData):
-    """conf/data/labelled_text.yaml explains the arguments."""
+    """A user's tables or JSON of texts with labels. conf/data/labelled_text.yaml explains the arguments."""
 
     def __init__(
         self,
@@ -146,7 +146,7 @@ class Banking77(LabelledData):
 
 
 class Banking77Text(TextData):
-    """Its training questions without their labels, to pre-train on. Its test questions have no part in it."""
+    """BANKING77's training questions without their labels, to pre-train on. Its test questions have no part in it."""
 
     source = "BANKING77's training text"
 

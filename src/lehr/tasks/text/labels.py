@@ -37,7 +37,12 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelReader:
-    """`flag_columns` names the labels, if each has a column of its own. `lists_flags` is for cells like [0, 1, 0]."""
+    """Turns rows' label cells into targets.
+
+    Attributes:
+        flag_columns: the labels' names, if each has a column of its own.
+        lists_flags: whether cells are like [0, 1, 0].
+    """
 
     kind: Kind
     separator: str | None = None

@@ -23,7 +23,7 @@ _MASKS_AT_ONCE = 128
 
 
 class _OfMasks(Question):
-    """A text that is too long is not cut, as that would change the answer."""
+    """A question that is answered by masking tokens. A text that is too long is not cut, as that would change it."""
 
     task: "MaskedLanguageModel"
 
@@ -33,7 +33,7 @@ class _OfMasks(Question):
         self.sound_tokens = self.most_tokens if task.pretrained else task.corpus.seq_len
 
     def encoded(self, documents: Sequence[Document]) -> tuple[list[Encoding], dict[int, Answer]]:
-        """Also the answers so far, by each document's number: those for the ones that are too long."""
+        """The documents' tokens and, by each one's number, the answer for those that are too long."""
         encodings = encode_documents(documents, self.tokenizer)
         if any(self.sound_tokens < len(encoding) <= self.most_tokens for encoding in encodings):
             log.warning("The run was trained on at most %d tokens, so longer texts fare badly.", self.sound_tokens)
@@ -68,6 +68,8 @@ class _OfMasks(Question):
 
 
 class Filling(_OfMasks):
+    """The `k` likeliest tokens for each mask and, `with_text`, the text that each makes."""
+
     title, columns = "Filled masks", ("label", "score", "mask")
 
     def __init__(self, task: "MaskedLanguageModel", k: int, with_text: bool) -> None:

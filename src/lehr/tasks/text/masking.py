@@ -18,7 +18,7 @@ DRAWS = 5
 
 @dataclass(frozen=True)
 class Masking:
-    """conf/model/bert.yaml explains the settings."""
+    """Which tokens are to be predicted, and what stands in their place. `MaskedLanguageModel` explains the settings."""
 
     rate: float = 0.15
     mask_share: float = 0.8

@@ -74,7 +74,10 @@ def encode_documents(documents: Sequence[Document], tokenizer: Tokenizer) -> lis
 
 
 def for_whole_texts(tokenizer: str, most_tokens: int) -> Tokenizer:
-    """From its JSON. It shortens the longer text of a pair first, and takes a "[SEP]" in a user's text for text."""
+    """A tokenizer from its JSON that cuts texts to `most_tokens`, and takes a "[SEP]" in a user's text for text.
+
+    Of a pair, it shortens the longer text first.
+    """
     result = Tokenizer.from_str(tokenizer)
     result.enable_truncation(most_tokens)
     result.encode_special_tokens = True

@@ -36,7 +36,7 @@ class TokenisingData(DataModule[Info]):
         return cls.settle(arguments)
 
     def published_tokenizer(self) -> str | None:
-        """As JSON, or None if one is to be trained."""
+        """The tokenizer that `data.tokenizer` names, as JSON, or None if one is to be trained."""
         if not self.tokenizer_name:
             return None
         changed = {"vocab_size": self.vocab_size != self.usual_vocab_size, "lowercase": not self.lowercase}

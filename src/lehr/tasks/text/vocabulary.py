@@ -36,7 +36,7 @@ class SpecialIds(NamedTuple):
 
     @staticmethod
     def of(tokenizer: Tokenizer) -> "SpecialIds":
-        """MPNet's vocabulary has both spellings, and marks the one that it uses as special."""
+        """Find them under BERT's or RoBERTa's spellings. MPNet has both, and marks the one that it uses as special."""
         ids, marked = [], tokenizer.get_added_tokens_decoder()
         for spellings in _SPELLINGS.values():
             found = [id_ for id_ in map(tokenizer.token_to_id, spellings) if id_ is not None]
@@ -91,7 +91,7 @@ def _converted(source: hub.Source, path: Path) -> Tokenizer:
 
 
 def train_tokenizer(texts: Iterable[str], size: int, lowercase: bool) -> Tokenizer:
-    """The same vocabulary every time.
+    """Learn a WordPiece vocabulary, which is the same every time.
 
     The library breaks ties between merges by token id, and numbers the `##` letters in a random order. Giving it all
     letters beforehand, as if they were special tokens, fixes their ids.

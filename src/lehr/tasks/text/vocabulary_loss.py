@@ -16,14 +16,14 @@ def plain_summed_loss(features: Tensor, weight: Tensor, bias: Tensor, targets: T
 
 
 def summed_loss(features: Tensor, weight: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-    """The same, on the CPU a few rows at a time in one buffer, which turns from logits into their gradient."""
+    """`plain_summed_loss`, on the CPU a few rows at a time in one buffer, where logits turn into their gradient."""
     if fused_kernels_apply(features, weight) and not torch.is_autocast_enabled("cpu"):
         return _InPlaceLoss.apply(features, weight, bias, targets)
     return plain_summed_loss(features, weight, bias, targets)
 
 
 def rows_at_once(rows: int, vocab_size: int) -> int:
-    """As even as can be, since a short last chunk costs a whole pass over the weights."""
+    """The size of a chunk of logits. Chunks are even, since a short one costs a whole pass over the weights."""
     chunks = max(1, -(-rows * vocab_size // _LOGITS_AT_ONCE))
     return max(1, -(-rows // chunks))
 
