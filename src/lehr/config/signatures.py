@@ -6,13 +6,15 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from lehr.config.overrides import Override, structure
 from lehr.errors import InputError, advice
 from lehr.values import Config, Unquoted, spelled
+
+T = TypeVar("T")
 
 _LENIENCY = ConfigDict(coerce_numbers_to_str=True, arbitrary_types_allowed=True)
 
@@ -81,6 +83,10 @@ def bind(parameters: Mapping[str, Parameter], values: Mapping[str, Any], section
         else:
             arguments[name] = parameter.default
     return arguments
+
+
+def as_dataclass(cls: type[T], values: Mapping[str, Any], section: str = "") -> T:
+    return cls(**bind(parameters_of(cls), values, section))
 
 
 def plain(arguments: Mapping[str, Any]) -> Config:

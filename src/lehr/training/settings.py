@@ -1,11 +1,18 @@
 """The config's `trainer` and `monitor`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+import pytorch_lightning as pl
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, StrictFloat
 
+from lehr.config import Catalog, Config
+from lehr.config.signatures import Parameter, as_dataclass, parameters_of
+from lehr.core import Task
+from lehr.errors import InputError, advice, nearest
 from lehr.training import gpus
+from lehr.training.components import check_nested, class_of, names_code
 
 
 @dataclass(frozen=True)
@@ -68,7 +75,46 @@ class TrainerSettings:
         return self.processes * self.num_nodes
 
 
+def checked_trainer(section: Config, is_task: bool, catalog: Catalog) -> tuple[TrainerSettings, Config]:
+    """The keys that Lehr acts on, and the others, which go to the Trainer as they are."""
+    cls = class_of(section, "trainer", catalog, "Trainer") if "_target_" in section else pl.Trainer
+    own, lightnings = parameters_of(TrainerSettings), parameters_of(cls)
+    for name in section.keys() - own.keys() - lightnings.keys() - {"_target_"}:
+        raise InputError(f"trainer.{name}: no such key.{advice(str(name), own | lightnings, 'trainer.')}")
+    settings = as_dataclass(TrainerSettings, {name: value for name, value in section.items() if name in own}, "trainer")
+    others = {name: value for name, value in section.items() if name not in own}
+    for name, value in others.items():
+        if f"trainer.{name}" not in catalog.objects:
+            check_nested(value, f"trainer.{name}", catalog)
+        if not names_code(value) and name not in ("_target_", "strategy", "profiler", "plugins", "logger", "callbacks"):
+            Parameter(lightnings[name].annotation | bool, None).checked(f"trainer.{name}", value)
+    if settings.max_epochs and settings.max_epochs % 1 and not is_task:
+        raise InputError(f"trainer.max_epochs={settings.max_epochs}: it must be a whole number. Or give max_steps.")
+    return settings, others
+
+
 @dataclass(frozen=True)
 class Monitor:
     metric: str | None
     mode: Literal["min", "max"]
+
+
+def checked_monitor(section: Mapping[str, Any], model: type) -> Monitor:
+    """A task's own figures are known now. A name that is given to `self.log` is checked once it should be there."""
+    monitor = as_dataclass(Monitor, section, "monitor")
+    known, metric = getattr(model, "metric_names", ()) if issubclass(model, Task) else (), monitor.metric or ""
+    kind, _, name = metric.partition("/")
+    is_instruments = name.startswith(("ensemble/", "member/"))
+    is_misspelt = (
+        known
+        and name not in known
+        and not is_instruments
+        and (model.__module__.startswith("lehr.") or nearest(name, known))
+    )
+    if kind == "test" or (is_misspelt and (kind == "val" or metric in known)):
+        raise InputError(
+            f"monitor.metric={metric}: no such validation metric.{advice(metric, (f'val/{n}' for n in known))}"
+        )
+    if known and (mode := model.metric_modes.get(name, monitor.mode)) != monitor.mode:  # type: ignore[attr-defined]
+        raise InputError(f"monitor.metric={metric} needs monitor.mode={mode}, or the worst checkpoint would be kept.")
+    return monitor
