@@ -122,3 +122,10 @@ def test_what_is_no_classifier_is_refused(lehr, tiny):
     assert "no linear or convolutional layer" in lehr.refuses("train", *tiny, ENSEMBLE)
     with pytest.raises(InputError, match="must call that part, and get such scores"):
         fit(Fitted(mlp(classes=1), lambda z, y: (z[:, 0] - y).square().mean()), points(), BatchEnsemble(), max_steps=1)
+
+
+def test_its_metrics_can_be_monitored_only_in_a_run_that_has_it(lehr, tmp_path):
+    train = ["train", *FAMILIES["image_classifier"](tmp_path), "trainer.max_steps=1", "logger=none", "run_dir=run"]
+    assert "no such validation metric" in lehr.refuses(*train, "monitor.metric=val/member/nll")
+    lehr(*train, ENSEMBLE, "monitor.metric=val/member/nll")
+    assert "holds a run with another config" in lehr.refuses(*train)

@@ -34,6 +34,7 @@ class BatchEnsemble(Instrument):
 
     title = "BatchEnsemble"
     evaluates = True
+    metric_prefixes = ("ensemble/", "member/")
 
     @validate_call
     def __init__(self, members: PositiveInt = 4, layers: Sequence[str] = ("*",), labels: Field | None = None) -> None:

@@ -192,7 +192,7 @@ def _check(config: Config, catalog: Catalog) -> Plan:
         fold=fold,
         optimizer=checked_optimizer(top.optimizer, catalog) if top.optimizer else None,
         schedules=checked_schedules(top.schedules, config, model.cls, classes, steps, catalog),
-        monitor=checked_monitor(top.monitor, model.cls),
+        monitor=checked_monitor(top.monitor, model.cls, classes.values()),
         trainer=trainer,
         trainer_arguments=trainer_arguments,
         callbacks=callbacks,

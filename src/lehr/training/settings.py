@@ -1,6 +1,6 @@
 """The config's `trainer` and `monitor`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -99,18 +99,16 @@ class Monitor:
     mode: Literal["min", "max"]
 
 
-def checked_monitor(section: Mapping[str, Any], model: type) -> Monitor:
-    """A task's own figures are known now. A name that is given to `self.log` is checked once it should be there."""
+def checked_monitor(section: Mapping[str, Any], model: type, callbacks: Iterable[type]) -> Monitor:
+    """A task's own metrics are known now. A name that is given to `self.log` is checked once it should be there.
+
+    A callback that adds metrics to a task's says how their names begin, in `metric_prefixes`.
+    """
     monitor = as_dataclass(Monitor, section, "monitor")
     known, metric = getattr(model, "metric_names", ()) if issubclass(model, Task) else (), monitor.metric or ""
     kind, _, name = metric.partition("/")
-    is_instruments = name.startswith(("ensemble/", "member/"))
-    is_misspelt = (
-        known
-        and name not in known
-        and not is_instruments
-        and (model.__module__.startswith("lehr.") or nearest(name, known))
-    )
+    is_known = name in known or any(name.startswith(getattr(cls, "metric_prefixes", ())) for cls in callbacks)
+    is_misspelt = known and not is_known and (model.__module__.startswith("lehr.") or nearest(name, known))
     if kind == "test" or (is_misspelt and (kind == "val" or metric in known)):
         raise InputError(
             f"monitor.metric={metric}: no such validation metric.{advice(metric, (f'val/{n}' for n in known))}"
