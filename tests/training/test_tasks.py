@@ -25,6 +25,7 @@ class Logging(TransE):
 
     def on_validation_epoch_end(self):
         self.log("val/steps_left", 8.0 - self.global_step)
+        self.log("val/undefined", torch.nan)
 
 class Grouped(TransE):
     def configure_optimizers(self):
@@ -57,6 +58,11 @@ def test_what_it_logs_is_recorded_and_can_be_monitored(lehr, own):
     assert logged(key="size_epoch")[5] == pytest.approx((4 * 32 * 32 + 6 * 6) / 134)
     assert logged(key="val/steps_left") == {4: 4, 8: 0, 12: -4} and record()["best_step"] == 4
     assert logged(key="train/rare") == {4: 5, 8: 5, 12: 5}  # on one step in four
+
+
+def test_a_monitored_metric_that_is_always_nan_is_not_called_unmeasured(lehr, own):
+    said = lehr("train", *own, "experiment=Logging", "monitor.metric=val/undefined").err
+    assert "val/undefined was never a finite number" in said and record()["best_step"] == 12
 
 
 def test_a_schedule_scales_each_groups_own_rate(lehr, own):

@@ -162,7 +162,9 @@ class RunCheckpoints(ExactResume):
             self._judge(trainer, between_epochs=True)
         if self.progress.best_step is None:
             if self.assembly.plan.train:
-                log.warning("%s was never measured, so the last checkpoint counts as the best.", self.hooks.run.monitor)
+                monitor = self.hooks.run.monitor
+                lack = "a finite number" if monitor in trainer.callback_metrics else "measured"
+                log.warning("%s was never %s, so the last checkpoint counts as the best.", monitor, lack)
             self.progress.best_step, self.is_best = trainer.global_step, True
         if trainer.should_stop:
             self.progress.stop_reason = self.hooks.run.stop_reason or _why_stopped(trainer)
