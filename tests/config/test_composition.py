@@ -64,6 +64,21 @@ def test_paths_are_taken_as_typed(path):
     assert config["data"]["path"] == config["run_dir"] == path
 
 
+@pytest.mark.parametrize(
+    ("defaults", "advice", "mended"),
+    [
+        ("override /data: umls", "leave the word out", "/data: umls"),
+        ("override /data: umls, /optimizer: adam", "leave the word out", "/data: umls, /optimizer: adam"),
+        ("transe, /data: umls", "`- override /data: umls`", "transe, override /data: umls"),
+    ],
+)
+def test_a_models_file_is_told_whether_its_choice_of_data_needs_override(defaults, advice, mended):
+    text = "# @package _global_\ndefaults: [{}]\nmodel:\n  _target_: lehr.tasks.graph.TransE"
+    with pytest.raises(InputError, match=advice):
+        composed("model=x", folders=own_file("model/x.yaml", text.format(defaults)))
+    assert composed("model=x", folders=own_file("model/x.yaml", text.format(mended)))["data"]["name"] == "umls"
+
+
 def test_a_users_file_wins_over_the_built_in_one():
     folders = own_file("optimizer/adam.yaml", "_target_: lehr.core.optimizers.Adam\nlr: 1\neps: 0.5")
     assert composed(folders=folders)["optimizer"]["eps"] == 0.5

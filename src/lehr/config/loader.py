@@ -114,4 +114,16 @@ def explaining_errors(catalog: Catalog) -> Iterator[None]:
         raise InputError(f"{getattr(error, 'full_key', None) or 'the config'}: {problem}") from error
     except (HydraException, yaml.YAMLError, ValueError) as error:
         text = str(error).strip() or str(error.__cause__).splitlines()[0]
-        raise InputError("cannot compose the config: " + re.sub(r"\n\s*", "\n", text)) from error
+        raise InputError("cannot compose the config: " + re.sub(r"\n\s*", "\n", text) + _on_defaults(text)) from error
+
+
+def _on_defaults(message: str) -> str:
+    """Advice on a defaults list, where Hydra's message leaves the remedy open."""
+    if re.match(r"In '?model/\S+ (Could not override|Override) '", message):
+        return (
+            "\n`override` replaces an earlier choice. A model's file makes the first, unless it builds on another "
+            "model's, so leave the word out, as in `- /data: umls`."
+        )
+    if found := re.search(r"Multiple values for (\S+)\. To override a value use 'override \S+ (\S+)'", message):
+        return f"\nIn a group's file, the name needs a slash before it: `- override /{found[1]}: {found[2]}`."
+    return ""
