@@ -109,3 +109,10 @@ def bind_text(parameters: Mapping[str, Parameter], overrides: Sequence[Override]
         arguments[override.key] = Unquoted(override.text)
         arguments[override.key].as_typed = override.raw
     return arguments
+
+
+def take_options(cls: type[T], arguments: Sequence[str]) -> tuple[T, list[str]]:
+    """A command's own options, and the other arguments."""
+    parameters = parameters_of(cls)
+    own = [override for override in map(Override.parse, arguments) if override.key in parameters]
+    return cls(**bind_text(parameters, own)), [a for a in arguments if Override.parse(a).key not in parameters]

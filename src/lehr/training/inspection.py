@@ -9,6 +9,7 @@ from lehr import progress
 from lehr.config import Catalog, compose
 from lehr.config.loader import Loader, is_project
 from lehr.config.overrides import Override
+from lehr.config.signatures import take_options
 from lehr.core import DataModule, Table
 from lehr.core.data import SPLITS
 from lehr.core.figures import save_figure
@@ -16,7 +17,6 @@ from lehr.errors import InputError
 from lehr.training.assembly import build_data
 from lehr.training.components import resolve
 from lehr.training.plan import check
-from lehr.training.stored import take_options
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,13 @@ from pydantic import NonNegativeInt
 from torch import Tensor
 
 from lehr.config import Catalog, amend
+from lehr.config.signatures import take_options
 from lehr.core import Task, streams
 from lehr.errors import InputError
 from lehr.files.atomic import reporting_write_errors
 from lehr.storage.folder import RunFolder
 from lehr.training.lifecycle import Outcome, start_from
-from lehr.training.stored import CheckpointChoice, load_task, take_options
+from lehr.training.stored import CheckpointChoice, load_task
 from lehr.values import differences, flatten, spelled
 
 

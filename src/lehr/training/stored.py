@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 
 from lehr.config import Catalog, amend
 from lehr.config.overrides import Override
-from lehr.config.signatures import bind_text, parameters_of
+from lehr.config.signatures import bind_text, parameters_of, take_options
 from lehr.core import Examples, Prediction, Task, streams
 from lehr.core.ensemble import Ensemble
 from lehr.core.figures import save_media
@@ -32,8 +32,6 @@ from lehr.training.restoring import restore
 from lehr.values import is_under
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 _KEYS_OF_A_SPLIT = ("data.split_seed", "data.val_fraction", "data.test_fraction", "data.scene")
 _EVALUATION_KEYS = (
@@ -65,11 +63,12 @@ def evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> d
         follower.follow()
         return None
     folder = RunFolder(folder.path.absolute()) if "hydra" in folder.read_own_config() else folder
-    with _as_its_job(folder, catalog):
+    with as_its_job(folder, catalog):
         return _evaluate(folder, arguments, catalog)
 
 
-def _as_its_job(folder: RunFolder, catalog: Catalog) -> AbstractContextManager[None]:
+def as_its_job(folder: RunFolder, catalog: Catalog) -> AbstractContextManager[None]:
+    """The variables, working directory and `HydraConfig` under which the run was trained."""
     return as_hydra_job(folder.read_own_config() | {"run_dir": str(folder.path)}, catalog)
 
 
@@ -77,11 +76,7 @@ def _evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> 
     options, arguments = take_options(EvaluationOptions, arguments)
     certifying, arguments = take_options(CertificationOptions, arguments)
     keys = [Override.parse(argument).key for argument in arguments]
-    for key in keys:
-        if not (is_under(key, _EVALUATION_KEYS) or key.startswith("model.") or key == "trainer"):
-            keys_taken = ["checkpoint", "split", "robustness", "certify", "data", "data.*", "model.*"]
-            keys_taken += _EVALUATION_KEYS[2:]
-            raise InputError(f"{key} has no part in `lehr eval`.\nIt takes {', '.join(keys_taken)}.")
+    _refuse_keys_of_training(keys)
     objects.refuse_changes_to_objects(arguments, catalog)
     plan = stored_plan(folder, catalog)
     stored, certification = plan.as_config(), certifying.callback(plan)
@@ -108,8 +103,8 @@ def _evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> 
         is_same_source = "data.path" not in keys and config["data"]["_target_"] == stored["data"]["_target_"]
         if is_other and is_own_data:
             log.warning("The data has changed since this run was trained%s.", or_reads_differently(folder))
-        elif is_other and (dealing := [key for key in keys if key in _KEYS_OF_A_SPLIT]) and is_same_source:
-            log.warning("%s splits the run's data anew, so it may have trained on these examples.", dealing[0])
+        elif is_other and is_same_source:
+            _warn_of_another_split(keys, info or {})
     devices.announce(assembly.plan.trainer)
     if options.robustness:
         if not assembly.shares_evaluation:
@@ -132,6 +127,20 @@ def _evaluate(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> 
         return fitting.evaluate(assembly, checkpoint, options.split).metrics
 
 
+def _refuse_keys_of_training(keys: Sequence[str]) -> None:
+    for key in keys:
+        if not (is_under(key, _EVALUATION_KEYS) or key.startswith("model.") or key == "trainer"):
+            taken = ["checkpoint", "split", "robustness", "certify", "data", "data.*", "model.*", *_EVALUATION_KEYS[2:]]
+            raise InputError(f"{key} has no part in `lehr eval`.\nIt takes {', '.join(taken)}.")
+
+
+def _warn_of_another_split(keys: Sequence[str], info: dict[str, Any]) -> None:
+    """If the run kept hashes of its training examples, its datamodule has measured the overlap and said so."""
+    has_hashes = isinstance(hashes := info.get("trained_on"), tuple) and hashes
+    if not has_hashes and (key := next((key for key in keys if key in _KEYS_OF_A_SPLIT), None)):
+        log.warning("%s splits the run's data anew, so it may have trained on these examples.", key)
+
+
 def _checkpoint(folder: RunFolder, name: str) -> Checkpoint:
     if name == "last":
         folder.require_last_step()
@@ -147,11 +156,8 @@ def stored_plan(folder: RunFolder, catalog: Catalog) -> Plan:
 
 @torch.no_grad()
 def _write_robustness(assembly: Assembly, out: Path) -> None:
-    task, splits, metric = (
-        assembly.task.eval(),
-        assembly.data.splits,
-        (assembly.plan.monitor.metric or next(iter(assembly.task.metric_names), "loss")).removeprefix("val/"),
-    )
+    task, splits = assembly.task.eval(), assembly.data.splits
+    metric = (assembly.plan.monitor.metric or next(iter(task.metric_names), "loss")).removeprefix("val/")
 
     def measure(examples: Examples) -> float:
         prepared = task.prepare(replace(splits, train=examples, val=examples, test=examples)).val
@@ -165,7 +171,7 @@ def _write_robustness(assembly: Assembly, out: Path) -> None:
 def load_task(folder: RunFolder, catalog: Catalog, checkpoint: str = "best") -> Any:
     """The trained module, on the CPU and in evaluation mode. A task needs neither the data nor a network."""
     folder = RunFolder(folder.path.absolute())
-    with _as_its_job(folder, catalog), streams.apart("weights"):
+    with as_its_job(folder, catalog), streams.apart("weights"):
         plan = stored_plan(folder, catalog)
         module = build_task(plan, info_of(plan, stored_info(folder)))
         module = copy.deepcopy(module) if plan.model.given is not None else module
@@ -175,7 +181,7 @@ def load_task(folder: RunFolder, catalog: Catalog, checkpoint: str = "best") -> 
 
 
 def load_data(folder: RunFolder, catalog: Catalog) -> Any:
-    with _as_its_job(folder, catalog):
+    with as_its_job(folder, catalog):
         return build_data(stored_plan(folder, catalog), stored_info(folder))
 
 
@@ -214,10 +220,3 @@ def export(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> lis
                     raise InputError(f"{target} exists, with other content. Choose another out, or overwrite=true.")
             options.out.mkdir(parents=True, exist_ok=True)
             return [made.replace(target) for made, target in moves.items()]
-
-
-def take_options(cls: type[T], arguments: Sequence[str]) -> tuple[T, list[str]]:
-    """A command's own options, and the other arguments."""
-    parameters = parameters_of(cls)
-    own = [override for override in map(Override.parse, arguments) if override.key in parameters]
-    return cls(**bind_text(parameters, own)), [a for a in arguments if Override.parse(a).key not in parameters]

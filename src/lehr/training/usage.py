@@ -11,8 +11,7 @@ from lehr.config import Catalog
 from lehr.config.signatures import Parameter, parameters_of
 from lehr.core import Task
 from lehr.storage.folder import RunFolder
-from lehr.training.hydra_job import as_hydra_job
-from lehr.training.stored import CheckpointChoice, ExportOptions, stored_plan
+from lehr.training.stored import CheckpointChoice, ExportOptions, as_its_job, stored_plan
 from lehr.values import spelled
 
 _KINDS = {str: "TEXT", int: "INTEGER", float: "NUMBER", bool: "true|false", Path: "PATH"}
@@ -20,7 +19,7 @@ _KINDS = {str: "TEXT", int: "INTEGER", float: "NUMBER", bool: "true|false", Path
 
 def help_for(folder: RunFolder, catalog: Catalog, method: Literal["predict", "export"]) -> str:
     """It needs neither the data nor a checkpoint."""
-    with as_hydra_job(folder.read_own_config() | {"run_dir": str(folder.path)}, catalog):
+    with as_its_job(folder, catalog):
         plan = stored_plan(folder, catalog)
     if not plan.is_task or (function := getattr(plan.model.cls, method)) is getattr(Task, method):
         return f"{plan.name} has no `{method}` of Lehr's. In Python, lehr.load(RUN).model() gives this module.\n"

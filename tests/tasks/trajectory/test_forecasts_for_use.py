@@ -95,6 +95,11 @@ def test_eval_warns_of_tracks_that_were_trained_on_under_any_name(lehr, run):
     assert "trained on" not in lehr("eval", "run").err
 
 
+def test_eval_warns_once_of_another_split(lehr, run):
+    said = lehr("eval", "run", "data.test_fraction=0.45").err
+    assert "Test figures will be too good" in said and "may have trained" not in said
+
+
 def test_eval_knows_a_cut_that_begins_between_two_steps(lehr, tmp_path):
     rows = [(frame, 1, frame / 9, round(math.sin(frame / 70), 4)) for frame in range(2000)]
     arguments = [*FAMILIES["trajectory"](tmp_path), f"data.path={write_rows('dense.txt', rows)}", "data.frame_step=10"]
