@@ -65,3 +65,18 @@ def test_the_contract_catches_a_model_with_hidden_state(tmp_path, monkeypatch):
     monkeypatch.setattr(TransE, "losses", forgetful)
     with pytest.raises(AssertionError, match="not equal"):
         check_contract(FAMILIES["transe"](tmp_path), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("steps", "note"), [(2, "at step 2, after the SIGTERM at step 1\\."), (6, "at step 6, after the SIGTERM at step 4")]
+)
+def test_the_contract_says_after_which_stop_the_runs_parted(tmp_path, monkeypatch, steps, note):
+    losses = TransE.losses
+
+    def forgetful(self, batch):
+        self.calls = getattr(self, "calls", 0) + 1
+        return {"loss": losses(self, batch)["loss"] * (2 if self.calls >= steps else 1)}
+
+    monkeypatch.setattr(TransE, "losses", forgetful)
+    with pytest.raises(AssertionError, match=note):
+        check_contract(FAMILIES["transe"](tmp_path), tmp_path)

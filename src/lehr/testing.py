@@ -7,6 +7,7 @@ def test_my_model(tmp_path):
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -57,6 +58,13 @@ def stopping_at(step: int, crash: bool = False) -> Iterator[None]:
     assert stopped, f"the run did not stop at step {step}"
 
 
+@dataclass(frozen=True)
+class _Stop:
+    description: str
+    saved_step: int
+    is_in_first_stage: bool
+
+
 def check_contract(overrides: Sequence[str], folder: Path, config_dirs: Sequence[Path | str] = ()) -> None:
     """Assert that a run which is stopped again and again ends bit for bit as one that is left alone.
 
@@ -81,13 +89,21 @@ def check_contract(overrides: Sequence[str], folder: Path, config_dirs: Sequence
         stops = [(step, step == 6) for step in range(1, steps - 1)]
     if stage := assembly.plan.first_stage:
         stops = [(step, crash) for step, crash in stops if step <= stage.trainer.max_steps] + stops
+    made = []
     for step, crash in stops:
         if not stage and stopped.holds_run and not crash and stopped.read_record()["step"] >= step:
             continue  # with several optimizers, a batch takes several steps
         with stopping_at(step, crash):
             start(stopped)
+        is_in_stage = stage is not None and stopped.first_stage.read_record()["status"] != "finished"
+        saved = (stopped.first_stage if is_in_stage else stopped).read_record()["step"]
+        made.append(_Stop(f"the {'crash' if crash else 'SIGTERM'} at step {step}", saved, is_in_stage))
     resume(stopped, [], catalog)
-    assert_same_run(alone.path, stopped.path)
+    try:
+        assert_same_run(alone.path, stopped.path)
+    except (AssertionError, ValueError) as error:  # the latter is for logs of different lengths
+        error.add_note(_where_they_part(alone, stopped, made))
+        raise
     if names := tested_names(record := alone.read_record()):
         again, tested = finite(stored.evaluate(stopped, [], catalog) or {}), [record["metrics"][n] for n in names]
         torch.testing.assert_close(list(again.values()), tested, rtol=1e-5, atol=1e-7)
@@ -106,6 +122,22 @@ def assert_same_run(expected: Path, actual: Path) -> None:
         assert line == twin, f"the logs differ:\n{line}\n{twin}"
     for key in ("status", "step", "best_step", "metrics"):
         assert first.read_record()[key] == second.read_record()[key], f"run.json differs in {key}"
+
+
+def _where_they_part(alone: RunFolder, stopped: RunFolder, stops: Sequence[_Stop]) -> str:
+    """The first line in which the logs differ, and the stops from which the run went on just before it."""
+    for in_stage, runs in ((True, (alone.first_stage, stopped.first_stage)), (False, (alone, stopped))):
+        lines, twins = map(_repeatable_lines, runs)
+        if (
+            step := next((one["step"] for one, other in zip(lines, twins, strict=False) if one != other), None)
+        ) is None:
+            continue
+        agreed = max((line["step"] for line in lines if line["step"] < step), default=0)
+        earlier = [stop for stop in stops if stop.is_in_first_stage == in_stage and stop.saved_step < step]
+        suspects = [stop for stop in earlier if stop.saved_step >= agreed] or earlier[-1:]
+        when = f"after {' and '.join(stop.description for stop in suspects)}" if suspects else "before any stop"
+        return f"The logs{' of the first stage' * in_stage} first differ at step {step}, {when}."
+    return "The logs agree as far as both go, so they do not show at which stop the runs parted."
 
 
 def _repeatable_lines(run: RunFolder) -> list[dict[str, Any]]:
