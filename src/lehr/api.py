@@ -14,6 +14,7 @@ from lehr.reports.finding import find_runs
 from lehr.reports.report import Report
 from lehr.storage.folder import RunFolder
 from lehr.training import lifecycle, objects, stored
+from lehr.training.trainer import as_list
 from lehr.values import flatten
 
 
@@ -21,7 +22,8 @@ class Run:
     """A run's folder. Every property reads it anew."""
 
     def __init__(self, folder: RunFolder, catalog: Catalog) -> None:
-        self.path, self._folder, self._catalog = folder.path.absolute(), RunFolder(folder.path.absolute()), catalog
+        self.path = folder.path.absolute()
+        self._folder, self._catalog = RunFolder(self.path), catalog
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -176,12 +178,13 @@ def fit(
     """
     show_messages()
     named = {"run_dir": run_dir, "seed": seed, "monitor.metric": monitor, "monitor.mode": mode}
-    named["logger"] = logger if isinstance(logger, str) else None if logger in (None, True) else "none"
-    parts = {"callbacks": callbacks, "logger": () if isinstance(logger, str | bool) else logger}
+    if logger not in (None, True):  # Lightning's loggers take the place of W&B
+        named["logger"] = logger if isinstance(logger, str) else "none"
+    parts = {"callbacks": callbacks, "logger": () if isinstance(logger, str) else logger}
     given = {
         f"{group}.{type(each).__name__}_{place}": each
-        for group, listed in parts.items()
-        for place, each in enumerate(listed if isinstance(listed, list | tuple) else [listed] * (listed is not None))
+        for group, part in parts.items()
+        for place, each in enumerate(as_list(part))
     }
     for spelling in ("datamodule", "train_dataloaders"):  # those of `Trainer.fit`
         data = trainer.pop(spelling) if data is None and spelling in trainer else data

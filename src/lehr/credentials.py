@@ -14,7 +14,7 @@ _NAME = re.compile(
     re.IGNORECASE,
 )
 _WORD = re.compile(r"[a-z]{0,14}([A-Z][a-z]{2,12}){0,3}\d{0,8}[a-zA-Z]?|[A-Z]{1,10}\d{0,4}")
-_SHORTEST_SOUGHT = 6  # a shorter text turns up by chance inside others
+SHORTEST_SOUGHT = 6  # a shorter text turns up by chance inside others
 
 _in_use: dict[str, str] = {}
 """Those that this process has taken, by the name of their variable."""
@@ -38,7 +38,7 @@ def asked_for(written: object) -> set[str]:
 
 def named_variables() -> list[str]:
     return [
-        name for name, value in os.environ.items() if is_named_as_one(name, value) and len(value) >= _SHORTEST_SOUGHT
+        name for name, value in os.environ.items() if is_named_as_one(name, value) and len(value) >= SHORTEST_SOUGHT
     ]
 
 
@@ -48,7 +48,7 @@ def placeholder(name: str) -> str:
 
 def take(name: str) -> str:
     """A variable's value, which `hidden` looks for from now on."""
-    if len(value := os.environ[name]) >= _SHORTEST_SOUGHT:
+    if len(value := os.environ[name]) >= SHORTEST_SOUGHT:
         _in_use[name] = value
     return value
 

@@ -6,7 +6,7 @@ log_every_n_steps: 50
 checkpoint_minutes: 10 # also save this long after the latest checkpoint
 accelerator: auto # auto, cpu or gpu; a GPU is NVIDIA's (cuda) or a Mac's (mps)
 devices: auto # processes on each node; auto is one for each GPU
-num_nodes: 1 # more than one are started with torchrun
+num_nodes: 1 # more than one are started with torchrun or srun
 threads: null # for each process; by default the cores are shared out
 precision: 32-true
 deterministic: null # true refuses operations that do not repeat, warn allows them, false is fastest; null is true, but warn on a Mac's GPU

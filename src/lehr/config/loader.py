@@ -50,13 +50,10 @@ class Loader:
 
     def load(self, overrides: Sequence[str], name: str | None = None, mode: RunMode = RunMode.RUN) -> Composed:
         """A sweep's jobs mostly make the same choices, so each set of them is composed once. "" names no root."""
-        key = (
-            self.catalog.config_name if name is None else name,
-            str((self.is_plain, self.is_project, mode)),
-            *overrides,
-        )
+        name = self.catalog.config_name if name is None else name
+        key = (name, str((self.is_plain, self.is_project, mode)), *overrides)
         if key not in self.catalog.composed:
-            self.catalog.composed[key] = self._load(list(overrides), key[0], mode)
+            self.catalog.composed[key] = self._load(list(overrides), name, mode)
         return copy.deepcopy(self.catalog.composed[key])
 
     def _load(self, overrides: list[str], name: str, mode: RunMode) -> Composed:
@@ -87,9 +84,8 @@ def is_project(catalog: Catalog) -> bool:
         return False
     if (key := ("is_project", name)) not in catalog.composed:
         try:
-            catalog.composed[key] = not {"run_dir", "schedules"} <= set(
-                Loader(catalog).load([], name, RunMode.MULTIRUN).config
-            )
+            config = Loader(catalog).load([], name, RunMode.MULTIRUN).config
+            catalog.composed[key] = not {"run_dir", "schedules"} <= set(config)
         except InputError:  # composing it as a project reports the fault, if it is one there too
             catalog.composed[key] = True
     return catalog.composed[key]

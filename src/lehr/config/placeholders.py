@@ -51,7 +51,9 @@ class Placeholders:
 
     def _holds_credential(self, value: str, key: str, name: str, written: str) -> bool:
         secret = os.environ[name]
-        if secret not in value or not (len(secret) >= 6 or secret == value or name in written):
+        if secret not in value or not (
+            len(secret) >= credentials.SHORTEST_SOUGHT or secret == value or name in written
+        ):
             return False
         if any(credentials.is_named_as_one(each, secret) for each in (name, key)):
             return True

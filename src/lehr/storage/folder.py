@@ -234,12 +234,8 @@ class RunFolder:
             record = read_versioned(self.record_path, RECORD_KEYS)
             if identity and identity.id != record["id"]:
                 raise DamagedFile(f"{self.record_path} is from another run than the checkpoints.")
-            if (
-                identity
-                and identity.record
-                and record["status"] == "finished"
-                and record["step"] < identity.record["step"]
-            ):
+            saved = identity and identity.record
+            if saved and record["status"] == "finished" and record["step"] < saved["step"]:
                 raise DamagedFile(f"{self.record_path} is older than the checkpoints.")
         except DamagedFile as fault:
             stored = checked(identity.record, RECORD_KEYS, self.record_path) if identity else self._guessed(fault)

@@ -52,7 +52,5 @@ class MetricsLog:
 
 def _text(line: dict[str, Any]) -> str:
     """JSON has no NaN or infinity, so they are null."""
-    return (
-        json.dumps({name: value if value is None or math.isfinite(value) else None for name, value in line.items()})
-        + "\n"
-    )
+    values = {name: value if value is None or math.isfinite(value) else None for name, value in line.items()}
+    return json.dumps(values) + "\n"

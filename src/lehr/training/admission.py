@@ -97,11 +97,10 @@ def _repair(folder: RunFolder, assembly: Assembly) -> None:
 
 
 def or_reads_differently(folder: RunFolder) -> str:
-    return (
-        ""
-        if "reading" in folder.read_record()
-        else ", or this version of Lehr reads it differently (see `lehr inspect`)"
-    )
+    """A further cause of another fingerprint, for a run from before the readers changed."""
+    if "reading" in folder.read_record():
+        return ""
+    return ", or this version of Lehr reads it differently (see `lehr inspect`)"
 
 
 def resume_command(folder: RunFolder, catalog: Catalog) -> str:

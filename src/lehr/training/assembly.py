@@ -185,19 +185,24 @@ def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = Non
     task = build_task(plan, data.splits.info if isinstance(data, DataModule) else None)
     if plan.is_task and (epochs := plan.trainer.max_epochs) and epochs > 0:
         plan = check(config | {"trainer": config["trainer"] | {"max_steps": _steps(plan, task, data)}}, catalog)
-    if plan.is_task and not task.automatic_optimization and plan.trainer.accumulate_grad_batches > 1:
-        raise InputError(f"{plan.name} steps its own optimizers, so it cannot take trainer.accumulate_grad_batches.")
-    if plan.is_task and task.sparse_gradients:
-        task.optimizer_recipe.build_sparse([torch.nn.Parameter(torch.zeros(1))])  # to be refused now, if at all
-        for name, callback in plan.callbacks.items():
-            if getattr(callback.cls, "needs_dense_gradients", False):
-                raise InputError(
-                    f"callbacks.{name} needs dense gradients, and these are sparse. Set model.sparse=false."
-                )
+    if plan.is_task:
+        _check_optimization(plan, task)
     for owner in (task, data) if credentials.are_in_use() else ():
         if saved := getattr(owner, "hparams_initial", None):
             set_logged_hyperparameters(owner, credentials.hidden(described(saved)))
     return Assembly(plan, data, task, arguments)
+
+
+def _check_optimization(plan: Plan, task: Task) -> None:
+    """Refuse the settings that do not suit the way in which this task, now that it is built, is optimized."""
+    if not task.automatic_optimization and plan.trainer.accumulate_grad_batches > 1:
+        raise InputError(f"{plan.name} steps its own optimizers, so it cannot take trainer.accumulate_grad_batches.")
+    if not task.sparse_gradients:
+        return
+    task.optimizer_recipe.build_sparse([torch.nn.Parameter(torch.zeros(1))])  # to be refused now, if at all
+    for name, callback in plan.callbacks.items():
+        if getattr(callback.cls, "needs_dense_gradients", False):
+            raise InputError(f"callbacks.{name} needs dense gradients, and these are sparse. Set model.sparse=false.")
 
 
 def _settled(plan: Plan) -> dict[str, dict[str, Any]]:

@@ -136,13 +136,8 @@ def component(
         as_dicts = {
             name for name, each in parameters_of(cls).items() if re.search(r"\b[dD]ict\b", str(each.annotation))
         }
-        return Component(
-            target,
-            cls,
-            lenient(cls, values, key, "_args_" not in options),
-            options,
-            frozenset(values.keys() - as_dicts),
-        )
+        arguments = lenient(cls, values, key, is_whole="_args_" not in options)
+        return Component(target, cls, arguments, options, frozenset(values.keys() - as_dicts))
     nested = {name: Parameter(Any, None) for name in parameters if names_code(values.get(name))}
     return Component(target, cls, bind(parameters | nested, values, key), options)
 
@@ -152,7 +147,7 @@ def check_nested(value: Any, key: str, catalog: Catalog) -> None:
         receiver = resolve(value, key, catalog)
         if not callable(receiver):
             raise InputError(f"{key}._target_ is {value['_target_']}, which is neither a class nor a function.")
-        lenient(receiver, {name: item for name, item in value.items() if name not in _HYDRAS_KEYS}, key, False)
+        lenient(receiver, {name: item for name, item in value.items() if name not in _HYDRAS_KEYS}, key, is_whole=False)
     for name, item in value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else ()):
         check_nested(item, f"{key}.{name}", catalog)
 

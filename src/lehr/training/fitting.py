@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from lehr.callbacks import NaNGuard, RunState, ScheduledValues
 from lehr.callbacks.base import StepHooks
@@ -75,14 +75,7 @@ def fit(
         try:
             if plan.trainer.max_steps == 0:
                 schedules.end_at(0)
-                if not plan.train and assembly.can("test"):  # the machine may have only the test data
-                    trainer.limit_test_batches = 0
-                    trainer.test(module, datamodule=assembly.data, verbose=False)  # which only sets the module up
-                    load_weights(module, assembly.first_weights or module.state_dict())
-                elif assembly.can("val"):
-                    trainer.validate(module, datamodule=assembly.data, verbose=False)
-                else:
-                    trainer.fit(module, datamodule=assembly.data)  # which only sets the module up
+                _without_training(trainer, assembly)
                 lines.log_metrics(schedules.measure() if plan.schedules else {})
                 checkpoints.on_train_end(trainer, module)
             else:
@@ -97,6 +90,19 @@ def fit(
             )
         raise InputError("there was nothing to train on: the loader is empty, or a limit of the trainer is 0.")
     return progress.stop_reason
+
+
+def _without_training(trainer: Any, assembly: Assembly) -> None:
+    """Let the Trainer set the module up, so that it can be saved, and validate it if it can."""
+    module = assembly.task
+    if not assembly.plan.train and assembly.can("test"):  # the machine may have only the test data
+        trainer.limit_test_batches = 0
+        trainer.test(module, datamodule=assembly.data, verbose=False)
+        load_weights(module, assembly.first_weights or module.state_dict())
+    elif assembly.can("val"):
+        trainer.validate(module, datamodule=assembly.data, verbose=False)
+    else:
+        trainer.fit(module, datamodule=assembly.data)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,8 @@ def follow(membership: ranks.Membership | None = None) -> str | None:
     logging.getLogger("lehr").setLevel(logging.ERROR)
     if membership:
         os.environ |= {"LOCAL_RANK": str(membership[1]), "NODE_RANK": "0"}
-        getattr(os, "setsid", int)()  # in a session of its own, it hears of a Ctrl-C from rank 0
+        if hasattr(os, "setsid"):
+            os.setsid()  # in a session of its own, it hears of a Ctrl-C from rank 0
     try:
         with ranks.joined(membership), deferring_signals() as request:
             while (job := ranks.share(cast(Job | None, None))) is not None:

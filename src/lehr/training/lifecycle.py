@@ -127,14 +127,8 @@ def _carry_out(
     """Unless `extends_with` is None, a stored run's limits may change. It holds the keys that were typed."""
     plan, logger = assembly.plan, assembly.plan.build_run_logger()
     assembly.build_callbacks()
-    if not (plan.run_dir and RunFolder(plan.run_dir).holds_run):  # all bad input is found before a folder is made
-        with _before_training():
-            assembly.initialise()
-            assembly.try_fine_tuning()
-        if source := stages.named_run(plan):
-            stages.load_first_stage(assembly.task, source, plan)
-        if plan.ckpt_path:
-            load_lightning_checkpoint(plan.ckpt_path)
+    if not (plan.run_dir and RunFolder(plan.run_dir).holds_run):
+        _try_starting_weights(assembly)
     folder = RunFolder(plan.run_dir) if plan.run_dir else RunFolder.fresh(plan.name)
     folder.refuse_if_foreign()
     run_id = folder.read_record()["id"] if folder.holds_run else agent.run_id() or new_id()
@@ -171,6 +165,17 @@ def _carry_out(
                 with ranks.leading(plan.trainer, follower.follow):
                     pass  # the other ranks are waiting to hear this
     return Outcome(folder, assembly.task.prediction_example() if plan.is_task else None)
+
+
+def _try_starting_weights(assembly: Assembly) -> None:
+    """Read all that a new run starts from, so that bad input is found before a folder is made."""
+    with _before_training():
+        assembly.initialise()
+        assembly.try_fine_tuning()
+    if source := stages.named_run(assembly.plan):
+        stages.load_first_stage(assembly.task, source, assembly.plan)
+    if assembly.plan.ckpt_path:
+        load_lightning_checkpoint(assembly.plan.ckpt_path)
 
 
 @contextmanager

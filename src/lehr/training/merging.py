@@ -59,14 +59,8 @@ def merge(folders: Sequence[RunFolder], arguments: Sequence[str], catalog: Catal
     states, generator = [task.state_dict() for task in tasks], streams.generator(options.seed, "crossover")
     weights = {name: merged([state[name] for state in states], options.method, generator) for name in states[0]}
     stage = [f"model.first_stage={first.first_stage.path}"] if getattr(tasks[0], "first_stage_type", None) else []
-    alone = [
-        "trainer.max_steps=0",
-        "trainer.devices=1",
-        "trainer.num_nodes=1",
-        "trainer.accelerator=auto",
-        "logger=none",
-    ]
-    config = amend(first.read_config(), [*alone, *stage, *overrides], catalog)
+    untrained = [f"trainer.{each}" for each in ("max_steps=0", "devices=1", "num_nodes=1", "accelerator=auto")]
+    config = amend(first.read_config(), [*untrained, "logger=none", *stage, *overrides], catalog)
     command = ["lehr", "average", *(str(folder.path) for folder in folders), *arguments]
     with reporting_write_errors(options.out):
         options.out.parent.mkdir(parents=True, exist_ok=True)

@@ -19,11 +19,7 @@ from lehr.core.optimizers import TorchOptimizer
 from lehr.errors import InputError
 from lehr.loggers.base import RunLogger
 from lehr.training import folding
-from lehr.training.components import (
-    Component,
-    built,
-    class_of,
-)
+from lehr.training.components import Component, built, class_of
 from lehr.training.fine_tuning import FineTuning
 from lehr.training.parts import check_pairing, checked_loggers, checked_optimizer, checked_part
 from lehr.training.schedules import checked_schedules

@@ -47,20 +47,7 @@ def changes_that_affect_results(then: dict[str, Any], now: dict[str, Any]) -> li
 def uncommitted() -> bytes | None:
     """The changes to the repository's tracked Python files, for `git apply`. None outside a repository."""
     # Unlike `git diff`, this heeds no setting of the user's that would change the text.
-    command = [
-        "git",
-        "-c",
-        "core.quotePath=false",
-        "--no-optional-locks",
-        "diff-index",
-        "--patch",
-        "HEAD",
-        "--",
-        ":/*.py",
-    ]
-    try:
-        diff = subprocess.run(command, capture_output=True, check=True, timeout=10).stdout
-    except (OSError, subprocess.SubprocessError):
+    if (diff := _run_git("-c", "core.quotePath=false", "diff-index", "--patch", "HEAD", "--", ":/*.py")) is None:
         return None
     secrets = {os.environ[name]: credentials.placeholder(name) for name in credentials.named_variables()}
     return os.fsencode(credentials.hidden(credentials.replaced(os.fsdecode(diff), secrets)))
@@ -82,10 +69,17 @@ def _gpu(settings: TrainerSettings) -> str | None:
 
 def _git() -> dict[str, Any]:
     """The commit of the working directory, which holds the researcher's own code and configs."""
-    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch"]
-    try:
-        lines = subprocess.run(command, capture_output=True, check=True, timeout=10).stdout.splitlines()
-    except (OSError, subprocess.SubprocessError):
+    if (status := _run_git("status", "--porcelain=v2", "--branch")) is None:
         return {"commit": None, "dirty": None}
+    lines = status.splitlines()
     commit = next(line.split()[-1].decode() for line in lines if line.startswith(b"# branch.oid"))
     return {"commit": None if commit == "(initial)" else commit, "dirty": any(line[:1] != b"#" for line in lines)}
+
+
+def _run_git(*arguments: str) -> bytes | None:
+    """What it prints; None if there is no git, or no repository."""
+    command = ["git", "--no-optional-locks", *arguments]
+    try:
+        return subprocess.run(command, capture_output=True, check=True, timeout=10).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None

@@ -16,6 +16,7 @@ from lehr.training.checkpointing import Progress, limits
 from lehr.training.extending import Extension
 from lehr.training.provenance import changes_that_affect_results, provenance
 from lehr.training.restoring import schedule_length
+from lehr.training.settings import TrainerSettings
 from lehr.training.upgrading import upgraded
 
 log = logging.getLogger(__name__)
@@ -56,18 +57,15 @@ def from_ckpt_path(assembly: Assembly) -> Checkpoint | None:
 
 
 def announce(recorder: Recorder, assembly: Assembly, start: Checkpoint | None) -> None:
-    plan, steps, epochs = assembly.plan, assembly.plan.trainer.max_steps, assembly.plan.trainer.max_epochs or 0
-    length = f"{steps:,}" if steps >= 0 else ""
+    """Say what is trained and from where, and warn of what has changed since a resumed run was saved."""
+    plan, steps = assembly.plan, assembly.plan.trainer.max_steps
     if start is None:
         trained = (w for w in assembly.task.parameters() if w.requires_grad and not torch.nn.parameter.is_lazy(w))
         size = f" ({weights:,} weights)" if (weights := sum(weight.numel() for weight in trained)) else ""
-        length = (
-            f" for {length} steps" if length else f" for {epochs:g} epoch{'s' * (epochs != 1)}" if epochs > 0 else ""
-        )
-        work = f"Training {plan.name}{size}{length}" if plan.train else f"Testing {plan.name}{size}"
+        work = f"Training {plan.name}{size}{_length(plan.trainer)}" if plan.train else f"Testing {plan.name}{size}"
         log.info("%s", f"{work}, in {recorder.folder.path}")
         return
-    place = f"at step {start['global_step']:,}{length and f' of {length}'}"
+    place = f"at step {start['global_step']:,}" + f" of {steps:,}" * (steps >= 0)
     log.info("%s", f"Resuming {plan.name} {place}, in {recorder.folder.path}")
     if changes := changes_that_affect_results(recorder.record, provenance(plan.trainer)):
         log.warning("%s, so the result may differ slightly from an unbroken run's.", "; ".join(changes))
@@ -79,3 +77,10 @@ def announce(recorder: Recorder, assembly: Assembly, start: Checkpoint | None) -
             value = schedule.build(total_steps=end)(int(end))
             advice = f" To stretch it, extend the run with schedules.{name}.total_steps=null." * is_extended
             log.warning("schedules.%s ends at step %d, and stays at %g from there.%s", name, end, value, advice)
+
+
+def _length(settings: TrainerSettings) -> str:
+    if settings.max_steps >= 0:
+        return f" for {settings.max_steps:,} steps"
+    epochs = settings.max_epochs or 0
+    return f" for {epochs:g} epoch{'s' * (epochs != 1)}" if epochs > 0 else ""

@@ -80,11 +80,9 @@ def build_trainer(
     cls = pkgutil.resolve_name(options.pop("_target_")) if "_target_" in options else lightning.Trainer
     if alone and settings.world_size > 1:
         first = settings.devices[:1] if isinstance(settings.devices, list) else 1
-        settings, options = (
-            replace(settings, devices=first, num_nodes=1),
-            options | {"strategy": "auto", "sync_batchnorm": False},
-        )
-    callbacks = [*callbacks, *_listed(options.pop("callbacks", None))]
+        settings = replace(settings, devices=first, num_nodes=1)
+        options |= {"strategy": "auto", "sync_batchnorm": False}
+    callbacks = [*callbacks, *as_list(options.pop("callbacks", None))]
     has = {name: any(is_a(type(c), f"callbacks.{name}") for c in callbacks) for name in ("Checkpoint", "ProgressBar")}
     counts_steps = plan.is_task and settings.max_steps >= 0
     defaults: dict[str, Any] = {
@@ -109,7 +107,7 @@ def build_trainer(
         defaults |= {"val_check_interval": 1, "check_val_every_n_epoch": None}  # `RunCheckpoints` decides
     if plan.is_task:
         defaults |= {"num_sanity_val_steps": 0, "inference_mode": False}
-    given_loggers, plugins = _listed(options.pop("logger", None)), _listed(options.pop("plugins", None))
+    given_loggers, plugins = as_list(options.pop("logger", None)), as_list(options.pop("plugins", None))
     strategy = _strategy(lightning, options.pop("strategy", "auto"), settings)
     plugins += _plugins(plan, start, plugins)
     trainer = cls(**defaults | options, strategy=strategy, callbacks=callbacks, plugins=plugins, logger=False)
@@ -117,10 +115,11 @@ def build_trainer(
     return trainer
 
 
-def _listed(value: Any) -> list[Any]:
-    return (
-        [] if value is None or isinstance(value, bool) else list(value) if isinstance(value, list | tuple) else [value]
-    )
+def as_list(value: Any) -> list[Any]:
+    """As a Trainer reads `callbacks`, `logger` or `plugins`: none, one or several."""
+    if value is None or isinstance(value, bool):
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _strategy(lightning: Any, chosen: Any, settings: TrainerSettings) -> Any:

@@ -33,16 +33,14 @@ def help_for(folder: RunFolder, catalog: Catalog, method: Literal["predict", "ex
 
 
 def _listed(parameters: Mapping[str, Parameter]) -> str:
-    keys = {f"{name}={_kind(each.annotation)}": each.default for name, each in parameters.items()}
-    remarks = {
-        key: "required"
-        if default is inspect.Parameter.empty
-        else ""
-        if default is None
-        else f"default {spelled(default)}"
-        for key, default in keys.items()
-    }
-    return "\n".join(f"  {key:<{max(map(len, keys))}}  {remark}".rstrip() for key, remark in remarks.items())
+    remarks = {f"{name}={_kind(each.annotation)}": _remark(each.default) for name, each in parameters.items()}
+    return "\n".join(f"  {key:<{max(map(len, remarks))}}  {remark}".rstrip() for key, remark in remarks.items())
+
+
+def _remark(default: Any) -> str:
+    if default is inspect.Parameter.empty:
+        return "required"
+    return "" if default is None else f"default {spelled(default)}"
 
 
 def _kind(annotation: Any) -> str:
