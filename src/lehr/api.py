@@ -19,7 +19,17 @@ from lehr.values import flatten
 
 
 class Run:
-    """A run's folder. Every property reads it anew."""
+    """A training run, read from its folder.
+
+    `lehr.train`, `lehr.fit` and `lehr.load` return one. Every property reads the folder anew.
+
+    Args:
+        folder: the run's folder.
+        catalog: the config folders, which say which classes the run may name.
+
+    Attributes:
+        path: the absolute path of the folder.
+    """
 
     def __init__(self, folder: RunFolder, catalog: Catalog) -> None:
         self.path = folder.path.absolute()
@@ -30,23 +40,28 @@ class Run:
 
     @property
     def config(self) -> Config:
+        """The resolved config, as nested dictionaries: the content of `config.yaml`."""
         return self._folder.read_config()
 
     @property
     def status(self) -> str:
+        """One of `"running"`, `"finished"`, `"interrupted"`, `"failed"` and `"pruned"`.
+
+        A run that was killed still says `"running"`.
+        """
         return self._folder.read_record()["status"]
 
     @property
     def metrics(self) -> dict[str, float]:
-        """Of the best checkpoint: those of its validation and its test."""
+        """The validation and test metrics of the best checkpoint, by name."""
         return self._folder.read_record()["metrics"]
 
     def history(self) -> list[dict[str, float]]:
-        """The lines of metrics.jsonl."""
+        """Everything that was logged: a dictionary for each line of `metrics.jsonl`, with its `step`."""
         return self._folder.read_history()
 
     def to_dataframe(self) -> Any:
-        """The history, with a row for each step and a column for each metric. It needs pandas."""
+        """The history as a pandas `DataFrame`, with a row for each step and a column for each metric."""
         rows: dict[float, dict[str, float]] = {}
         for line in self.history():
             rows.setdefault(line["step"], {}).update(line)
@@ -54,32 +69,82 @@ class Run:
         return dataframe(list(rows.values()), list(names))
 
     def model(self, checkpoint: str = "best") -> Any:
-        """The LightningModule, on the CPU and in evaluation mode."""
+        """Load the trained `LightningModule`, on the CPU and in evaluation mode.
+
+        Args:
+            checkpoint: `"best"` or `"last"`.
+        """
         return stored.load_task(self._folder, self._catalog, checkpoint)
 
     def datamodule(self) -> Any:
-        """The LightningDataModule, with the run's own splits and vocabulary; None if the module has its own loaders."""
+        """Make the run's `LightningDataModule`, with its own splits and vocabulary.
+
+        Returns:
+            The datamodule, or `None` if the module has its own loaders.
+        """
         return stored.load_data(self._folder, self._catalog)
 
     def predict(self, **query: Any) -> list[dict[str, Any]]:
-        """What `lehr predict --json` prints."""
+        """Ask the trained model a question, as `lehr predict` does.
+
+        Args:
+            **query: the arguments of the model's `predict`, which `lehr predict RUN --help` lists, and `checkpoint`.
+
+        Returns:
+            A dictionary for each row of the answer, as `lehr predict --json` prints them.
+
+        Raises:
+            InputError: if the query is wrong, or the model is not a `Task`.
+        """
         task = stored.load_answering(self._folder, self._catalog, query.pop("checkpoint", "best"), "predict")
         return stored.ask(task, bind(parameters_of(task.predict), query)).table.records()
 
     def evaluate(self, *overrides: Overrides) -> dict[str, float]:
+        """Measure a checkpoint on the run's data or on other data, as `lehr eval` does.
+
+        Args:
+            *overrides: such as `"split=val"`, `"checkpoint=last"` or `{"data.path": "other.tsv"}`.
+
+        Returns:
+            The metrics, by name. They are not written to the run's folder.
+        """
         return stored.evaluate(self._folder, as_arguments(overrides), self._catalog) or {}
 
     def export(self, out: Path | str, overwrite: bool = False) -> list[Path]:
+        """Write the best checkpoint in a form that other tools read, as `lehr export` does.
+
+        Args:
+            out: the folder to write to.
+            overwrite: whether to replace files there that have other content.
+
+        Returns:
+            The files that were written.
+        """
         return stored.export(self._folder, as_arguments([{"out": out, "overwrite": overwrite}]), self._catalog)
 
     def resume(self, *overrides: Overrides) -> "Run":
+        """Carry the run on from its latest checkpoint, as `lehr resume` does.
+
+        Args:
+            *overrides: what may change within a run, such as a higher `"trainer.max_steps=2000"`.
+
+        Returns:
+            This run.
+        """
         show_messages()
         lifecycle.resume(self._folder, as_arguments(overrides), self._catalog)
         return self
 
 
 class Sweep:
-    """A sweep's folder. Every property reads it anew."""
+    """A grid or a search over many runs, read from its folder.
+
+    `lehr.sweep` returns one. Every property reads the folder anew.
+
+    Args:
+        path: the sweep's folder.
+        catalog: the config folders, which say which classes its runs may name.
+    """
 
     def __init__(self, path: Path, catalog: Catalog) -> None:
         self.path, self._catalog = path.absolute(), catalog
@@ -89,7 +154,7 @@ class Sweep:
 
     @property
     def runs(self) -> list[Run]:
-        """Those that have finished."""
+        """The runs that have finished."""
         return [Run(run.folder, self._catalog) for run in find_runs([self.path])[0]]
 
     @property
@@ -97,6 +162,9 @@ class Sweep:
         """The runs of the setting whose mean is best on validation: one for each seed and fold.
 
         A setting that lacks some, such as a trial whose later runs failed, is passed over.
+
+        Raises:
+            InputError: if the runs do not all have the same data and monitored metric.
         """
         comparisons = self.report().comparisons
         if len(comparisons) != 1 or not comparisons[0].monitor:
@@ -107,11 +175,29 @@ class Sweep:
         return [Run(run.folder, self._catalog) for run in first_whole.runs]
 
     def report(self) -> Report:
+        """Compare the sweep's settings in a `Report`, as `lehr report` does."""
         return Report([self.path])
 
 
 def train(*overrides: Overrides, config_dirs: Sequence[Path | str] = (), config_name: str = "train") -> Run:
-    """`lehr train`, with its KEY=VALUE arguments, or with mappings, whose values are taken as they are."""
+    """Train and test a model from its config, as `lehr train` does.
+
+    Calling it again with the same config and `run_dir` resumes the run.
+
+    Args:
+        *overrides: the command's arguments, such as `"model=transe"`, or mappings, nested or with dotted keys,
+            whose values are taken as they are.
+        config_dirs: folders of your own configs, searched before Lehr's, as with `--config-dir`.
+        config_name: the root config's file, as with `--config-name`.
+
+    Returns:
+        The finished run.
+
+    Raises:
+        InputError: if the config or the data is wrong.
+        RunError: if the numbers diverge, or the folder cannot be written.
+        Interrupted: if a signal stops the run.
+    """
     show_messages()
     arguments, catalog = as_arguments(overrides), Catalog(config_dirs, config_name)
     return _trained(compose(arguments, catalog), catalog, ["lehr", "train", *arguments, *catalog.as_arguments()])
@@ -123,11 +209,22 @@ def sweep(
     config_dirs: Sequence[Path | str] = (),
     config_name: str = "train",
 ) -> Sweep:
-    """`lehr train -m`. Calling it again with the same `run_dir` carries the sweep on.
+    """Train a run for each setting of a grid or a search, as `lehr train -m` does.
+
+    Calling it again with the same `run_dir` carries the sweep on.
 
     Args:
-        overrides: as for `train`. Text may hold ranges, such as "seed=0,1,2".
-        grid: the values to try for each key, such as {"seed": range(3)}.
+        *overrides: as for `train`. Text may hold ranges, such as `"seed=0,1,2"`.
+        grid: the values to try for each key, such as `{"seed": range(3)}`.
+        config_dirs: folders of your own configs, searched before Lehr's, as with `--config-dir`.
+        config_name: the root config's file, as with `--config-name`.
+
+    Returns:
+        The finished sweep.
+
+    Raises:
+        InputError: if the config is wrong, or names a class that is defined in the calling script or notebook.
+        RunError: if any job fails. `lehr.report` still reads the others.
     """
     from lehr.sweeps.training import TrainingSweeper
 
@@ -163,18 +260,27 @@ def fit(
     logger: Any = None,
     **trainer: Any,
 ) -> Run:
-    """`lehr train` for objects that are made already. It leaves the model with the best checkpoint's weights.
+    """Train and test a model and data that you have made in Python, as a run with its own folder.
 
-    Calling it again with the same `run_dir` resumes the run, and a higher `max_epochs` or `max_steps` extends it.
+    It leaves the model with the best checkpoint's weights. Calling it again with the same `run_dir` resumes the run,
+    and a higher `max_epochs` or `max_steps` extends it.
 
     Args:
-        data: a LightningDataModule, or the training loader; None if the model has its own loaders.
-        overrides: as for `train`, such as "schedule@schedules.lr=warmup_cosine".
-        seed: of the order of batches and the draws in training. The starting weights are the model's own.
-        monitor, mode: the logged metric that chooses the best checkpoint; by default a `ModelCheckpoint`'s.
-        callbacks: Lightning's callbacks, beside those of `callbacks=default`.
-        logger: an option such as "tensorboard", Lightning's loggers, or False; by default W&B.
-        trainer: any arguments of `Trainer`.
+        model: any `LightningModule`.
+        data: a `LightningDataModule`, or the training loader; `None` if the model has its own loaders.
+        *overrides: as for `train`, such as `"schedule@schedules.lr=warmup_cosine"`.
+        val_dataloaders: the validation loaders, if `data` is a loader.
+        test_dataloaders: the test loaders, if `data` is a loader.
+        run_dir: the run's folder; by default a new one under `runs/`.
+        seed: decides the order of batches and the draws in training. The starting weights are the model's own.
+        monitor: the logged metric that chooses the best checkpoint; by default a `ModelCheckpoint`'s.
+        mode: whether that metric's `"min"` or its `"max"` is best.
+        callbacks: Lightning's callbacks, which join those of `callbacks=default`.
+        logger: an option such as `"tensorboard"`, Lightning's loggers, or `False`; by default W&B.
+        **trainer: any arguments of `Trainer`, such as `max_epochs=5`.
+
+    Returns:
+        The finished run.
     """
     show_messages()
     named = {"run_dir": run_dir, "seed": seed, "monitor.metric": monitor, "monitor.mode": mode}
@@ -194,7 +300,16 @@ def fit(
 
 
 def load(path: Path | str, config_dirs: Sequence[Path | str] = ()) -> Run:
-    """A run of your own model needs its `config_dirs` or, if `fit` made it, its classes imported."""
+    """Open the run in a folder.
+
+    Args:
+        path: the run's folder.
+        config_dirs: for a model of your own, the config folders that it was trained with. If `fit` made the run,
+            import the model's and the data's classes instead.
+
+    Raises:
+        InputError: if the folder holds no run.
+    """
     folder, catalog = RunFolder.open(path), Catalog(config_dirs)
     if folder.read_record().get("command") == objects.COMMAND:
         catalog.objects = objects.imported_classes(folder.read_config())

@@ -7,7 +7,7 @@ _MOST_NAMES_LISTED = 24
 
 
 class LehrError(Exception):
-    """An error whose message is complete: what is wrong, where, and what to do."""
+    """The base of Lehr's errors, whose messages say what is wrong, where, and what to do."""
 
     exit_code = 1
 
@@ -23,9 +23,13 @@ class DamagedFile(InputError):
 
 
 class TwoReadings(InputError):
-    """A file can be read in several ways. `readings` describes each, by the setting that chooses it.
+    """A file can be read in several ways, and a setting must choose one.
 
     Runs from before this was refused took the first without asking, so they are given it again.
+
+    Args:
+        what: the file.
+        readings: a description of each way, under the `KEY=VALUE` that chooses it.
     """
 
     def __init__(self, what: str, readings: dict[str, str]) -> None:
@@ -35,7 +39,7 @@ class TwoReadings(InputError):
 
 
 class Unsuited(InputError):
-    """The reason why an instrument cannot work with a module or its data. The instrument puts its name before it."""
+    """An instrument cannot work with a module or its data. The instrument puts its name before the message."""
 
 
 class RunError(LehrError):
@@ -43,7 +47,12 @@ class RunError(LehrError):
 
 
 class Interrupted(LehrError):
-    """A signal stopped the run."""
+    """A signal stopped the run.
+
+    Args:
+        signal_number: the signal. The exit code is 128 more, as in a shell.
+        message: what was saved, and how to carry on.
+    """
 
     def __init__(self, signal_number: int, message: str = "") -> None:
         super().__init__(message or "Interrupted.")

@@ -1,7 +1,9 @@
 """The contract that every model must meet, for Lehr's tests and for yours.
 
+```python
 def test_my_model(tmp_path):
     check_contract(["model=mine", "data.batch_size=8"], tmp_path, config_dirs=["my_conf"])
+```
 """
 
 import signal
@@ -32,12 +34,20 @@ _TIMING_PREFIXES = ("speed/", "memory/")
 
 
 class Crash(Exception):
-    """Ends a run with nothing saved, as a kill does."""
+    """The exception with which `stopping_at` ends a run with nothing saved, as a kill does."""
 
 
 @contextmanager
 def stopping_at(step: int, crash: bool = False) -> Iterator[None]:
-    """Stop the run inside the block, or its first stage, after `step` steps: with a SIGTERM, or with a `Crash`."""
+    """A context manager that stops the run inside it, or that run's first stage, at a given step.
+
+    Args:
+        step: the number of optimizer steps after which to stop.
+        crash: whether to stop with a `Crash`, which saves nothing, in place of a SIGTERM, which saves a checkpoint.
+
+    Raises:
+        AssertionError: if the run never reaches that step.
+    """
     between_batches, end, stopped = ExactResume.between_batches, ExactResume.on_train_end, False
 
     def stopping(hook: Callable[..., None]) -> Callable[..., None]:
@@ -70,6 +80,14 @@ def check_contract(overrides: Sequence[str], folder: Path, config_dirs: Sequence
 
     It is stopped in mid-epoch, on a validating step and at an epoch's end, and crashes once between checkpoints.
     `lehr eval` must then repeat its test metrics. Choose data and a batch size that give an epoch few steps.
+
+    Args:
+        overrides: the arguments of `lehr train` that give the model and its data.
+        folder: where the two runs go, as `alone/` and `stopped/`.
+        config_dirs: folders of your own configs, searched before Lehr's, as with `--config-dir`.
+
+    Raises:
+        AssertionError: if the runs differ. A note on it says after which stop their logs parted.
     """
     catalog = Catalog(config_dirs)
     assembly = assemble(compose([*overrides, "logger=none"], catalog), catalog)
@@ -110,7 +128,12 @@ def check_contract(overrides: Sequence[str], folder: Path, config_dirs: Sequence
 
 
 def assert_same_run(expected: Path, actual: Path) -> None:
-    """Assert equal weights, optimizer states, logs (timings aside) and results."""
+    """Assert that two runs have exactly the same weights, optimizer states, logs (timings aside) and results.
+
+    Args:
+        expected: the folder of one run.
+        actual: the folder of the other.
+    """
     first, second = RunFolder(expected), RunFolder(actual)
     for name in ("last", "best"):
         one, other = (Checkpoints(run.checkpoints).load(name) for run in (first, second))

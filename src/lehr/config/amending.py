@@ -17,7 +17,15 @@ _KEYS_OF_A_SOURCE = ("_target_", "name", "path")
 
 
 def amend(stored: Config, arguments: Sequence[str], catalog: Catalog) -> Config:
-    """Another data option keeps the run's batch sizes and lengths."""
+    """Apply further overrides to a stored config, and resolve it again.
+
+    Another `data=` option keeps the run's batch sizes and lengths.
+
+    Args:
+        stored: a run's config.
+        arguments: `KEY=VALUE` arguments. Of the groups, they may choose only data, logger, trainer and schedules.
+        catalog: the folders that hold those options.
+    """
     choices, values = sorted_out(list(map(Override.parse, arguments)), catalog)
     config = escaped(stored)
     for choice in choices:

@@ -68,6 +68,13 @@ def _text(path: Path) -> str:
 
 
 class Catalog:
+    """The folders of YAML files from which configs are composed, and the classes that those files may name.
+
+    Args:
+        user_folders: the user's own folders, which are searched before Lehr's.
+        config_name: the root config's file.
+    """
+
     def __init__(self, user_folders: Iterable[Path | str] = (), config_name: str = ROOT_CONFIG) -> None:
         self.user_folders = [Path(folder).expanduser().absolute() for folder in user_folders]
         self.config_name = config_name.removesuffix(".yaml")
@@ -107,7 +114,7 @@ class Catalog:
 
     @contextmanager
     def environment(self) -> Iterator[None]:
-        """What a project's script gets from rootutils: its .env file, and PROJECT_ROOT. The real environment wins."""
+        """Set `PROJECT_ROOT` and a project's .env variables, as rootutils does. The real environment wins."""
         own = (
             {"PROJECT_ROOT": str(self.root)} | dotenv_values(self.root / ".env", encoding="utf-8-sig")
             if self.root
@@ -118,6 +125,7 @@ class Catalog:
 
     @cached_property
     def files(self) -> dict[Path, list[Path]]:
+        """The YAML files in each folder."""
         files, presets = {folder: list(_yaml_files(folder)) for folder in self.folders}, self.folders[-1]
         # In a clone, the scripts beside the presets have config files of their own.
         return files | {presets: [path for path in files[presets] if path.relative_to(presets).parts[0] in GROUPS]}
@@ -134,7 +142,7 @@ class Catalog:
         return groups
 
     def has_group(self, name: str) -> bool:
-        """Also one inside another, such as model/net."""
+        """Whether there is such a config group, or one inside another, such as model/net."""
         top, _, inner = name.partition("/")
         return any(not inner or option.startswith(f"{inner}/") for option in self.groups.get(top, ()))
 
@@ -155,12 +163,16 @@ class Catalog:
         return not isinstance(self.objects.get("model"), type | None)
 
     def without(self, key: str) -> "Catalog":
+        """A copy that lacks the Python object for this key."""
         other = copy.copy(self)
         vars(other).update(vars(self), objects={name: value for name, value in self.objects.items() if name != key})
         return other
 
     def allows(self, target: str, key: str) -> bool:
-        """No file need name torch's layers and optimizers, a Trainer's parts, or a project's own classes."""
+        """Whether a config may name the class `target` under `key`.
+
+        Besides those in `targets`, it may name torch's layers and optimizers, a Trainer's parts, and a project's own.
+        """
         pattern = _OF_THE_TRAINER if key.startswith(("callbacks.", "logger", "trainer.")) else _OF_TORCH
         return target in self.targets or bool(pattern.fullmatch(target)) or self._is_class_of_the_project(target)
 
@@ -205,6 +217,7 @@ class Catalog:
         return sorted(name for name in names if not name.startswith("_"))
 
     def require(self, group: str, option: str) -> None:
+        """Raise an `InputError`, with the nearest names, unless the group has this option."""
         if option.removesuffix(".yaml") not in self.options(group):
             raise InputError(f"{group}={option}: no such {group}.{advice(option, self.options(group), f'{group}=')}")
 

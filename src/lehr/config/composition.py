@@ -32,12 +32,20 @@ class SweepJob:
 
 
 def compose(arguments: Sequence[str], catalog: Catalog, job: SweepJob | None = None) -> Config:
-    """The resolved config of `lehr train ARGUMENTS`. Its keys and values are checked later, by `lehr.training.plan`."""
+    """Compose the config of `lehr train ARGUMENTS`, with its interpolations resolved.
+
+    Its keys and values are checked later, by `lehr.training.plan`.
+
+    Args:
+        arguments: the command's `KEY=VALUE` arguments.
+        catalog: the folders to compose from.
+        job: for a sweep's job, its number and the sweep's folder.
+    """
     return Composition(arguments, catalog, job).config()
 
 
 class Composition:
-    """`root` is what a Hydra application would get, with Hydra's own section in it."""
+    """The stages of `compose`. `root` is what a Hydra application would get, with Hydra's own section in it."""
 
     def __init__(self, arguments: Sequence[str], catalog: Catalog, job: SweepJob | None = None) -> None:
         self.catalog, self.job, self.is_project = catalog, job, is_project(catalog)
@@ -84,7 +92,7 @@ class Composition:
 
     @cached_property
     def resolver(self) -> Resolver:
-        """A run that is started again keeps the time at which it was first composed."""
+        """Resolves `root`, now that the folder is known. A run that starts again keeps its first `${now:…}`."""
         with suppress(InputError, KeyError, TypeError, ValueError):
             if self.job is None and (run := RunFolder(self.folder)).holds_run:
                 self.catalog.now = datetime.fromisoformat(run.read_config()["hydra"]["now"])
@@ -119,7 +127,7 @@ class Composition:
         return filled(section, self.catalog, self.folder)
 
     def _is_of_own_group(self, key: str) -> bool:
-        """Or set by a root config of the user's that is built on Lehr's, for other keys to refer to."""
+        """Whether a key at the top is from one of the user's groups, or is there for others to refer to."""
         packages = {(choice.partition("@")[2] or choice).partition(".")[0] for choice in self.composed.choices}
         is_lehrs = key in ("name", "seed", "run_dir", "schedules", "monitor", "first_stage", "ckpt_path", "test")
         is_lehrs |= key in project.OF_FINE_TUNING and key not in self.written_keys
@@ -169,7 +177,7 @@ def _replace_other_lengths(config: DictConfig, values: list[Override], is_plain:
 
 
 def _set_values(config: DictConfig, values: list[Override], catalog: Catalog, is_plain: bool) -> list[str]:
-    """It returns the keys that `~` took from a task's config."""
+    """Apply the overrides that are plain values, and return the keys that `~` took from a task's config."""
     deleted: dict[str, None] = {}
     with resolving(catalog):
         for override in values:

@@ -54,10 +54,17 @@ log = logging.getLogger(__name__)
 
 
 def fresh_path(model_name: str, prefix: str = "") -> Path:
+    """A new path of the form `runs/MODEL/TIME-ID`."""
     return Path("runs", model_name, f"{prefix}{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}")
 
 
 class RunFolder:
+    """The files of one run: where they are, and how they are read, written and locked.
+
+    Args:
+        path: the folder, which need not exist yet.
+    """
+
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser()
         self.config_path = self.path / "config.yaml"
@@ -99,11 +106,15 @@ class RunFolder:
 
     @property
     def first_stage(self) -> "RunFolder":
+        """The folder of the run's first stage, such as a generator's VQ-VAE."""
         return RunFolder(self.path / "first_stage")
 
     @property
     def holds_run(self) -> bool:
-        """run.json is written last when a run is set up. One that is damaged before it has saved may start again."""
+        """Whether a run has been set up here.
+
+        run.json is written last in setting up. A run that was damaged before it saved does not count, and starts again.
+        """
         if any(path.is_file() for path in self._checkpoint_paths):
             return True
         if not self.record_path.is_file():
@@ -119,7 +130,7 @@ class RunFolder:
         return True
 
     def refuse_if_foreign(self) -> None:
-        """Never write among files that are not a run's. A scheduler's or a shell's log may lie there."""
+        """Refuse a folder with files that are not a run's. A scheduler's or a shell's log may lie there."""
         if (self.path / "sweep.json").exists():
             raise InputError(f"run_dir={self.path} holds a sweep. Choose another.")
         if self.holds_run:
@@ -131,7 +142,7 @@ class RunFolder:
             raise InputError(f"run_dir={self.path} exists and is not a run's folder. Choose a new or empty one.")
 
     def require_last_step(self) -> None:
-        """After `lehr clean`, best.ckpt stands for last.ckpt only if both were of one step."""
+        """Refuse a run whose last checkpoint `lehr clean` has deleted, unless best.ckpt is of the same step."""
         record = self.read_record()
         step, best = record["step"], record.get("best_step")
         if record.get("cleaned") == step != best and not self._checkpoint_paths[0].exists():
@@ -143,6 +154,7 @@ class RunFolder:
             )
 
     def is_in_use(self) -> bool:
+        """Whether another process holds the folder's lock."""
         try:
             with self.locked():
                 return False
@@ -151,7 +163,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The sole right to write. It is released however the process ends."""
+        """Hold the sole right to write to the folder. It is released however the process ends."""
         with reporting_write_errors(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -167,7 +179,7 @@ class RunFolder:
             lock.release()
 
     def identity(self) -> Identity | None:
-        """That of the newest checkpoint, passing over any that was copied here from another run."""
+        """Which run the newest checkpoint says this is, passing over any that was copied from another run."""
         found = [each for each in map(identity_of, self._checkpoint_paths) if each and each.record]
         ids = [each.id for each in found]
         if len(set(ids)) > 1:
@@ -176,6 +188,7 @@ class RunFolder:
         return max(found, key=lambda each: ids.count(each.id), default=None)
 
     def read_record(self) -> dict[str, Any]:
+        """The content of run.json or, with a warning, what stands in for a damaged one."""
         record, fault = self._record()
         if fault:
             self.warn(f"{fault} It is rebuilt from the run's other files, without test results until it is resumed.")
@@ -186,6 +199,7 @@ class RunFolder:
         write_atomically(self.record_path, json.dumps({"format": FORMAT} | record, indent=2) + "\n")
 
     def read_config(self) -> Config:
+        """The content of config.yaml or, with a warning, the checkpoint's copy of it."""
         config, fault = self._config()
         if fault:
             self.warn(f"{fault} The checkpoint's own config is used.")
@@ -224,11 +238,11 @@ class RunFolder:
             self.write_config(config)
 
     def warn(self, message: str) -> None:
-        """Once, though a command reads a file many times, and by more than one path."""
+        """Log a warning once, though a command reads a file many times, and by more than one path."""
         console.warn_once(log, message, message.replace(f"{self.path}{os.sep}", f"{self.path.absolute()}{os.sep}", 1))
 
     def _record(self) -> tuple[dict[str, Any], str | None]:
-        """With the fault of run.json, if something else had to stand in for it."""
+        """The record, with the fault of run.json if something else had to stand in for it."""
         identity = self.identity()
         try:
             record = read_versioned(self.record_path, RECORD_KEYS)

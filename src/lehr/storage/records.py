@@ -36,10 +36,12 @@ def checked(record: Any, required: dict[str, type], path: Path) -> dict[str, Any
 
 
 def new_id() -> str:
+    """A random id for a run, which its W&B run shares."""
     return secrets.token_hex(6)
 
 
 def new_record(data: dict[str, Any], run_id: str | None = None) -> dict[str, Any]:
+    """The record of a run that is about to begin. `data` has its data's fingerprint and counts."""
     return {
         "status": "running",
         "step": 0,
