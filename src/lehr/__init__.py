@@ -11,7 +11,7 @@ __all__ = ["Report", "Run", "Sweep", "fit", "load", "report", "sweep", "train"]
 
 
 def __getattr__(name: str) -> Any:
-    """They are imported on first use, so that the command line does not pay for torch when it needs none."""
+    """Import the public names on first use, so that the command line does not pay for torch when it needs none."""
     if name in __all__:
         return getattr(importlib.import_module("lehr.reports.report" if name.lower() == "report" else "lehr.api"), name)
     if name in ("callbacks", "core", "errors", "loggers", "testing"):

@@ -35,13 +35,14 @@ class _File(logging.FileHandler):
 
 
 def warn_once(logger: logging.Logger, message: str, key: str = "") -> None:
-    """Until the next command begins. Messages with the same `key` count as one."""
+    """Log a warning, unless this command has given it already. Messages with the same `key` count as one."""
     if (key or message) not in _warned:
         logger.warning("%s", message)
     _warned.add(key or message)
 
 
 def show_messages() -> None:
+    """Begin a command: send Lehr's messages to standard error, and forget which warnings were given."""
     _warned.clear()
     if not any(isinstance(handler, _Console) for handler in _LOGGER.handlers):
         _LOGGER.addHandler(_Console())
@@ -57,7 +58,7 @@ class _Adopting(logging.Handler):
 
 @contextmanager
 def adopting_messages(levels: dict[str, int | str]) -> Iterator[None]:
-    """Those of a project's own loggers go where Lehr's do. `levels` are by logger; "" is the root."""
+    """Send the messages of a project's own loggers where Lehr's go. `levels` are by logger; "" is the root."""
     before, handler = {name: logging.getLogger(name).level for name in levels}, _Adopting()
     logging.getLogger().addHandler(handler)
     try:

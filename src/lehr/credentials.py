@@ -26,7 +26,7 @@ def is_named_as_one(name: str, value: str) -> bool:
 
 
 def may_be_one(value: str) -> bool:
-    """Any longer text that is neither a path nor made of short words and numbers, as a data set's name is."""
+    """Whether a text looks like a credential: long, no path, and not made of words, as a data set's name is."""
     is_path = value.startswith(("~", "./", "../")) or Path(value).is_absolute() or os.path.exists(value)  # noqa: PTH110
     return len(value) >= 12 and not is_path and not all(map(_WORD.fullmatch, re.split(r"[-+_.,:/ \[\]]+", value)))
 
@@ -37,6 +37,7 @@ def asked_for(written: object) -> set[str]:
 
 
 def named_variables() -> list[str]:
+    """The environment's variables whose names say that they hold credentials."""
     return [
         name for name, value in os.environ.items() if is_named_as_one(name, value) and len(value) >= SHORTEST_SOUGHT
     ]
@@ -58,15 +59,17 @@ def are_in_use() -> bool:
 
 
 def hidden(value: T) -> T:
+    """The value, with a placeholder for each credential that is in use."""
     return replaced(value, {secret: placeholder(name) for name, secret in _in_use.items()})
 
 
 def shown(value: T) -> T:
+    """Undo `hidden`."""
     return replaced(value, {placeholder(name): secret for name, secret in _in_use.items()})
 
 
 def replaced(value: Any, texts: dict[str, str]) -> Any:
-    """In every text inside lists and dictionaries. What holds none of them stays the same object."""
+    """Replace `texts` in every string inside lists and dictionaries. What holds none stays the same object."""
     if not texts:
         return value
     if type(value) is str:

@@ -24,7 +24,10 @@ def peak_resident_bytes() -> int:
 
 
 def keep_freed_memory(largest_block: int = 2**27) -> None:
-    """By default glibc hands each step's large tensors back to the system, and the next step faults them in again."""
+    """Have glibc keep freed blocks of up to this many bytes.
+
+    By default it hands each step's large tensors back to the system, and the next step faults them in again.
+    """
     if _has_glibc():
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, min(4 * largest_block, 2**31 - 1))
@@ -33,13 +36,16 @@ def keep_freed_memory(largest_block: int = 2**27) -> None:
 
 
 class HeapLimit:
-    """Where tensors' sizes vary from step to step, the freed memory that is kept fills with holes that nothing fits."""
+    """Bounds the freed memory that the process keeps.
+
+    Where tensors' sizes vary from step to step, that memory fills with holes that nothing fits.
+    """
 
     def __init__(self, slack: float = 0.1) -> None:
         self.slack, self.needed, self.is_fresh = slack, 0, False
 
     def before_step(self) -> None:
-        """Hand it back once the process has grown by the share `slack` beyond what a step from a fresh start needs."""
+        """Hand freed memory back if the process has grown by the share `slack` over what a fresh step needs."""
         resident = psutil.Process().memory_info().rss
         if self.is_fresh:
             self.needed, self.is_fresh = max(self.needed, resident), False
@@ -60,7 +66,7 @@ def _has_glibc() -> bool:
 
 @contextmanager
 def without_cycle_collection() -> Iterator[None]:
-    """For work that makes millions of lists and no cycles. The collector would walk each of them several times."""
+    """Pause the garbage collector, which would walk each of millions of new lists several times."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -25,7 +25,7 @@ def usable_cores() -> int:
 
 
 class Worker:
-    """Calls `function(argument)`, which returns a fault's message or None. It gets SIGTERM if its parent dies."""
+    """A process that calls `function(argument)`, for a fault's message or None. It stops if its parent dies."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Worker:
         self.sentinel = self.process.sentinel
 
     def stop(self) -> None:
-        """It raises SIGTERM in itself. One from outside would kill it on Windows, with no time to save."""
+        """Tell it to raise SIGTERM in itself. One from outside would kill it on Windows, with no time to save."""
         with suppress(OSError):  # it has ended
             self.orders.send(None)
 
@@ -57,6 +57,7 @@ class Worker:
             self.result()
 
     def result(self) -> str | None:
+        """Wait for it to end, and return its fault, if it had one."""
         self.process.join()
         message, code = None, self.process.exitcode
         with self.connection, self.orders, suppress(EOFError, BrokenPipeError):
@@ -99,7 +100,7 @@ def _stop_when_told(orders: Connection) -> None:
 
 @contextmanager
 def _without_main() -> Iterator[None]:
-    """multiprocessing would run the user's script again in the new process."""
+    """Hide `__main__`, or multiprocessing would run the user's script again in the new process."""
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     try:
         yield

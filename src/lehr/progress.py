@@ -14,16 +14,18 @@ _state = {"stage": "", "place": ""}
 
 
 def stage(text: str) -> None:
+    """Name the work that is going on now."""
     _state.update(stage=text, place="")
 
 
 def at(name: object, done: int, total: int) -> None:
+    """Note how far the work on `name`, such as a file, has come."""
     _state["place"] = f"{name}, {min(1, done / max(1, total)):.0%}"
 
 
 @contextmanager
 def showing(text: str) -> Iterator[None]:
-    """A thread writes the lines, so they also come during one long call into a library."""
+    """Log the stage every few seconds. A thread does it, so lines also come during one long call into a library."""
     began, ended = time.monotonic(), threading.Event()
 
     def show() -> None:

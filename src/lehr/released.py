@@ -43,7 +43,7 @@ NEWER_KEYS: dict[str, object] = {
     **{"model.heads": 0, "model.central": False, "model.step_correlation": 0.0, "model.neighbour_dropout": 0.0},
     **{"data.shuffled": False, "model.n3": 0.0, "model.relation_prediction": 0.0},
 }
-"""Stored runs and sweeps lack them, so one that has this value does not tell two runs apart."""
+"""Keys that older runs lack, each with the value that those runs had in effect. It does not tell two runs apart."""
 
 
 class MovedModule(ModuleType):

@@ -26,6 +26,8 @@ class _Signalled(BaseException):
 
 @dataclass
 class StopRequest:
+    """The first stop signal that has come. While `is_prompt`, a signal also raises an exception at once."""
+
     signal_number: int = 0
     is_prompt: bool = False
 
@@ -54,7 +56,7 @@ def _request_of(number: signal.Signals) -> StopRequest | None:
 
 
 def _is_free(number: signal.Signals) -> bool:
-    """A program may have a use of its own for these two, as Lightning has when it requeues a Slurm job."""
+    """Whether Lehr may take it. A program may use SIGHUP and SIGUSR1 itself, as Lightning does under Slurm."""
     return (
         number.name not in ("SIGHUP", "SIGUSR1") or not callable(signal.getsignal(number)) or bool(_request_of(number))
     )
@@ -80,6 +82,7 @@ def promptly() -> Iterator[None]:
 
 @contextmanager
 def deferring_signals() -> Iterator[StopRequest]:
+    """Inside this block, a stop signal is only noted in the request."""
     request = StopRequest()
     before = request.listen()
     try:
@@ -90,6 +93,6 @@ def deferring_signals() -> Iterator[StopRequest]:
 
 
 def ignore_stop_signals(worker_id: int = 0) -> None:
-    """Terminals and schedulers signal every process of a job, but training needs its helpers to end the step."""
+    """For helper processes. A terminal or scheduler signals the whole job, but the step must still end."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

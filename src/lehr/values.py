@@ -25,11 +25,12 @@ class Unquoted(str):
 
 
 def name_among(name: str, names: Container[str]) -> str:
+    """The name with the quotes that it was typed in, if `names` has it so, and otherwise without."""
     return name.as_typed if isinstance(name, Unquoted) and name.as_typed in names else name
 
 
 def escaped(value: Any) -> Any:
-    """Resolved values, for OmegaConf to take as they are."""
+    """The value with each `${` escaped, so that OmegaConf does not resolve it again."""
     if isinstance(value, dict):
         return {key: escaped(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -38,13 +39,13 @@ def escaped(value: Any) -> Any:
 
 
 def looks_interpolated(key: str, value: Any) -> bool:
-    """A path may hold `${`. In any other resolved value it is a mistake."""
+    """Whether a resolved value holds `${` by mistake. Only a path may hold it."""
     is_path = key.rpartition(".")[2] in PATH_KEYS or (isinstance(value, str) and PurePath(value).is_absolute())
     return "${" in str(value) and not is_path
 
 
 def with_place_named(text: str, folder: str, name: str) -> str:
-    """`name` for the folder, wherever a path in the text begins with it."""
+    """The text with `name` in place of the folder, wherever a path begins with it."""
     return re.sub(rf"(?<![\w.-]){re.escape(folder)}(?=[/\\]|$)", name, text)
 
 

@@ -34,7 +34,7 @@ def absolute(folder: Path) -> str:
 
 
 def for_job(hydra: Config, overrides: Sequence[Override], number: int | None) -> Config:
-    """With what Hydra fills in as it starts a job. It saw only the overrides that choose from groups."""
+    """Hydra's section, with what Hydra fills in as it starts a job. It saw only the choices from groups."""
     job, form = hydra["job"], hydra["job"]["config"]["override_dirname"]
     own = [each for each in overrides if not each.is_hydras and each.key != "run_dir"]
     typed = [f"~{each.key}" if each.prefix == "~" else f"{each.prefix}{each.key}={each.raw}" for each in own]

@@ -49,7 +49,7 @@ class Loader:
         self.hydra = ConfigLoaderImpl(search_path)
 
     def load(self, overrides: Sequence[str], name: str | None = None, mode: RunMode = RunMode.RUN) -> Composed:
-        """A sweep's jobs mostly make the same choices, so each set of them is composed once. "" names no root."""
+        """Compose the root config `name`; "" names none. It is cached, as a sweep's jobs mostly choose alike."""
         name = self.catalog.config_name if name is None else name
         key = (name, str((self.is_plain, self.is_project, mode)), *overrides)
         if key not in self.catalog.composed:

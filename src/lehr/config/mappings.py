@@ -27,7 +27,7 @@ def as_arguments(overrides: Iterable[Overrides]) -> list[str]:
 
 
 def as_grid(grid: Mapping[str, Any]) -> list[str]:
-    """Each key has the values that a sweep is to try."""
+    """The arguments of a sweep that tries these values for each key."""
     arguments = []
     for key, values in _leaves(grid):
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or not (listed := list(values)):
@@ -37,7 +37,7 @@ def as_grid(grid: Mapping[str, Any]) -> list[str]:
 
 
 def _leaves(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A mapping whose keys are no config's, such as numbers or patterns, is one value."""
+    """Each dotted key with its value. A mapping whose keys are no config's, such as numbers, is one value."""
     for name, value in mapping.items():
         if not _is_key(name):
             raise InputError(f"{name!r} is not a key, such as optimizer.lr.")
@@ -52,7 +52,7 @@ def _is_key(name: Any) -> bool:
 
 
 def _spelling(key: str, value: Any, is_alone: bool = True) -> str:
-    """The plainest that is read back as the value. A path's backslashes are not escapes, as Hydra's strings' are."""
+    """The plainest text that is read back as the value. A path's backslashes are not escapes, unlike Hydra's."""
     value = escaped(_plain(key, value))
     spellings = [_typed(value)]
     if isinstance(value, str):
@@ -67,7 +67,7 @@ def _spelling(key: str, value: Any, is_alone: bool = True) -> str:
 
 
 def _typed(value: Any) -> str:
-    """Hydra takes no quotes around a mapping's keys, so their punctuation is escaped."""
+    """As `typed`, but a mapping's keys have their punctuation escaped, since Hydra takes no quotes around them."""
     if isinstance(value, dict):
         names = (re.sub(r"[\\()\[\]{}:=, \t]", r"\\\g<0>", str(name)) for name in value)
         return "{" + ",".join(f"{name}:{_typed(item)}" for name, item in zip(names, value.values(), strict=True)) + "}"

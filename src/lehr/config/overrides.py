@@ -25,7 +25,7 @@ PLACES = ("run_dir", "hydra.run.dir", "hydra.sweep.dir")
 
 
 def typed(value: Any) -> str:
-    """In the grammar of overrides."""
+    """A value as text in Hydra's grammar of overrides, with its strings quoted."""
     if isinstance(value, dict):
         return f"{{{','.join(f'{key}:{typed(item)}' for key, item in value.items())}}}"
     if isinstance(value, list | tuple):
@@ -55,7 +55,7 @@ def _parsed(raw: str) -> HydraOverride | None:
 
 @dataclass(frozen=True)
 class Override:
-    """`+` is needed only where no constructor says which keys there are. The value of `~KEY` is None."""
+    """One argument. Its `+` is needed only where no constructor says which keys there are. `~KEY` has None."""
 
     key: str
     raw: str
@@ -79,7 +79,7 @@ class Override:
 
     @property
     def for_hydra(self) -> str:
-        """As Hydra's parser takes it."""
+        """The whole argument, as Hydra's parser takes it."""
         if self.prefix == "~":
             return f"~{self.key}"
         is_text = (parsed := _parsed(self.raw)) is None or parsed.is_sweep_override() or self.key in PLACES
@@ -110,7 +110,10 @@ class Override:
 
     @property
     def for_config(self) -> Any:
-        """In a path, `${` is an interpolation unless that much of the path exists, or it would be no sensible one."""
+        """The value to put into a config.
+
+        In a path, `${` is an interpolation unless that much of the path exists, or it would be no sensible one.
+        """
         if "${" not in self.text:
             return self.value
         if os.path.exists(os.path.expanduser(re.sub(r"(.*\$\{[^/]*).*", r"\1", self.text))):  # noqa: PTH110, PTH111
@@ -127,6 +130,6 @@ class Override:
 
     @property
     def parsed_value(self) -> Any:
-        """For a class of the user's, in which `pretrained` may well be true or false."""
+        """Hydra's reading, even of a path's key: in a user's class, `pretrained` may well be true or false."""
         parsed = _parsed(self.raw)
         return self.text if parsed is None or parsed.is_sweep_override() else parsed.value()

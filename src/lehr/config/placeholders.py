@@ -63,6 +63,8 @@ class Placeholders:
 
 
 def filled(value: Any, catalog: Catalog, run_dir: Path | str | None, key: str = "") -> Any:
+    """The value with each placeholder replaced by the path or the variable that it stands for."""
+
     def meaning(match: re.Match[str]) -> str:
         if match[0] == RUN:
             return str(Path(run_dir or "").expanduser().absolute())

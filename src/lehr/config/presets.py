@@ -34,6 +34,7 @@ def choose(overrides: Sequence[Override], catalog: Catalog) -> tuple[Composed, l
 
 
 def refuse_idle_values(written: DictConfig, resolved: Config, values: Sequence[Override], is_plain: bool) -> None:
+    """Refuse a value that would have no effect, because a schedule or the module replaces it."""
     has_optimizer = set(resolved.get("optimizer") or ()) - {"groups"}
     if is_plain and has_optimizer and "${optimizer" not in str(unresolved(written.model)):
         raise InputError(
@@ -54,7 +55,7 @@ def refuse_idle_values(written: DictConfig, resolved: Config, values: Sequence[O
 
 
 def sorted_out(overrides: Sequence[Override], catalog: Catalog) -> tuple[list[Override], list[Override]]:
-    """What Hydra composes: the choices of an option from a group, and its own keys. And the plain values."""
+    """Part the overrides that Hydra composes (choices from groups, and its own keys) from the plain values."""
     choices: dict[str, Override] = {}
     values = []
     for override in overrides:

@@ -110,7 +110,7 @@ def _has_target(section: Any) -> bool:
 
 
 def _is_lehrs(key: str, section: Any) -> bool:
-    """A project may have a key of the same name, with a meaning of its own."""
+    """Whether a section is meant for Lehr. A project may have a key of the same name, with another meaning."""
     if key in OF_FINE_TUNING:
         return False
     if key == "optimizer" and isinstance(section, dict) and section.keys() == {"groups"}:
@@ -122,7 +122,7 @@ def _is_lehrs(key: str, section: Any) -> bool:
 
 
 def _trainer(section: Config) -> Config:
-    """Lightning's defaults. Of its two Trainers, the run takes the one that the model was written for."""
+    """The section over Lightning's defaults. A stock `_target_` is dropped, as the model decides the package."""
     defaults = yaml.safe_load((shipped("conf") / "_plain/trainer/default.yaml").read_bytes())
     is_stock = _STOCK_TRAINER.fullmatch(section.get("_target_") or "lightning.Trainer")
     dropped = ("_partial_", "_convert_", "_recursive_", *["_target_"] * bool(is_stock))

@@ -45,7 +45,7 @@ def unresolved(config: Any) -> Any:
 
 @contextmanager
 def resolving(catalog: Catalog) -> Iterator[None]:
-    """OmegaConf's resolvers are global, so these exist only while Lehr resolves. An application's own wins."""
+    """Register the resolvers for this block alone, as OmegaConf's are global. An application's `base` wins."""
     resolvers: dict[str, Any] = {
         "base": _base,
         "lehr.unless": lambda other, value: None if other else value,
@@ -71,6 +71,8 @@ def resolving(catalog: Catalog) -> Iterator[None]:
 
 
 class Resolver:
+    """Resolves a config key by key, with placeholders for the run's folder, the project's and any credentials."""
+
     def __init__(self, root: DictConfig, catalog: Catalog, is_wary: bool = False) -> None:
         self.root, self.catalog, self.written = root, catalog, unresolved(root)
         run_dir = OmegaConf.select(root, "hydra.runtime.output_dir")
@@ -78,7 +80,7 @@ class Resolver:
             self.placeholders = Placeholders(str(self.written), catalog, run_dir, is_wary)
 
     def value(self, key: Any) -> Any:
-        """Of a key at the top, or of a path of keys. None if it is not there."""
+        """The resolved value of a key at the top, or of a tuple of keys. None if it is not there."""
         *sections, name = key if isinstance(key, tuple) else (key,)
         with resolving(self.catalog):
             node, written = self.root, self.written
@@ -95,7 +97,7 @@ class Resolver:
             return self.placeholders.put_into(value, str(name), written[name] if isinstance(written, dict) else written)
 
     def value_if_any(self, *path: Any) -> Any:
-        """Hydra resolves only what a script reads, so a key that Lehr does not read may well have no value."""
+        """As `value`, but what cannot be resolved stays as written. Hydra too resolves only what a script reads."""
         try:
             return described(self.value(path))
         except InputError:

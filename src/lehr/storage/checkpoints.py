@@ -53,7 +53,7 @@ def is_data(value: Any, also: Iterable[Any] = ()) -> bool:
 
 
 def as_data(checkpoint: Checkpoint) -> Checkpoint:
-    """Without what would stop it from loading as data, where that does no harm.
+    """The checkpoint without what would stop it from loading as data, where that does no harm.
 
     NumPy's numbers become Python's. Hyperparameters that are objects are left out, as resuming never reads them.
     """
@@ -80,7 +80,7 @@ def _changed(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
 
 
 class _Hiding(pickle._Pickler):
-    """A token may lie anywhere, as in a layer that was saved as a hyperparameter. The C pickler cannot alter texts."""
+    """A pickler that hides credentials wherever they lie, as in a saved layer. The C one cannot alter texts."""
 
     def save(self, value: Any, *args: Any, **kwargs: Any) -> None:
         super().save(credentials.hidden(value) if type(value) is str else value, *args, **kwargs)  # type: ignore[misc]
@@ -239,7 +239,7 @@ class Checkpoints:
         return next(filter(None, found), None)
 
     def for_use(self, name: str) -> Checkpoint:
-        """The one asked for or, with a warning, the next that is whole."""
+        """Load the checkpoint of this name or, with a warning, the next that is whole."""
         names = [other for other in dict.fromkeys((name, "last", "previous", "best")) if self.path(other).exists()]
         if not names:
             if step := RunFolder(self.folder.parent).read_record()["step"]:

@@ -33,7 +33,7 @@ class Cleaning:
 
 
 def plan_cleaning(paths: Sequence[Path], with_pruned: bool = False) -> list[Cleaning]:
-    """Links to other folders are not followed."""
+    """What each run under these paths can do without. Links to other folders are not followed."""
     found = list(walk(paths, follow_links=False))
     runs = [look_at(path) for path, is_sweep in found if not is_sweep]
     runs += [look_at(stage.path) for run in runs if _is_own_stage(stage := RunFolder(run.path).first_stage)]
@@ -107,7 +107,7 @@ def _obstacle(run: Listed, ended: Sequence[str]) -> str:
 
 
 def _is_own(checkpoint: Path, run: Listed) -> bool:
-    """Those of the first release do not say whose they are."""
+    """Whether a checkpoint is this run's. Those of the first release do not say whose they are."""
     if checkpoint.is_symlink():
         return False
     if identity := identity_of(checkpoint):
@@ -116,7 +116,7 @@ def _is_own(checkpoint: Path, run: Listed) -> bool:
 
 
 def _has_whole_best(folder: RunFolder, run: Listed) -> bool:
-    """Otherwise the other checkpoints stand in for it."""
+    """Whether best.ckpt can be relied on. If not, the other checkpoints stand in for it, and must stay."""
     if not _is_own(best := folder.checkpoints / "best.ckpt", run):
         return False
     if (identity := identity_of(best)) and (identity.record or {}).get("step") != run.record.get("best_step"):
@@ -129,7 +129,7 @@ def _has_whole_best(folder: RunFolder, run: Listed) -> bool:
 
 
 def freed_bytes(files: Iterable[os.stat_result]) -> int:
-    """A file with several names is counted once, and only if all of them go."""
+    """The space that deleting these frees. A file with several names counts once, and only if all of them go."""
     by_inode, names = {}, Counter[tuple[int, int]]()
     for file in files:
         by_inode[file.st_dev, file.st_ino] = file
@@ -138,7 +138,7 @@ def freed_bytes(files: Iterable[os.stat_result]) -> int:
 
 
 def clean(cleaning: Cleaning) -> None:
-    """The run may have gone on while the user was asked, so it is looked at again, under its lock."""
+    """Delete the files. The run may have gone on while the user was asked, so it is checked again under its lock."""
     folder = cleaning.folder
     with folder.locked(), reporting_write_errors(folder.checkpoints):
         record = folder.read_record()

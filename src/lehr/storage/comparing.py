@@ -11,7 +11,7 @@ Differences: TypeAlias = dict[str, tuple[Any, Any]]
 
 
 def of_configs(first: Config, second: Config) -> Differences:
-    """A class that has moved since a run was stored is the same class."""
+    """The keys that differ. A class that has moved since a run was stored is the same class."""
     pairs = differences(first, second, ignoring=("run_dir", "hydra"))
     sections = list(first | second)
     keys = sorted(pairs, key=lambda key: sections.index(top) if (top := key.partition(".")[0]) in sections else 0)
@@ -23,7 +23,7 @@ def _current(value: Any) -> Any:
 
 
 def of_records(first: dict[str, Any], second: dict[str, Any], part: str) -> Differences:
-    """Only what both have recorded, since an older run knows less."""
+    """The differences in one part of two records, among the keys that both have, since an older run knows less."""
     old, new = (flatten(record[part]) if isinstance(record.get(part), dict) else {} for record in (first, second))
     return {key: (old[key], new[key]) for key in old if key in new and old[key] != new[key]}
 

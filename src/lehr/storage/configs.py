@@ -45,7 +45,7 @@ def as_text(config: Config) -> str:
 
 
 def parsed(text: bytes, path: Path) -> Config:
-    """Plain values alone: a stored config is data, and must not read the environment."""
+    """The text of a config.yaml as plain values. A stored config is data, and must not read the environment."""
     try:
         config = yaml.load(text, _SAFE_LOADER)
     except yaml.constructor.ConstructorError as error:
@@ -63,14 +63,17 @@ def parsed(text: bytes, path: Path) -> Config:
 
 
 def require_whole(config: Config, path: Path) -> Config:
-    """Text that is cut short is mostly still YAML."""
+    """Refuse a config that lacks a section. Text that is cut short is mostly still YAML."""
     if not config.keys() >= _OF_EVERY_RUN:
         raise DamagedFile(f"{path} is cut short.")
     return config
 
 
 def renamed_classes(own: str, text: bytes, path: Path) -> list[str]:
-    """Hold a config.yaml against the checkpoint's `own`. It may differ in what a resume may change, and in classes."""
+    """The classes that a config.yaml names differently from the checkpoint's `own` config.
+
+    Any other difference is damage, unless a resume may make it.
+    """
     if own.encode().startswith(text):
         raise DamagedFile(f"{path} is cut short.")
     config = require_whole(parsed(text, path), path)

@@ -25,7 +25,7 @@ class Identity:
 
 
 def identity_of(path: Path) -> Identity | None:
-    """None if the file is missing, damaged, or from before files had one."""
+    """The identity in a file; None if that is missing, damaged, or from before files had one."""
     try:
         with zipfile.ZipFile(path) as archive:
             stored = json.loads(archive.read(_MEMBER))

@@ -45,7 +45,7 @@ class MetricsLog:
         self.length += 1
 
     def sync(self) -> None:
-        """Before a checkpoint: lines that it takes for granted must outlast a power cut, as it does."""
+        """Flush to the disk before a checkpoint, whose lines must outlast a power cut as it does."""
         with reporting_write_errors(self.path), self.path.open("a") as file:
             os.fsync(file.fileno())
 

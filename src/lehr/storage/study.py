@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class _Lock:
-    """It ends with its holder, unlike Optuna's own lock file, which outlives a killed process."""
+    """A journal's lock that ends with its holder, unlike Optuna's own, which outlives a killed process."""
 
     def __init__(self, journal: Path) -> None:
         self.journal = journal
@@ -33,7 +33,7 @@ class _Lock:
 
 
 def open_storage(address: str) -> "optuna.storages.BaseStorage":
-    """A database's URL, or a journal's path."""
+    """Optuna's storage at a database's URL, or at a journal's path."""
     import optuna
     from optuna.storages.journal import JournalFileBackend
 

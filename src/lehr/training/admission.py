@@ -29,7 +29,10 @@ def admit(
     free_keys: Sequence[str],
     run_id: str | None = None,
 ) -> bool:
-    """Call it with the folder locked. It returns whether any work is left."""
+    """Set a new run up in the locked folder, or refuse a config or data that differs from the run there.
+
+    Only `free_keys` may differ. It returns whether any work is left.
+    """
     if not folder.holds_run:
         _set_up(folder, assembly, command, run_id)
     record, steps = folder.read_record(), assembly.plan.trainer.max_steps
@@ -67,14 +70,14 @@ def admit(
 
 
 def _other_judges(stored: Config, config: Config) -> dict[str, tuple[Any, Any]]:
-    """A run from before there were judges may get one."""
+    """The judges whose version differs from the stored one. A run from before there were judges may get one."""
     old, new = flatten(stored), flatten(config)
     pairs = {key: (old[key], new.get(key)) for key in JUDGE_KEYS if key in old}
     return {key: pair for key, pair in pairs.items() if len({str(each).rpartition("@")[2] for each in pair}) > 1}
 
 
 def _stored_config(folder: RunFolder, assembly: Assembly, command: Sequence[str]) -> Config:
-    """Where no checkpoint holds it, only the very command that started the run can give it again."""
+    """The run's config. If that is lost, only the very command that started the run can give it again."""
     try:
         return folder.read_own_config()
     except DamagedFile:

@@ -38,6 +38,8 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Assembly:
+    """A run's objects, built from its plan."""
+
     plan: Plan
     data: Any
     """The LightningDataModule; None if the module has its own loaders."""
@@ -58,7 +60,7 @@ class Assembly:
 
     @property
     def shares_evaluation(self) -> bool:
-        """Lightning pads other loaders' shares with repeats, so those are tested by one process."""
+        """Whether all ranks evaluate. Lightning pads other loaders' shares with repeats, so one process does those."""
         return self.has_splits and self.plan.is_task
 
     @property
@@ -66,13 +68,13 @@ class Assembly:
         return sharding.is_asked_for(self.trainer_arguments.get("strategy"))
 
     def unsharded(self) -> "Assembly":
-        """Only training needs FSDP."""
+        """The same without FSDP, which only training needs."""
         arguments = {key: value for key, value in self.trainer_arguments.items() if key != "strategy"}
         return replace(self, trainer_arguments=arguments) if self.is_sharded else self
 
     @property
     def fingerprint(self) -> str:
-        """Of the examples or, where Lehr cannot see them, of their source."""
+        """A hash of the examples or, where Lehr cannot see them, of their source."""
         if self.has_splits:
             return self.data.splits.fingerprint
         source = self.plan.data or self.plan.model
@@ -91,7 +93,7 @@ class Assembly:
             self.task.ensure_initialised()
 
     def read_parent(self, folder: RunFolder | None = None) -> None:
-        """From the run's own copy, if `folder` has one."""
+        """Read what `init_from` names, from the run's own copy if `folder` has one."""
         if (tuning := self.plan.fine_tuning).init_from and not self.warm_start:
             parent = (folder and parents.kept_in(folder)) or parents.read(tuning.init_from)
             if self.plan.fold and parent.model and parent.record.get("fold") != folding.as_keys(self.plan.fold):
@@ -100,7 +102,7 @@ class Assembly:
             self.warm_start = WarmStart(parent, tuning.init_except, info, self.plan.model.as_config())
 
     def try_fine_tuning(self) -> None:
-        """A module that may still make layers is tried once it has."""
+        """Refuse a parent or a pattern that does not fit. A module that may still make layers is tried later."""
         self.read_parent()
         base = lightning_of(self.task).LightningModule
         if self.plan.is_task or not any(_overrides(self.task, base, hook) for hook in ("setup", "configure_model")):
@@ -110,6 +112,7 @@ class Assembly:
                 self.warm_start.match(self.task)
 
     def begin_with(self, weights: dict[str, Any]) -> None:
+        """Start from these weights. A plain module gets them after its own `setup`."""
         if self.plan.is_task:
             load_weights(self.task, weights)
         else:
@@ -127,7 +130,7 @@ class Assembly:
                 raise InputError(f"callbacks.{name}: {error}") from error
 
     def place(self, folder: Path, run_id: str | None = None) -> None:
-        """Lightning's own loggers write into the run's folder, unless they were given a place."""
+        """Take the run's folder, and build Lightning's loggers, which write into it unless they were given a place."""
         self.folder = folder
         if not self.callbacks:
             self.build_callbacks()
@@ -151,7 +154,7 @@ def _overrides(instance: object, base: type, name: str) -> bool:
 
 
 def assemble_stored(config: Config, catalog: Catalog, folder: RunFolder, may_use_copy: bool = False) -> Assembly:
-    """A run from before files of two readings were refused gets the reading that it had."""
+    """`assemble` for a run that exists. One from before files of two readings were refused gets the one it had."""
     is_early, info = "reading" not in folder.read_record(), None
     try:
         info = stored_info(folder)
@@ -170,7 +173,11 @@ def assemble_stored(config: Config, catalog: Catalog, folder: RunFolder, may_use
 
 
 def assemble(config: Config, catalog: Catalog, info: dict[str, Any] | None = None, as_stored: bool = False) -> Assembly:
-    """With `info`, the fields of a stored run's `Splits.info`, the data is read for that run's model."""
+    """Check a config, read its data and build its module.
+
+    With `info`, the fields of a stored run's `Splits.info`, the data is read for that run's model. With `as_stored`,
+    the run's own copy of its examples serves if the files no longer give them.
+    """
     config = launch.with_launched_ranks(config)
     plan = check(config, catalog)
     if any((settled := _settled(plan)).values()):
@@ -206,6 +213,7 @@ def _check_optimization(plan: Plan, task: Task) -> None:
 
 
 def _settled(plan: Plan) -> dict[str, dict[str, Any]]:
+    """The values that the model's and the data's classes fill in before a run, such as a commit on the hub."""
     stored: Config = {}
     with suppress(InputError):  # there is no run yet, or `admit` says what is wrong with it
         stored = RunFolder(plan.run_dir).read_config() if plan.run_dir else {}

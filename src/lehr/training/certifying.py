@@ -15,7 +15,7 @@ from lehr.training.plan import Plan
 
 @dataclass(frozen=True)
 class CertificationOptions:
-    """`Certification` explains them."""
+    """The keys of `lehr eval` for certifying. The `Certification` callback explains them."""
 
     certify: Path | None = None
     noise: SmoothingKind | None = None

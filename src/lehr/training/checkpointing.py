@@ -64,7 +64,7 @@ def limits(plan: Plan) -> list[Any]:
 
 
 class RunCheckpoints(ExactResume):
-    """A checkpoint follows each validation or, for a plain module that has none, each epoch."""
+    """Saves a checkpoint after each validation or, for a plain module that has none, after each epoch."""
 
     def __init__(
         self,
@@ -108,7 +108,7 @@ class RunCheckpoints(ExactResume):
             )
 
     def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
-        """By now a module's `configure_callbacks` has added its own `ModelCheckpoint`s too."""
+        """Move and read the `ModelCheckpoint`s, to which a module's `configure_callbacks` has added by now."""
         super().setup(trainer, pl_module, stage)
         own, run = Path(self.assembly.folder or "", "checkpoints").resolve(), self.hooks.run
         names = {id(callback): name for name, callback in self.assembly.callbacks.items()}

@@ -90,7 +90,7 @@ def resolve(section: Any, key: str, catalog: Catalog) -> Any:
 
 
 def _cause(error: Exception, target: str) -> Exception:
-    """`resolve_name` takes a module that fails to import for an attribute that is missing."""
+    """The real fault, since `resolve_name` takes a module that fails to import for a missing attribute."""
     try:
         importlib.import_module(module := target.rpartition(".")[0])
     except ImportError as inner:
@@ -101,7 +101,7 @@ def _cause(error: Exception, target: str) -> Exception:
 
 
 def is_a(cls: Any, *bases: type | str) -> bool:
-    """A base that is given by name is Lightning's, under whichever import name the class uses."""
+    """`issubclass`, for any value. A base that is given by name is Lightning's, in the package that `cls` uses."""
     if not isinstance(cls, type):
         return False
     return issubclass(cls, tuple(attrgetter(b)(lightning_of(cls)) if isinstance(b, str) else b for b in bases))
@@ -117,7 +117,7 @@ def class_of(section: Any, key: str, catalog: Catalog, *bases: type | str) -> An
 def component(
     section: Any, key: str, catalog: Catalog, cls: type[T], parameters: dict[str, Parameter] | None = None
 ) -> Component[T]:
-    """With `parameters`, as for Lehr's own base classes, every value must fit its annotation."""
+    """Check a section's values against its class. With `parameters`, every value must fit its annotation."""
     target = MOVED_CLASSES.get(section["_target_"], section["_target_"])
     values = {name: value for name, value in section.items() if name not in _HYDRAS_KEYS}
     options = {name: section[name] for name in _HYDRAS_KEYS[2:] if name in section}
@@ -153,9 +153,10 @@ def check_nested(value: Any, key: str, catalog: Catalog) -> None:
 
 
 def lenient(receiver: Any, values: Mapping[str, Any], key: str, is_whole: bool = True) -> dict[str, Any]:
-    """For code that was not written for Lehr, whose annotations nothing has ever enforced.
+    """Check the arguments of code that was not written for Lehr, whose annotations nothing has ever enforced.
 
-    A name that it does not take is refused, and so is text for a number. Simple defaults are filled in.
+    A name that it does not take is refused, and so is text for a number. If the values are to be all its arguments
+    (`is_whole`), a missing one is refused too, and simple defaults are filled in.
     """
     try:
         own, parameters = inspect.signature(receiver).parameters, parameters_of(receiver)

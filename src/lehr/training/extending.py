@@ -39,7 +39,7 @@ class Extension:
     is_stretched: bool = False
 
     def applied_to(self, start: Checkpoint | None, recorder: Recorder) -> Checkpoint | None:
-        """The change goes into the record, and into the checkpoint, which is what says what the run is."""
+        """Write the change into the record, and into the checkpoint, which is what says what the run is."""
         config, step = self.plan.as_config(), start["global_step"] if start else 0
         differing = differences(self.stored, config)
         changed = {key: list(pair) for key, pair in differing.items() if is_under(key, self.keys)}
@@ -60,7 +60,10 @@ class Extension:
 
 
 def extension(stored: Config, plan: Plan, typed: Sequence[str], catalog: Catalog) -> Extension:
-    """`typed` holds the keys of the command. A scheduled number's base may change, as it only sets a height."""
+    """What may change when a stored run goes on under `plan`. `typed` holds the keys of the command.
+
+    If the run gets longer, that includes its schedules, and their bases, which only set a height.
+    """
     if not _is_longer(plan, stored):
         return Extension(stored, plan)
     for reason in filter(None, (part.build().why_not_extended() for part in plan.instruments)):
@@ -102,7 +105,7 @@ def _would_stay_at_zero(plan: Plan) -> bool:
 
 
 class ZeroRateWarning(Callback):
-    """For a module's own scheduler, which Lehr cannot stretch. A cycle may touch 0 for one step."""
+    """Warns when a module's own scheduler, which Lehr cannot stretch, stays at 0. A cycle may touch 0 once."""
 
     def __init__(self) -> None:
         self.since: int | None = None

@@ -29,7 +29,7 @@ class FineTuning:
 
     @classmethod
     def taken_from(cls, config: Config) -> tuple["FineTuning", Config]:
-        """With the rest of the config."""
+        """The checked keys of fine-tuning, and the config without them."""
         rest, groups = {key: value for key, value in config.items() if key not in OF_FINE_TUNING}, None
         if isinstance(section := config.get("optimizer"), dict) and "groups" in section:
             groups, rest["optimizer"] = section["groups"], {k: v for k, v in section.items() if k != "groups"} or None
@@ -46,7 +46,7 @@ class FineTuning:
         return tuning, rest
 
     def added_to(self, config: Config) -> Config:
-        """Keys that are not in use are left out, as in the runs from before them."""
+        """The config with these keys. Those that are not in use are left out, as in the runs from before them."""
         own: Config = {"init_from": self.init_from and str(self.init_from), "init_except": self.init_except}
         own |= {
             "freeze": self.freeze,

@@ -118,7 +118,7 @@ def evaluate(
     recorder: Recorder | None = None,
     more: Sequence[Instrument] = (),
 ) -> Evaluation:
-    """With a recorder, what is logged goes into the run's log, at its last step."""
+    """Measure a checkpoint on a split. With a recorder, the metrics go into the run's log, at its last step."""
     assembly, plan, module = assembly.unsharded(), assembly.plan, assembly.task
     if plan.is_task:
         restore(module, plan, checkpoint)
@@ -139,7 +139,7 @@ def evaluate(
 
 
 def _starting(assembly: Assembly) -> list[Starting]:
-    """A task has its first weights already."""
+    """The callback that gives a plain module its first weights. A task has them already."""
     if assembly.first_weights:
         return [Starting(partial(load_weights, weights=assembly.first_weights))]
     return [Starting(assembly.warm_start.apply)] if assembly.warm_start and not assembly.plan.is_task else []
@@ -152,7 +152,7 @@ def _ckpt_path(assembly: Assembly, start: Checkpoint | None) -> AbstractContextM
 
 
 def _prepare(assembly: Assembly) -> None:
-    """Each stage starts from the same seed, which Lightning's own samplers read too."""
+    """Prepare the data, and reseed: fitting and testing start from one seed, which Lightning's samplers read too."""
     if assembly.has_splits:
         assembly.data.prepare_for(assembly.task)
     lightning_of(assembly.task).seed_everything(assembly.plan.seed % 2**32, verbose=False)

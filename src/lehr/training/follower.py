@@ -44,7 +44,7 @@ def send(assembly: Assembly, catalog: Catalog, checkpoint: Checkpoint | None, **
 
 
 def follow(membership: ranks.Membership | None = None) -> str | None:
-    """Join the process group, as `ranks.joined` does. Rank 0 sends None when there is no more to do."""
+    """Join the process group, and do rank 0's jobs until it sends None. Return any fault, for rank 0 to report."""
     logging.getLogger("lehr").setLevel(logging.ERROR)
     if membership:
         os.environ |= {"LOCAL_RANK": str(membership[1]), "NODE_RANK": "0"}

@@ -20,7 +20,7 @@ def has_mps() -> bool:
 
 
 def lacks_kernels(index: int) -> str | None:
-    """torch counts a GPU that it has no code for as available, and fails at the first operation on it."""
+    """Why torch cannot use this GPU, if it has no code for it. It counts such a one as available, and fails later."""
     built = [name.rstrip("af").partition("_") for name in torch.cuda.get_arch_list()] if torch.version.cuda else []
     if not built:
         return None
@@ -35,7 +35,7 @@ def lacks_kernels(index: int) -> str | None:
 
 
 def why_none_is_found() -> str | None:
-    """For a process in which torch finds no GPU. None if the machine shows no sign of one."""
+    """Why torch finds no GPU. None if the machine shows no sign of one."""
     if platform.system() == "Darwin":
         return _why_no_mps() if platform.machine() == "arm64" else None
     if not shutil.which("nvidia-smi"):

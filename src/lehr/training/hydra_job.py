@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def as_hydra_job(config: Config, catalog: Catalog) -> Iterator[None]:
-    """For a config with a `hydra` section. Everything is put back afterwards."""
+    """Set up what the config's `hydra` section asks for, if it has one, and put everything back afterwards."""
     if not (settings := config.get("hydra")):
         with catalog.environment():
             yield
@@ -57,7 +57,10 @@ def as_hydra_job(config: Config, catalog: Catalog) -> Iterator[None]:
 
 @contextmanager
 def starting_as_hydra_job(config: Config, catalog: Catalog) -> Iterator[None]:
-    """Hydra makes a job's folder first, and constructors may write to it. It goes again if the input is refused."""
+    """`as_hydra_job`, after making the job's folder, as Hydra does, since constructors may write to it.
+
+    The folder goes again if the input is refused.
+    """
     if not (settings := config.get("hydra")):
         with as_hydra_job(config, catalog):
             yield

@@ -52,7 +52,7 @@ def inspect_data(arguments: Sequence[str], catalog: Catalog) -> Inspection:
 
 
 def _suitable_model(arguments: Sequence[str], catalog: Catalog) -> list[str]:
-    """`data=` alone is enough here."""
+    """The choice of a model that can learn from this data, so that `data=` alone is enough here."""
     typed = {override.key: override.text for override in map(Override.parse, arguments)}
     if "data" not in typed or {"model", "experiment"} & typed.keys() or is_project(catalog):
         return []

@@ -54,7 +54,7 @@ def is_launched() -> bool:
 
 
 def with_launched_ranks(config: Config) -> Config:
-    """The launcher's layout of ranks is the config's."""
+    """The config with the launcher's numbers of devices and nodes. One that asks for others is refused."""
     if (launch := current()) is None or not isinstance(config.get("trainer"), dict):
         return config
     launched = {"devices": launch.devices, "num_nodes": launch.num_nodes}

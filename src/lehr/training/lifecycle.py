@@ -67,7 +67,7 @@ def train(
 
 
 def _seeded(config: Config) -> Config:
-    """`seed: null` asks for another run each time. The run keeps the seed that it drew."""
+    """The config with a seed. For `seed: null` one is drawn, which the run then keeps."""
     if config.get("seed") is not None:
         return config
     if config.get("run_dir") and (folder := RunFolder(config["run_dir"])).holds_run:
@@ -78,6 +78,7 @@ def _seeded(config: Config) -> Config:
 
 
 def resume(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Outcome | None:
+    """Carry a stored run on, with the overrides in `arguments`. Ranks other than 0 get None."""
     if ranks.is_follower():
         follower.follow()
         return None
@@ -124,7 +125,10 @@ def _carry_out(
     extends_with: Sequence[str] | None = None,
     pruner: Pruner | None = None,
 ) -> Outcome:
-    """Unless `extends_with` is None, a stored run's limits may change. It holds the keys that were typed."""
+    """Take the run's folder, then fit and test, unless the run there has finished.
+
+    Unless `extends_with` is None, a stored run's limits may change. It holds the keys that were typed.
+    """
     plan, logger = assembly.plan, assembly.plan.build_run_logger()
     assembly.build_callbacks()
     if not (plan.run_dir and RunFolder(plan.run_dir).holds_run):
@@ -180,7 +184,7 @@ def _try_starting_weights(assembly: Assembly) -> None:
 
 @contextmanager
 def _leaving_nothing_if_unsuited(folder: RunFolder) -> Iterator[None]:
-    """An instrument needs a Trainer to examine a module. The mended command must not find its folder taken."""
+    """Remove a new folder if an instrument refuses the module, or the mended command would find it taken."""
     is_new = not any(folder.path.glob("*"))
     try:
         yield
@@ -206,7 +210,7 @@ def _fit(
     pruner: Pruner | None = None,
     extended: Extension | None = None,
 ) -> bool:
-    """It returns False if the run was pruned."""
+    """Train from the latest checkpoint, or from the beginning. It returns False if the run was pruned."""
     plan, folder = assembly.plan, recorder.folder
     if (start := starting.rewind(recorder, assembly, extended)) is None:
         with promptly():
@@ -229,7 +233,7 @@ def _fit(
 
 
 def _supply_first_stage(folder: RunFolder, assembly: Assembly, catalog: Catalog, request: StopRequest) -> None:
-    """Unless it was copied from a run, it is trained here, as a run of its own that resumes like any other."""
+    """Load the first stage. Unless it was copied from a run, it is first trained here, as a run of its own."""
     assert assembly.plan.first_stage is not None
     if stages.named_run(assembly.plan) is None:
         with promptly():
@@ -245,6 +249,7 @@ def _supply_first_stage(folder: RunFolder, assembly: Assembly, catalog: Catalog,
 
 
 def _test(recorder: Recorder, assembly: Assembly) -> None:
+    """Test the best checkpoint, leave its weights in the module, and record the run as finished."""
     best: Checkpoint = Checkpoints(recorder.folder.checkpoints).for_use("best") | {"optimizer_states": []}
     best[fitting.STEPS_IN_ALL] = recorder.record["step"]
     began, progress, best_step = time.perf_counter(), best[PROGRESS_KEY], best["global_step"]
@@ -274,7 +279,7 @@ def _before_training() -> Iterator[None]:
 
 @contextmanager
 def _informing_loggers(assembly: Assembly) -> Iterator[None]:
-    """What a project's own script does for them: they get its config, and W&B's run is closed, for the next job's."""
+    """Give a project's loggers the config, and close W&B's run afterwards, as the project's own script does."""
     loggers = assembly.loggers if assembly.plan.is_project else []
     for logger in loggers:
         logger.log_hyperparams({key: value for key, value in assembly.plan.as_config().items() if key != "hydra"})

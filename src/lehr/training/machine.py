@@ -14,7 +14,7 @@ _THREADS_AT_START = torch.get_num_threads()
 
 
 def thread_count(settings: TrainerSettings) -> int:
-    """Idle OpenMP threads spin, so more threads than cores would slow every rank many times over."""
+    """For each process, at most its share of the cores: idle OpenMP threads spin, and would slow every rank."""
     return settings.threads or max(1, min(_THREADS_AT_START, usable_cores() // settings.processes))
 
 
@@ -31,7 +31,7 @@ def set_up(settings: TrainerSettings) -> None:
 
 
 def deterministic_mode(settings: TrainerSettings) -> str:
-    """MPS lacks deterministic forms of operations as common as `gather`'s gradient, so it is strict only if asked."""
+    """torch's debug mode. MPS lacks deterministic forms of common operations, so it is strict only if asked."""
     if settings.deterministic is None:
         return "warn" if settings.device_type == "mps" else "error"
     return {True: "error", "warn": "warn", False: "default"}[settings.deterministic]

@@ -29,7 +29,7 @@ class MergeOptions(CheckpointChoice):
 
 
 def merged(weights: Sequence[Tensor], method: str, generator: torch.Generator) -> Tensor:
-    """A crossover takes each element from one run, at random. What is not a real number is taken from the first."""
+    """The mean of one weight, or a crossover: each element from a random run. Integers are the first run's."""
     if not weights[0].is_floating_point():
         return weights[0]
     stacked = torch.stack(list(weights))

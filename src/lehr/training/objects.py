@@ -83,7 +83,7 @@ _GONE = dict.fromkeys(("setup", "train_dataloader", "val_dataloader", "test_data
 
 
 def section_of(instance: Any) -> Config:
-    """Its class, with as many of its constructor's arguments as it remembers."""
+    """An object's section of a config: its class, with as many of its constructor's arguments as it remembers."""
     cls, parameters = type(instance), parameters_of(type(instance))
     if isinstance(instance, Task | DataModule):
         info = next(iter(parameters)) if isinstance(instance, Task) and instance.info_type else None
@@ -101,7 +101,7 @@ def section_of(instance: Any) -> Config:
 
 
 def _of_task(task: Task, catalog: Catalog) -> Config:
-    """A built-in model keeps its name and its monitored metric."""
+    """The keys that a model's file would set. A built-in model keeps its name and its monitored metric."""
     config = {
         "seed": task.seed,
         "monitor": {"metric": None, "mode": None},
@@ -139,7 +139,7 @@ def as_datamodule(model: Any, train: Any, val: Any, test: Any) -> Any:
 
 
 def imported_classes(config: Config) -> dict[str, Any]:
-    """Those that a run of `lehr.fit` names and this process has already. Nothing is imported for them."""
+    """The classes that a run of `lehr.fit` names and this process has already. Nothing is imported for them."""
     found: dict[str, Any] = {}
     for key in ("model", "data"):
         module, _, name = str((config.get(key) or {}).get("_target_")).rpartition(".")

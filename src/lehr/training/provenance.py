@@ -54,7 +54,7 @@ def uncommitted() -> bytes | None:
 
 
 def keep_uncommitted(folder: RunFolder, record: dict[str, Any]) -> None:
-    """In a file of its own, since the record goes into checkpoints, which may be uploaded."""
+    """Write code.diff. It is kept out of the record, since that goes into checkpoints, which may be uploaded."""
     if record["git"]["dirty"] and (diff := uncommitted()) is not None:
         write_atomically(folder.diff_path, diff)
     else:

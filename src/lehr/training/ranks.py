@@ -41,7 +41,7 @@ def share(value: T) -> T:
 
 
 def loopback_interface() -> str | None:
-    """Each system has its own name for it."""
+    """The name of the interface at 127.0.0.1, which differs between systems."""
     interfaces = psutil.net_if_addrs().items()
     return next((name for name, found in interfaces if any(each.address == "127.0.0.1" for each in found)), None)
 

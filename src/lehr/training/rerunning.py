@@ -63,7 +63,7 @@ def rerun(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> Outc
 
 
 def _detached(stored: Config, folder: RunFolder) -> Config:
-    """Without what ties it to the old run's folder, its sweep, or its run on W&B."""
+    """The config without what ties it to the old run's folder, its sweep, or its run on W&B."""
     config: Config = stored | {"run_dir": None}
     if "hydra" in config:  # a stored config may not name files to write
         config["hydra"] = config["hydra"] | {"files": {}}
@@ -82,7 +82,7 @@ def _detached(stored: Config, folder: RunFolder) -> Config:
 
 
 def _with_own_sources(config: Config, folder: RunFolder, keys: Sequence[str]) -> Config:
-    """A run holds copies of its parent and its first stage, which serve if the originals have gone or gone on."""
+    """The config with the run's own copies of its parent and first stage, if the originals have gone or changed."""
     kept = parents.kept_in(folder) if config.get("init_from") and "init_from" not in keys else None
     if kept and not _is_unchanged_parent(Path(config["init_from"]), kept):
         log.info("%s has gone or changed, so the run's own copy of it is used.", config["init_from"])
@@ -120,7 +120,7 @@ def _with_open_lengths(config: Config) -> Config:
 
 
 def _placed(config: Config, old: RunFolder) -> Config:
-    """One that refers to its own folder must know it before it is checked."""
+    """The config with its `run_dir`, if it refers to its own folder, which it must know before it is checked."""
     if config["run_dir"] is None and not ("hydra" in config or RUN in str(config)):
         return config
     path = Path(str(config["run_dir"] or fresh_path(str(config.get("name"))))).expanduser()
@@ -130,7 +130,7 @@ def _placed(config: Config, old: RunFolder) -> Config:
 
 
 def _announce(old: RunFolder, assembly: Assembly) -> None:
-    """Before any time is spent on training."""
+    """Say how the config, data, code and machine differ from the old run's, before any time is spent on training."""
     stored = old.read_config()
     newer = (
         flatten(assembly.plan.as_config()).keys() - flatten(stored).keys() if "reading" not in old.read_record() else ()
@@ -148,7 +148,7 @@ def _announce(old: RunFolder, assembly: Assembly) -> None:
 
 
 def _of_data(old: RunFolder, assembly: Assembly) -> list[str] | None:
-    """None where the examples cannot be seen, as a plain datamodule's cannot."""
+    """How the data differs. None where the examples cannot be seen, as a plain datamodule's cannot."""
     then = old.read_record()["data"]
     if not (assembly.has_splits and then.get("fingerprint")):
         return None

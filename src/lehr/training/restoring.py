@@ -21,7 +21,7 @@ from lehr.training.plan import Plan
 
 
 def load_weights(module: LightningModule, weights: dict[str, Any]) -> None:
-    """Layers that are not there yet may be those that the module makes in `setup`."""
+    """Load a state dict. If it has layers that the module lacks, the module's `setup` is first asked to make them."""
     try:
         if weights.keys() - module.state_dict().keys():
             with torch.inference_mode(False):
@@ -36,7 +36,7 @@ def load_weights(module: LightningModule, weights: dict[str, Any]) -> None:
 
 
 def restore(module: LightningModule, plan: Plan, checkpoint: Checkpoint) -> None:
-    """With the values that its schedules had then."""
+    """Give a module a checkpoint's weights, and the values that its schedules had at that step."""
     module.on_load_checkpoint(checkpoint := dict(checkpoint))
     load_weights(module, checkpoint["state_dict"])
     names = plan.schedules.keys() - callback_numbers({key: part.cls for key, part in plan.callbacks.items()}).keys()

@@ -15,7 +15,7 @@ def savers_of(trainer: Any) -> list[Any]:
 
 
 def follow_a_move(trainer: Any, checkpoint: Checkpoint) -> None:
-    """A `ModelCheckpoint` knows its files by their full paths, and forgets them all if the run has been moved."""
+    """Update the paths in each `ModelCheckpoint`'s state, which would forget its files if the run has been moved."""
     states = checkpoint["callbacks"] = dict(checkpoint.get("callbacks", {}))
     for saver in savers_of(trainer):
         if (old := states.get(saver.state_key, {}).get("dirpath")) and Path(saver.dirpath).is_dir():
@@ -23,7 +23,7 @@ def follow_a_move(trainer: Any, checkpoint: Checkpoint) -> None:
 
 
 def saved_files(trainer: Any, run: Path) -> list[str]:
-    """Those inside the run's folder whose names are a `ModelCheckpoint`'s. A folder elsewhere may be shared."""
+    """The `ModelCheckpoint`s' files inside the run's folder. A folder elsewhere may be shared, and is left out."""
     found = set()
     for saver in savers_of(trainer):
         if (folder := Path(saver.dirpath).resolve()).is_relative_to(run := run.resolve()):
@@ -33,7 +33,7 @@ def saved_files(trainer: Any, run: Path) -> list[str]:
 
 
 def remove_later_files(trainer: Any, run: Path, known: list[str]) -> None:
-    """Those from between a checkpoint and a kill. They will be saved again, and would be left over as twins."""
+    """Remove the files from between a checkpoint and a kill. They will be saved again, and would be left as twins."""
     for path in (run / name for name in saved_files(trainer, run) if name not in known):
         with reporting_write_errors(path):
             path.unlink()

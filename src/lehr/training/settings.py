@@ -37,7 +37,7 @@ class TrainerSettings:
 
     @property
     def device_type(self) -> str:
-        """As for Lightning, "gpu" is a Mac's too. "auto" passes over a GPU on which the run would fail."""
+        """ "cpu", "cuda" or "mps". As in Lightning, "gpu" is a Mac's too. "auto" skips a GPU that would fail."""
         if self.accelerator not in ("auto", "gpu"):
             return self.accelerator
         kind = "mps" if gpus.has_mps() else "cuda"
@@ -57,7 +57,7 @@ class TrainerSettings:
 
     @property
     def device_indices(self) -> list[int]:
-        """On each node."""
+        """The devices that each node uses."""
         return self._indices(max(1, gpus.cuda_count()) if self.device_type == "cuda" else 1)
 
     def _indices(self, available: int) -> list[int]:
@@ -67,7 +67,7 @@ class TrainerSettings:
 
     @property
     def processes(self) -> int:
-        """On each node."""
+        """The number of processes on each node."""
         return len(self.device_indices if self.devices in ("auto", -1) else self._indices(1))
 
     @property
@@ -95,6 +95,8 @@ def checked_trainer(section: Config, is_task: bool, catalog: Catalog) -> tuple[T
 
 @dataclass(frozen=True)
 class Monitor:
+    """The logged metric that chooses the best checkpoint."""
+
     metric: str | None
     mode: Literal["min", "max"]
 

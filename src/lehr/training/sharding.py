@@ -19,14 +19,14 @@ from lehr.training.plan import Plan
 
 
 def is_asked_for(strategy: Any) -> bool:
-    """`strategy` is a name, a section with a `_target_`, or an object."""
+    """Whether `strategy` is FSDP. It is a name, a section with a `_target_`, or an object."""
     if isinstance(strategy, str):
         return strategy.startswith("fsdp")
     return any(base.__name__ == "FSDPStrategy" for base in type(built(strategy)).__mro__)
 
 
 def check(plan: Plan) -> None:
-    """Whatever reads or changes weights outside a step would see only this rank's part of them."""
+    """Refuse any part that reads or changes weights outside a step, as it would see only this rank's share."""
     parts: dict[str, Any] = {"model": plan.model, "optimizer": plan.optimizer}
     parts |= {f"callbacks.{name}": part for name, part in plan.callbacks.items()}
     needs = [key for key, part in parts.items() if part and _needs_whole_weights(part.cls)]
@@ -39,7 +39,7 @@ def _needs_whole_weights(cls: type) -> bool:
 
 
 def strategy_of(lightning: Any, chosen: Any, device_type: str) -> Any:
-    """Each Trainer gets one of its own. Lightning shards only among GPUs, though torch does it on the CPU too."""
+    """A new FSDP strategy, as each Trainer needs its own. torch shards on the CPU too, though Lightning does not."""
     strategy = lightning.strategies.StrategyRegistry.get(chosen) if isinstance(chosen, str) else copy.copy(chosen)
     if device_type == "cpu":
         internals.shard_on_the_cpu(strategy)

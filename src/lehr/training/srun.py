@@ -22,7 +22,7 @@ _PATIENCE = timedelta(minutes=10)  # importing torch from a shared disk can take
 
 
 def has_other_tasks() -> bool:
-    """srun's variables are also in a shell of `srun --pty`, and in a batch job that a task has submitted."""
+    """Whether srun started several. Its variables are also set under `srun --pty`, and in jobs that a task submits."""
     if int(os.environ.get(SRUN_TASKS, 1)) == 1 or agent.is_running():
         return False
     with suppress(psutil.Error):  # a container may hide these processes
@@ -39,7 +39,7 @@ def tasks_on_each_node() -> int:
 
 
 def first_host(nodes: str) -> str:
-    """Of a list such as gpu[07-09,12],big1."""
+    """The first in a list of Slurm's, such as gpu[07-09,12],big1."""
     return re.sub(r"\[(\d+)[^]]*]", r"\1", nodes).partition(",")[0]
 
 

@@ -45,7 +45,7 @@ def with_named_first_stage(config: Config, catalog: Catalog) -> Config:
 
 
 def _of_parent(config: Config, catalog: Catalog) -> str | None:
-    """What the parent has learnt is in terms of its own first stage's codes."""
+    """The first stage of the run that `init_from` names, since that has learnt in terms of its codes."""
     plan = check(config, catalog)
     if plan.run_dir and (own := RunFolder(plan.run_dir)).holds_run:
         return own.read_config()["model"].get("first_stage")

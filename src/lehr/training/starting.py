@@ -42,7 +42,7 @@ def rewind(recorder: Recorder, assembly: Assembly, extended: Extension | None) -
 
 
 def from_ckpt_path(assembly: Assembly) -> Checkpoint | None:
-    """The run goes on from it, with a log and a best step of its own, or only tests its weights."""
+    """The checkpoint at `ckpt_path`, for a new log and best step; None if only its weights are to be tested."""
     assert assembly.plan.ckpt_path
     checkpoint = load_lightning_checkpoint(assembly.plan.ckpt_path)
     log.info("Starting from %s", assembly.plan.ckpt_path)

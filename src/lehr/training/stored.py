@@ -203,7 +203,7 @@ def ask(task: Task, query: dict[str, Any]) -> Prediction:
 
 
 def export(folder: RunFolder, arguments: Sequence[str], catalog: Catalog) -> list[Path]:
-    """The files written. They are made aside first, so that a refusal or a fault leaves `out` as it was."""
+    """Export a checkpoint and return its files. They are made aside, so that a fault leaves `out` as it was."""
     options = ExportOptions(**bind_text(parameters_of(ExportOptions), list(map(Override.parse, arguments))))
     if options.out.exists() and not options.out.is_dir():
         raise InputError(f"out={options.out} is a file. Name a folder.")

@@ -45,7 +45,7 @@ def validation_interval(plan: Plan) -> int | None:
 
 
 def clips_itself(plan: Plan) -> bool:
-    """A task's gradient is clipped by the guard, which has its norm already."""
+    """Whether `NaNGuard` clips the gradient, in place of Lightning. For a task, it has the norm already."""
     return plan.is_task and plan.trainer_arguments.get("gradient_clip_algorithm") != "value"
 
 
@@ -137,7 +137,7 @@ def _strategy(lightning: Any, chosen: Any, settings: TrainerSettings) -> Any:
 
 
 def _plugins(plan: Plan, start: Checkpoint | None, given: list[Any]) -> list[Any]:
-    """They must be of the Trainer's own package, so their classes are made here."""
+    """The run's own environment and `CheckpointIO`. They must be of the Trainer's package, so they are made here."""
     environments, io = (lightning_of(plan.model.cls, f".plugins.{name}") for name in ("environments", "io"))
 
     class Launched(environments.LightningEnvironment):  # type: ignore[name-defined]

@@ -13,7 +13,7 @@ from lehr.training.checkpointing import limits
 
 
 def upgraded(checkpoint: Checkpoint, assembly: Assembly, folder: RunFolder) -> Checkpoint:
-    """Its place in the data follows from its step. So the run ends as it would have under that release."""
+    """The checkpoint in today's form. Its place in the data follows from its step, so the run ends as it would have."""
     if STATE_KEY in checkpoint:
         return checkpoint
     plan, step, progress = assembly.plan, checkpoint["global_step"], dict(checkpoint[PROGRESS_KEY])

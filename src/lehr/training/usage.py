@@ -18,7 +18,7 @@ _KINDS = {str: "TEXT", int: "INTEGER", float: "NUMBER", bool: "true|false", Path
 
 
 def help_for(folder: RunFolder, catalog: Catalog, method: Literal["predict", "export"]) -> str:
-    """It needs neither the data nor a checkpoint."""
+    """The text of `--help` for a run. It needs neither the data nor a checkpoint."""
     with as_its_job(folder, catalog):
         plan = stored_plan(folder, catalog)
     if not plan.is_task or (function := getattr(plan.model.cls, method)) is getattr(Task, method):

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Match:
-    """`weights` is ready for `load_state_dict`. The others hold names, each with a remark."""
+    """Which of a parent's weights fit. `weights` is ready for `load_state_dict`; the others are for a message."""
 
     weights: dict[str, Tensor] = field(default_factory=dict)
     resized: dict[str, str] = field(default_factory=dict)
@@ -138,7 +138,7 @@ def _take_rows(
 
 
 def _under_own_names(weights: dict[str, Tensor], own: dict[str, Tensor]) -> tuple[dict[str, Tensor], str]:
-    """`torch.compile` puts a part into names, and a network that was saved alone lacks its place in the module."""
+    """The parent's weights under this module's names, which `torch.compile` or an outer module may have changed."""
     bare = {name.replace("_orig_mod.", ""): name for name in own}
     weights = {name.replace("_orig_mod.", ""): each for name, each in weights.items()}
     dropped, added = ("", "") if weights.keys() & bare.keys() else _prefixes(weights, {k: own[bare[k]] for k in bare})
