@@ -1,6 +1,5 @@
-"""Saving between two batches, and entering an epoch again at that place."""
+"""The callback: when to save and to stop, and at which of Lightning's hooks a resumed run gets its state back."""
 
-import itertools
 import math
 import signal
 import sys
@@ -14,11 +13,10 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from lehr.callbacks.exact_resume import limits
+from lehr.callbacks.exact_resume import limits, passes
 from lehr.callbacks.exact_resume.agreement import agreed
-from lehr.callbacks.exact_resume.attributes import decode, encode
-from lehr.callbacks.exact_resume.loaders import Loaders, linked
 from lehr.callbacks.exact_resume.module_state import ModuleState, digest
+from lehr.callbacks.exact_resume.rank_state import RankState, is_accumulating
 from lehr.callbacks.exact_resume.replay import Replay
 from lehr.core import internals, streams
 from lehr.core.sharding import is_sharded
@@ -96,26 +94,25 @@ class ExactResume(Callback):
             self.warn(f"its checkpoints hold objects, under {', '.join(keys)}. Resume with fit(…, weights_only=False).")
 
     def setup(self, trainer: Any, pl_module: LightningModule, stage: str) -> None:
+        self._state = RankState(trainer, pl_module)
         self._trainer, self._warned = trainer, set[str]()
-        self._train, self._val = Loaders(trainer.global_rank), Loaders(trainer.global_rank)
         self._resumed: dict[str, Any] | None = None
         self._replay: Replay | None = None
         self._cut_short: Checkpoint | None = None
         self._final: tuple[Checkpoint, set[int]] | None = None
-        self._is_inside_epoch = self._has_loaded = self._is_saved = False
+        self._has_loaded = self._is_saved = False
         self._latest_step, self._validation_seconds = 0, math.inf
         self._saves_inside_epochs = False  # the Tuner runs the loop without the callbacks' hooks
         self._seed = torch.initial_seed() if self.seed is None else self.seed
-        self._module_state = ModuleState(pl_module)
         if stage != "fit":
             return
         if self.auto_resume and not trainer.fast_dev_run and (latest := self.latest):
             internals.resume_from(trainer, latest)
         # It must save before, and restore after, whatever the other callbacks do at the same point.
         trainer.callbacks = [self, *(other for other in trainer.callbacks if other is not self)]
-        for loaders, batches in ((self._train, self._training_pass), (self._val, self._validation_batches)):
-            route = internals.Route(self._before_loading, loaders.standing_in_for, batches)
-            internals.reroute(trainer, route, training=loaders is self._train)
+        train, val = self._state.train.standing_in_for, self._state.val.standing_in_for
+        internals.reroute(trainer, internals.Route(self._before_loading, train, self._training_pass), training=True)
+        internals.reroute(trainer, internals.Route(self._before_loading, val, self._validation_pass), training=False)
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: Checkpoint) -> None:
         self._has_loaded, ranks = True, checkpoint.get(STATE_KEY, [])
@@ -134,7 +131,7 @@ class ExactResume(Callback):
             internals.validate_first(trainer, self._take_up_validation)
 
     def on_fit_start(self, trainer: Any, pl_module: LightningModule) -> None:
-        self._module_state = ModuleState(pl_module)
+        self._state.module = ModuleState(pl_module)
         if not self._has_loaded and trainer.global_step == 0 and not trainer.fast_dev_run and self.latest:
             raise InputError(
                 f"{self.checkpoints.folder} holds checkpoints, which a new run would replace.\n"
@@ -150,19 +147,17 @@ class ExactResume(Callback):
         self._saved_at = time.monotonic()
         internals.call_before_validations(trainer, self._before_validation)
         self._first_batch = internals.batches_done(trainer, in_all=True)
-        self._digest = limits.data_digest(trainer, [each.loader for each in self._train.stand_ins])
+        self._digest = limits.data_digest(trainer, self._state.train.originals)
         self._saves_inside_epochs = not limits.fetches_inside_step(trainer)
-        for problem in limits.obstacles(trainer, [each.loader for each in self._train.stand_ins + self._val.stand_ins]):
+        for problem in limits.obstacles(trainer, self._state.train.originals + self._state.val.originals):
             self.warn(problem)
         if trainer.is_global_zero:
             remove_partial_files(self.checkpoints.folder)
         if self._resumed:
-            if (
-                self._resumed.get("digest") not in (None, self._digest)
-                and not trainer.reload_dataloaders_every_n_epochs
-            ):
+            is_same_data = self._resumed.get("digest") in (None, self._digest)
+            if not is_same_data and not trainer.reload_dataloaders_every_n_epochs:
                 self.warn("the training data has another length, or was split differently. Is the split seeded?")
-            self._is_inside_epoch = internals.start_epoch_anew(trainer, self._resumed["loops"])
+            self._state.is_inside_epoch = internals.start_epoch_anew(trainer, self._resumed["loops"])
             self._replay = Replay(trainer)
         elif not self._has_loaded and trainer.global_step == 0:
             self._try_a_checkpoint(trainer)
@@ -170,7 +165,7 @@ class ExactResume(Callback):
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._cut_short = None
-        if self._replay and self._is_inside_epoch:
+        if self._replay and self._state.is_inside_epoch:
             self._replay.mute_loggers()
         elif self._replay:
             self._put_back(trainer)
@@ -194,9 +189,10 @@ class ExactResume(Callback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Lightning ends an epoch that a limit has cut short. A run that is extended must go on inside it."""
         is_over = trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step
-        if is_over and self._is_inside_epoch and self._saves_inside_epochs and not internals.epoch_is_complete(trainer):
+        can_save = self._state.is_inside_epoch and self._saves_inside_epochs
+        if is_over and can_save and not internals.epoch_is_complete(trainer):
             self._cut_short = self.checkpoint(trainer, "processed")
-        self._is_inside_epoch = False
+        self._state.is_inside_epoch = False
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         checkpoint, self._cut_short = self._cut_short or self.checkpoint(trainer), None
@@ -218,12 +214,12 @@ class ExactResume(Callback):
             if self._replay:
                 self._replay.unmute_loggers()
             elif self._resumed and "module" in self._resumed:  # no step was left to take
-                self._module_state.restore(self._resumed["module"])
+                self._state.module.restore(self._resumed["module"])
                 if averaged := self._resumed["averaged"]:  # which WeightAveraging puts in as training ends
                     pl_module.load_state_dict(averaged)
-            for loaders in (self._train, self._val):
+            for loaders in (self._state.train, self._state.val):
                 loaders.close()
-                internals.reroute(trainer, None, training=loaders is self._train)
+                internals.reroute(trainer, None, training=loaders is self._state.train)
             internals.call_before_validations(trainer, None)
             streams.reseed_all(self._seed, "end", device=pl_module.device)  # for a test that follows
 
@@ -240,7 +236,7 @@ class ExactResume(Callback):
     def between_batches(self, trainer: Trainer, between_epochs: bool) -> None:
         """Here a batch is wholly over, with its logging, validation and schedulers, and the next has not begun."""
         is_late = self.minutes is not None and time.monotonic() - self._saved_at >= 60 * self.minutes
-        may_pause = between_epochs or not self._is_accumulating(trainer)
+        may_pause = between_epochs or not is_accumulating(trainer)
         signal_number, is_late = agreed(trainer, self.request.signal_number, is_late) if may_pause else (0, False)
         if self.is_due(trainer, between_epochs) or is_late or signal_number:
             self._save(trainer, self.checkpoint(trainer, "ready" if between_epochs else None), signal_number)
@@ -249,21 +245,13 @@ class ExactResume(Callback):
         self, trainer: Trainer, epoch_stage: str | None = None, before_validation: bool = False
     ) -> Checkpoint:
         """Lightning's checkpoint, and for each rank all that it lacks."""
-        module, is_inside = trainer.lightning_module, self._is_inside_epoch
-        is_last = before_validation and internals.epoch_is_complete(trainer)
-        has_gradients = not module.automatic_optimization or (is_inside and self._is_accumulating(trainer))
-        state = {
+        state = self._state.capture(before_validation) | {
             "seed": self._seed,
             "digest": getattr(self, "_digest", None),
-            "module": self._module_state.capture(has_gradients and not is_sharded(trainer)),
-            "logging": encode(internals.logging_state(trainer)),
-            "loggers": [logger.state_dict() for logger in _stateful_loggers(trainer)],
-            "train": self._epoch_start if is_inside and not is_last else self._train.capture(),
             "validates": before_validation,
-            "val": self._val.capture(),
             "stop": _length(trainer) if trainer.should_stop else None,
         }
-        for name in sorted(self._module_state.unstorable()):
+        for name in sorted(self._state.module.unstorable()):
             self.warn(
                 f"the module's {name} has changed, and is not made of tensors and plain values. See on_save_checkpoint."
             )
@@ -293,7 +281,7 @@ class ExactResume(Callback):
         """A validation may take long, so the steps before it are saved, unless they and the last one were quick."""
         trainer, at_stake = self._trainer, time.monotonic() - self._saved_at + self._validation_seconds
         signal_number, is_much = agreed(trainer, self.request.signal_number, at_stake >= QUICK_SECONDS)
-        can_save = self._saves_inside_epochs and not (is_sharded(trainer) and self._is_accumulating(trainer))
+        can_save = self._saves_inside_epochs and not (is_sharded(trainer) and is_accumulating(trainer))
         self._is_saved = can_save and bool(signal_number or is_much)
         if self._is_saved:
             self._save(trainer, self.checkpoint(trainer, before_validation=True), signal_number, counts=False)
@@ -310,16 +298,16 @@ class ExactResume(Callback):
         self._reseed_for_validation()
 
     def _leave_validation_if_asked(self, trainer: Trainer, has_batch: bool) -> bool:
-        """It returns whether any rank has a batch. A quick validation is finished, so that its steps get saved."""
+        """Stop here on a signal, or return whether any rank has a batch.
+
+        A quick validation is finished first, so that the steps before it get saved.
+        """
         may_leave = trainer.sanity_checking or self._is_saved
         may_leave |= self._saves_inside_epochs and time.monotonic() - self._validation_began >= QUICK_SECONDS
         signal_number, is_on = agreed(trainer, self.request.signal_number * may_leave, has_batch)
         if signal_number and is_on:
             self._wait_and_stop(trainer, signal_number)
         return is_on
-
-    def _is_accumulating(self, trainer: Trainer) -> bool:
-        return internals.batches_done(trainer) % trainer.accumulate_grad_batches != 0
 
     def _before_loading(self) -> None:
         epoch = self._trainer.current_epoch if self._trainer.reload_dataloaders_every_n_epochs else 0
@@ -334,28 +322,20 @@ class ExactResume(Callback):
         trainer, validates = self._trainer, self._resumed and self._resumed.get("validates")
         if self._resumed:
             self._put_back(trainer)
-        self._epoch_start, self._is_inside_epoch = self._train.capture(), True
-        done, device = internals.batches_done(trainer), trainer.lightning_module.device
-        epoch = 0 if trainer.overfit_batches == 1 else trainer.current_epoch  # one batch, with the same draws
+        self._state.enter_epoch()
         batches: Iterator[Any] = iter(())
         if not (validates and internals.epoch_is_complete(trainer)):
-            batches = self._train.batches(fetch, (self._seed, "train", epoch), done)
+            batches = passes.training_batches(trainer, self._state.train, fetch, self._seed)
         if validates:
             yield None  # to `_take_up_validation`, in place of the batch that was over when the checkpoint was saved
             self.between_batches(trainer, between_epochs=False)
-        if trainer.num_training_batches == float("inf"):
-            batches = _looking_ahead(batches, trainer)
-        for number, batch in enumerate(batches, done):
-            streams.reseed_all(self._seed, "step", epoch, number, device=device)
+        for batch in batches:
             yield batch
             if self._saves_inside_epochs:
                 self.between_batches(trainer, between_epochs=False)
 
-    def _validation_batches(self, fetch: Callable[[], Any]) -> Iterator[Any]:
-        key = (self._seed, "val", internals.batches_done(self._trainer, in_all=True))
-        for number, batch in enumerate(self._val.batches(fetch, key)):
-            streams.reseed_all(*key, "step", number, device=self._trainer.lightning_module.device)
-            yield batch
+    def _validation_pass(self, fetch: Callable[[], Any]) -> Iterator[Any]:
+        return passes.validation_batches(self._trainer, self._state.val, fetch, self._seed)
 
     def _put_back(self, trainer: Trainer) -> None:
         """The hooks that start a run and an epoch have run again, so what they derive is there. The rest is undone."""
@@ -363,17 +343,7 @@ class ExactResume(Callback):
         self._replay.undo()
         state, self._resumed, self._replay = self._resumed, None, None
         internals.return_to_batch(trainer, state["loops"])
-        if "module" in state:  # a checkpoint from before ExactResume has only its place
-            self._module_state.restore(state["module"])
-            internals.restore_logging(trainer, decode(state["logging"], trainer.lightning_module.device))
-            self._train.restore(state["train"])
-            self._val.restore(state["val"])
-        for part in linked(*(each.loader for each in self._train.stand_ins)) if not self._is_inside_epoch else ():
-            if isinstance(part, torch.utils.data.Sampler) and hasattr(part, "set_epoch"):
-                part.set_epoch(trainer.current_epoch)  # as Lightning had, before the last epoch's state came back
-        # A logger with `state_dict` and `load_state_dict` can forget what it was told after the checkpoint.
-        for logger, position in zip(_stateful_loggers(trainer), state.get("loggers", ()), strict=False):
-            logger.load_state_dict(position)
+        self._state.restore(state)
 
     def _try_a_checkpoint(self, trainer: Trainer) -> None:
         checkpoint = {}
@@ -382,16 +352,6 @@ class ExactResume(Callback):
         self.require_loadable(checkpoint)
 
 
-def _looking_ahead(batches: Iterator[Any], trainer: Trainer) -> Iterator[Any]:
-    for batch, following in itertools.pairwise(itertools.chain(batches, [None])):
-        if following is None:
-            internals.announce_last_batch(trainer)
-        yield batch
-
-
-def _stateful_loggers(trainer: Trainer) -> list[Any]:
-    return [logger for logger in trainer.loggers if hasattr(type(logger), "load_state_dict")]
-
-
 def _length(trainer: Trainer) -> list[int | None]:
+    """The run's limits. A run that has stopped early stays stopped until they change."""
     return [trainer.max_steps, trainer.max_epochs]

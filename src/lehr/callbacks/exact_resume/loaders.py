@@ -191,8 +191,12 @@ class Loaders:
         self.watched: list[Attributes] = []
         self.waiting: dict[str, Any] | None = None
 
+    @property
+    def originals(self) -> list[Any]:
+        return [each.loader for each in self.stand_ins]
+
     def standing_in_for(self, loaders: list[Any]) -> list[StandIn]:
-        if [id(each.loader) for each in self.stand_ins] != list(map(id, loaders)):
+        if list(map(id, self.originals)) != list(map(id, loaders)):
             self.close()
             self.stand_ins = [StandIn(loader, self.rank) for loader in loaders]
             known = {id(watched.owner): watched for watched in self.watched}  # a sampler may outlive its loader
