@@ -9,21 +9,14 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import Field, PositiveFloat, validate_call
 from pytorch_lightning import LightningModule, Trainer
-from torch import Tensor, nn
+from torch import Tensor
 
 from lehr.callbacks.base import total_steps
-from lehr.callbacks.instrument import (
-    Instrument,
-    batch_at,
-    has_usual_step,
-    loader_in_order,
-    loss_of,
-    require_one_loss,
-)
+from lehr.callbacks.instrument import Instrument, batch_at, has_usual_step, loader_in_order, loss_of
+from lehr.callbacks.privacy import assumptions
 from lehr.callbacks.privacy.account import Account, import_opacus
-from lehr.callbacks.privacy.examples import ExampleGradients, NotInBatches, clipped_sum
-from lehr.callbacks.privacy.trials import Trials, learns_without_noise
-from lehr.callbacks.quantization import GradientQuantization
+from lehr.callbacks.privacy.examples import ExampleGradients, clipped_sum
+from lehr.callbacks.privacy.trials import ALONE, FIRST_TRIALS, MEAN, Trials, learns_without_noise
 from lehr.core import Task, internals, streams
 from lehr.core.batches import PoissonOrder
 from lehr.core.examples import examples_of, replaceable_batch_size
@@ -31,8 +24,7 @@ from lehr.errors import InputError, RunError, Unsuited
 
 log = logging.getLogger(__name__)
 
-_MEAN, _SUM, _ALONE = "mean", "sum", "one by one"
-_FIRST_TRIALS, _STEPS_BETWEEN_TRIALS = 8, 50
+_STEPS_BETWEEN_TRIALS = 50
 
 
 class DifferentialPrivacy(Instrument):
@@ -62,7 +54,7 @@ class DifferentialPrivacy(Instrument):
             raise InputError("DP-SGD takes either a target epsilon or a noise_multiplier. Set the other to null.")
         import_opacus()
         self.epsilon, self.noise_multiplier, self.max_norm = epsilon, noise_multiplier or 0.0, max_norm
-        self.account, self.way = Account(delta, accountant), _ALONE if one_by_one else None
+        self.account, self.way = Account(delta, accountant), ALONE if one_by_one else None
         self.release: Callable[[], Any] = lambda: None
 
     def why_not_extended(self) -> str | None:
@@ -80,50 +72,24 @@ class DifferentialPrivacy(Instrument):
         return loader_in_order(examples, self.order, loader.num_workers, trainer)
 
     def examine(self, trainer: Any, module: LightningModule) -> None:
-        require_one_loss(module)
-        if self.account.steps != trainer.global_step:
-            raise Unsuited(f"the Trainer is at step {trainer.global_step}, and its account at {self.account.steps}.")
-        if getattr(trainer.precision_plugin, "scaler", None):
-            raise Unsuited("float16 skips steps that overflow, which depends on the data. Use bf16-mixed.")
-        if any(isinstance(other, GradientQuantization) for other in trainer.callbacks) and trainer.world_size > 1:
-            raise Unsuited("its ranks exchange whole gradients, so quantisation would do nothing.")
-        for name, part in module.named_modules():
-            if isinstance(part, nn.modules.batchnorm._BatchNorm) and part.training:
-                raise Unsuited(f"{name} normalises over a batch's examples. Use GroupNorm or LayerNorm.")
+        assumptions.require_at_start(trainer, module, self.account.steps)
         self.gradients, self.planned_rate = ExampleGradients(module), self.order.sample_rate
         size = min(max(4, self.order.shared_batch_size // trainer.world_size), 32)
         self.trials = Trials(module, self.gradients, self.loader.dataset, size)
-        self.trials.check_alone(range(_FIRST_TRIALS if self.way == _ALONE and not trainer.global_step else 1))
-        self.way = trainer.strategy.broadcast(self.way or self._choose_way(module))
+        self.trials.check_alone(range(FIRST_TRIALS if self.way == ALONE and not trainer.global_step else 1))
+        self.way = trainer.strategy.broadcast(self.way or self.trials.choose_way())
         self._plan(trainer)
-
-    def _choose_way(self, module: LightningModule) -> str:
-        try:
-            if getattr(module, "batch_weight", None) is not None:
-                raise NotInBatches("the loss is a mean over parts of examples")
-            self.trials.check_batches(range(_FIRST_TRIALS * 32 // self.trials.size))
-            return _MEAN if self.trials.is_of_a_mean() else _SUM
-        except NotInBatches as reason:
-            self.trials.check_alone(range(_FIRST_TRIALS))
-            log.warning("DP-SGD computes the loss on each example alone, which is slow, since %s.", reason)
-            return _ALONE
 
     def _require_as_planned(self, trainer: Trainer, module: LightningModule) -> None:
         """What was true before training must stay so."""
-        for name, weight in module.named_parameters():
-            if weight.requires_grad != (weight in self.gradients.names):
-                raise Unsuited(f"{name} was frozen or thawed during training.")
-        if trainer.accumulate_grad_batches != self.order.accumulated:
-            raise Unsuited("accumulate_grad_batches has changed, and with it the chance that a step takes an example.")
+        assumptions.require_unchanged(trainer, module, self.gradients.names, self.order.accumulated)
         if self.epsilon and self.order.sample_rate != self.planned_rate:
             raise Unsuited("the batch size or the data has changed, so the target ε would not hold.")
         if (number := self.loader.number) and number % (_STEPS_BETWEEN_TRIALS * self.order.accumulated) == 0:
-            try:
-                (self.trials.check_alone if self.way == _ALONE else self.trials.check_batches)([number])
-            except NotInBatches as reason:
-                raise Unsuited(f"{reason}. Set one_by_one=true.") from None
+            self.trials.check_again(self.way, number)
 
     def _plan(self, trainer: Trainer) -> None:
+        """Choose the noise for the target ε or, in a resumed run, check that the steps left stay within it."""
         rate, delta, end = self.order.sample_rate, self.account.delta, total_steps(trainer)
         if self.epsilon and end < 0:
             raise Unsuited("a target ε needs the run's length. Set max_steps or max_epochs.")
@@ -140,10 +106,10 @@ class DifferentialPrivacy(Instrument):
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         with self.explaining():
             self._require_as_planned(trainer, pl_module)
-        self.versions = _versions(pl_module)
+        self.versions = assumptions.versions(pl_module)
         self.sample, self.sums = self.order.sample(self.loader.number), dict[Tensor, Tensor]()
         self.has_noise = False
-        if self.way == _ALONE:
+        if self.way == ALONE:
             vars(pl_module)["training_step"] = partial(self._one_by_one, pl_module, pl_module.training_step)
             self.release = partial(vars(pl_module).pop, "training_step", None)
         elif len(self.sample):
@@ -151,7 +117,10 @@ class DifferentialPrivacy(Instrument):
             self.release = self.gradients.take
 
     def _one_by_one(self, module: LightningModule, step: Callable[..., Any], batch: Any, *rest: Any) -> Tensor:
-        """It returns the mean loss with a gradient of 0, so that Lightning's backward pass and DDP go on as ever."""
+        """Stands in for `training_step`, and sums the examples' clipped gradients itself.
+
+        It returns the mean loss with a gradient of 0, so that Lightning's backward pass and DDP go on as ever.
+        """
         self.release()
         weights, losses = list(self.gradients.names), []
         for index in self.sample.tolist():
@@ -175,11 +144,11 @@ class DifferentialPrivacy(Instrument):
 
     @torch.no_grad()
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        for name, _ in _versions(pl_module).items() - self.versions.items():
+        for name, _ in assumptions.versions(pl_module).items() - self.versions.items():
             with self.explaining():
                 raise Unsuited(learns_without_noise(name))
         if shares := self.gradients.take():
-            scale = trainer.accumulate_grad_batches * (len(self.sample) if self.way == _MEAN else 1)
+            scale = trainer.accumulate_grad_batches * (len(self.sample) if self.way == MEAN else 1)
             self._add(clipped_sum(shares, self.max_norm, scale))
         is_whole, rate = internals.steps_after_this_batch(trainer), self.order.sample_rate
         generator = torch.Generator(pl_module.device)
@@ -230,7 +199,3 @@ class DifferentialPrivacy(Instrument):
             self.account = stored
         self.way = self.way or state_dict["way"]
         self.noise_multiplier = self.noise_multiplier or state_dict["noise_multiplier"]
-
-
-def _versions(module: nn.Module) -> dict[str, tuple[int, int]]:
-    return {name: (id(each), each._version) for name, each in (*module.named_parameters(), *module.named_buffers())}

@@ -1,5 +1,6 @@
 """Trial steps, which look for ways in which a module would break DP-SGD's assumptions. They leave no trace."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -12,6 +13,12 @@ from lehr.callbacks.privacy.examples import ExampleGradients, Gradients, NotInBa
 from lehr.core import Examples, streams
 from lehr.errors import Unsuited
 
+log = logging.getLogger(__name__)
+
+MEAN, SUM, ALONE = "mean", "sum", "one by one"
+"""The ways to each example's gradient: from a batch whose loss is a mean or a sum, or from a pass of its own."""
+
+FIRST_TRIALS = 8
 _ROUNDING = 1e-3
 
 
@@ -21,8 +28,27 @@ class Trials:
     def __init__(self, module: LightningModule, gradients: ExampleGradients, examples: Examples, size: int) -> None:
         self.module, self.gradients, self.examples, self.size = module, gradients, examples, size
 
+    def choose_way(self) -> str:
+        """Whole batches where they give each example's own gradient, and otherwise `ALONE`."""
+        try:
+            if getattr(self.module, "batch_weight", None) is not None:
+                raise NotInBatches("the loss is a mean over parts of examples")
+            self.check_batches(range(FIRST_TRIALS * 32 // self.size))
+            return MEAN if self.is_of_a_mean() else SUM
+        except NotInBatches as reason:
+            self.check_alone(range(FIRST_TRIALS))
+            log.warning("DP-SGD computes the loss on each example alone, which is slow, since %s.", reason)
+            return ALONE
+
+    def check_again(self, way: str | None, number: int) -> None:
+        """One more trial during training, when the way can no longer change."""
+        try:
+            (self.check_alone if way == ALONE else self.check_batches)([number])
+        except NotInBatches as reason:
+            raise Unsuited(f"{reason}. Set one_by_one=true.") from None
+
     def check_alone(self, numbers: Iterable[int]) -> None:
-        """Given several trials, of an untrained module, it also wants some gradient."""
+        """Pass single examples. Several trials are made only of an untrained module, so one must give a gradient."""
         with self._watching():
             norms = [self._norm(number, self._places(number)[:1]) for number in numbers]
         if len(norms) > 1 and max(norms) < 1e-7:
