@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from families import FAMILIES
+from lehr.core.ensemble import Ensemble
 from lehr.core.muon import Muon, orthogonalised
 from lehr.testing import check_contract
 
@@ -42,6 +43,14 @@ def test_layers_move_as_under_torchs_muon_and_the_rest_as_under_adamw():
     ):
         share = 0.03 if name in ("1.weight", "3.weight") else 1e-5  # torch's iterates in bfloat16
         assert (one - other).norm() < share * (other - before).norm(), name
+
+
+def test_an_ensembles_factors_are_not_orthogonalised():
+    Ensemble(network := nn.Sequential(nn.Linear(4, 5), nn.Linear(5, 3, bias=False)), members=2)
+    network = copy.deepcopy(network)
+    names = {weight: name for name, weight in network.named_parameters()}
+    (group,) = (group for group in Muon(lr=0.01).build_for(network).param_groups if group["orthogonalise"])
+    assert [names[weight] for weight in group["params"]] == ["0.weight", "1.weight"]
 
 
 @pytest.mark.parametrize("family", ["transe", "trajectory", "text_classifier", "vqvae"])

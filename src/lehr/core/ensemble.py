@@ -16,6 +16,7 @@ from lehr.errors import Unsuited
 PREFIX = "member_"
 """How the names of a layer's factors begin."""
 
+_FACTORS = tuple(PREFIX + name for name in ("inputs", "outputs", "biases"))
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _NEVER_CALLED = nn.modules.linear.NonDynamicallyQuantizableLinear  # attention reads its weight
 _ATTRIBUTE = "batch_ensemble"
@@ -46,6 +47,7 @@ class Ensemble:
                 layer.register_parameter(PREFIX + name, nn.Parameter(signs.to(weight)))
             biases = None if layer.bias is None else nn.Parameter(weight.new_zeros(members, len(weight)))
             layer.register_parameter(PREFIX + "biases", biases)
+            vars(layer)["elementwise_weights"] = _FACTORS  # so that no optimizer takes them for linear maps
             layer.register_forward_pre_hook(self._scale_inputs)
             layer.register_forward_hook(self._scale_outputs)
         self.network.register_forward_pre_hook(self._begin, prepend=True, with_kwargs=True)

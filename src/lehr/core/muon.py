@@ -15,7 +15,6 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from lehr.core.ensemble import PREFIX
 from lehr.core.optimizers import Decay, OptimizerRecipe
 
 log = logging.getLogger(__name__)
@@ -38,16 +37,14 @@ class Muon(OptimizerRecipe):
         return self._build(weights, {weight for weight in weights if weight.ndim > 1})
 
     def build_for(self, module: nn.Module) -> "MuonOptimizer":
+        """The layers' matrices are orthogonalised, apart from those that a layer names in `elementwise_weights`."""
+
         def owned_by(*kinds: type) -> set[nn.Parameter]:
             parts = (part for part in module.modules() if isinstance(part, kinds))
-            return {
-                weight
-                for part in parts
-                for name, weight in part.named_parameters()
-                if weight.ndim > 1 and PREFIX not in name
-            }
+            return {weight for part in parts for weight in part.parameters() if weight.ndim > 1}
 
-        matrices = owned_by(*_LAYERS) - owned_by(nn.Embedding, nn.EmbeddingBag)
+        gains = {getattr(part, name) for part in module.modules() for name in getattr(part, "elementwise_weights", ())}
+        matrices = owned_by(*_LAYERS) - owned_by(nn.Embedding, nn.EmbeddingBag) - gains
         weights = [weight for weight in module.parameters() if weight.requires_grad]
         if matrices.isdisjoint(weights):
             log.warning("optimizer=muon is AdamW here: the model trains no linear, convolutional or recurrent layer.")
