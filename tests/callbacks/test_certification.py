@@ -127,3 +127,9 @@ def test_what_is_no_classifier_of_real_numbers_is_refused(lehr, tiny):
     assert "Certification does not suit" in lehr.refuses("eval", "run", "certify=out", "noise_level=0.1")
     with pytest.raises(InputError, match="leaves nothing"):
         InputNoise("discrete", 0.5)
+
+
+@pytest.mark.parametrize(("inputs", "beyond"), [([-0.5, 1.0], "-0.5"), ([0.0, 255.0], "255")])
+def test_discrete_noise_names_a_value_that_is_out_of_range(inputs, beyond):
+    with pytest.raises(InputError, match=f"these reach {beyond}[.]$"):
+        DiscreteNoise(0.1)(torch.tensor(inputs))

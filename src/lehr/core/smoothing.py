@@ -48,8 +48,9 @@ class DiscreteNoise:
             raise InputError(f"discrete noise of {self.values} values leaves nothing at a level of {most:.3g} or more.")
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        if inputs.min() < 0 or inputs.max() > 1:
-            raise InputError(f"discrete noise needs inputs from 0 to 1, and these reach {inputs.abs().max():.3g}.")
+        if (low := inputs.min()) < 0 or inputs.max() > 1:
+            beyond = low if low < 0 else inputs.max()
+            raise InputError(f"discrete noise needs inputs from 0 to 1, and these reach {beyond:.3g}.")
         exact = inputs.float()  # bfloat16's uniform numbers are too coarse
         steps = torch.randint_like(exact, 1, self.values) * (torch.rand_like(exact) < self.level)
         return (((exact * (self.values - 1)).round() + steps) % self.values / (self.values - 1)).to(inputs.dtype)
