@@ -23,8 +23,8 @@ class GradientNoise(Callback):
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
         gradients, scale = gradients_of(optimizer), loss_scale(trainer, optimizer)
         clip(gradients, total_norm(gradients) / scale, self.max_norm)
-        seed = streams.stream_seed(self.run.seed, "gradient noise", trainer.global_step)  # alike on all ranks
-        generator = torch.Generator(pl_module.device).manual_seed(seed)
+        # Every rank draws the same noise.
+        generator = streams.generator(self.run.seed, "gradient noise", trainer.global_step, device=pl_module.device)
         for gradient in gradients:
             noise = torch.randn(gradient.shape, device=gradient.device, generator=generator)
             gradient.add_(noise.mul_(scale), alpha=self.std)

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from pydantic import PositiveInt
 from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.nn.parallel import DistributedDataParallel
 
 from lehr.callbacks.base import Callback
@@ -21,13 +22,11 @@ from lehr.core.host import read_together
 def encode(values: Tensor, bits: int, bucket_size: int, generator: torch.Generator | None = None) -> Tensor:
     """A message of bytes: each bucket's float32 scale, then all levels, packed."""
     top, per_byte = 2 ** (bits - 1) - 1, 8 // bits
-    buckets = torch.nn.functional.pad(values.flatten().float(), (0, -values.numel() % bucket_size)).view(
-        -1, bucket_size
-    )
+    buckets = pad(values.flatten().float(), (0, -values.numel() % bucket_size)).view(-1, bucket_size)
     scales = buckets.abs().amax(1, keepdim=True)
     draws = torch.rand(buckets.shape, device=buckets.device, generator=generator)
     levels = (buckets / scales.where(scales > 0, 1) * top + draws).floor().clamp(-top, top) + top
-    levels = torch.nn.functional.pad(levels.flatten()[: values.numel()].byte(), (0, -values.numel() % per_byte))
+    levels = pad(levels.flatten()[: values.numel()].byte(), (0, -values.numel() % per_byte))
     packed = (levels.view(-1, per_byte) << _shifts(bits, values.device)).sum(1, dtype=torch.uint8)
     return torch.cat([scales.flatten().view(torch.uint8), packed])
 
@@ -78,8 +77,8 @@ class GradientQuantization(Callback):
         return {f"quantization/{name}": value for name, value in values.items()}
 
     def _quantized(self, gradient: Tensor, rank: int, place: int) -> tuple[Tensor, Tensor]:
-        seed = streams.stream_seed(self.run.seed, "quantization", self.run.task.global_step, rank, place)
-        message = encode(gradient, *self.format, torch.Generator(gradient.device).manual_seed(seed))
+        key = (self.run.seed, "quantization", self.run.task.global_step, rank, place)
+        message = encode(gradient, *self.format, streams.generator(*key, device=gradient.device))
         decoded = decode(message, gradient.numel(), *self.format)
         if self.step != self.run.step:
             self.step, self.figures = self.run.step, []

@@ -14,9 +14,9 @@ def stream_seed(*key: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest()) >> 1
 
 
-def generator(*key: int | str) -> torch.Generator:
-    """A CPU generator of its own, at the start of the stream that `key` names."""
-    return torch.Generator().manual_seed(stream_seed(*key))
+def generator(*key: int | str, device: torch.device | str = "cpu") -> torch.Generator:
+    """A generator of its own, at the start of the stream that `key` names."""
+    return torch.Generator(device).manual_seed(stream_seed(*key))
 
 
 def reseed(*key: int | str, device: torch.device | None = None) -> int:

@@ -151,8 +151,7 @@ class DifferentialPrivacy(Instrument):
             scale = trainer.accumulate_grad_batches * (len(self.sample) if self.way == MEAN else 1)
             self._add(clipped_sum(shares, self.max_norm, scale))
         is_whole, rate = internals.steps_after_this_batch(trainer), self.order.sample_rate
-        generator = torch.Generator(pl_module.device)
-        generator.manual_seed(streams.stream_seed(self.run.seed, "privacy noise", trainer.global_step))
+        generator = streams.generator(self.run.seed, "privacy noise", trainer.global_step, device=pl_module.device)
         for weight in self.gradients.names:
             total = self.sums.pop(weight) if weight in self.sums else torch.zeros_like(weight)
             if is_whole:  # all ranks add the same noise to the same sum
