@@ -70,10 +70,8 @@ class FolderLogger(RecordingLogger):
 
     @rank_zero_only
     def log_metrics(self, metrics: dict[str, float], step: int | None = None) -> None:
-        recorder, values = (
-            self._opened(),
-            {name: plain_number(value) for name, value in metrics.items() if is_number(value)},
-        )
+        recorder = self._opened()
+        values = {name: plain_number(value) for name, value in metrics.items() if is_number(value)}
         recorder.log(recorder.metrics_log.length if step is None else step, values)
         if self.trainer and self.trainer.testing:
             self.tested |= values

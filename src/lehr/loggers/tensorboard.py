@@ -17,7 +17,6 @@ log = logging.getLogger(__name__)
 
 class TensorBoardLogger(RunLogger):
     def __init__(self) -> None:
-        self.is_started = False
         if importlib.util.find_spec("tensorboard") is None:
             raise InputError("logger=tensorboard needs TensorBoard: pip install tensorboard")
 
@@ -26,23 +25,20 @@ class TensorBoardLogger(RunLogger):
 
         # What was logged after the checkpoint will be logged again, so TensorBoard is told to forget it.
         step = folder.read_record()["step"]
-        self.experiment = self.writer = SummaryWriter(
-            str(folder.path / "tensorboard"), purge_step=step + 1 if step else None
-        )
-        self.is_started = True
+        self.experiment = SummaryWriter(str(folder.path / "tensorboard"), purge_step=step + 1 if step else None)
         lines = yaml.safe_dump(config, sort_keys=False).splitlines()
-        self.writer.add_text("config", "\n".join(f"    {line}" for line in lines))
+        self.experiment.add_text("config", "\n".join(f"    {line}" for line in lines))
         log.info("To watch: tensorboard --logdir %s", shlex.quote(str(folder.path)))
 
     def log(self, step: int, values: dict[str, float]) -> None:
         for name, value in values.items():
-            self.writer.add_scalar(name, value, step)
+            self.experiment.add_scalar(name, value, step)
 
     def log_picture(self, step: int, name: str, path: Path) -> None:
         from matplotlib.image import imread
 
-        self.writer.add_image(f"media/{name}", imread(path)[..., :3], step, dataformats="HWC")
+        self.experiment.add_image(f"media/{name}", imread(path)[..., :3], step, dataformats="HWC")
 
     def finish(self, summary: dict[str, float], exit_code: int) -> None:
-        if self.is_started:
-            self.writer.close()
+        if self.experiment:
+            self.experiment.close()
