@@ -22,9 +22,11 @@ class RunState:
     data: Any
     """The LightningDataModule, if there is one."""
     max_steps: int
-    """Or, for a run that counts epochs, the steps that they come to; -1 if that is not known."""
+    """The run's length in optimizer steps, even if it counts epochs; -1 if that is not known."""
     monitor: str | None
+    """The metric that decides which checkpoint is best."""
     mode: Literal["min", "max"]
+    """Whether that metric's lowest or highest value is best."""
     step: int = 0
     """Optimizer steps done."""
     examples: int = 0
@@ -34,10 +36,11 @@ class RunState:
     steps_in_all: int = 0
     """While a stored run's checkpoint is evaluated, the steps that the whole run took."""
     gradient_norm: float = 0.0
-    """Of the latest step, before clipping."""
+    """The L2 norm of the latest step's gradient, before clipping."""
     stop_reason: str | None = None
+    """Why training is to end early, in words for the user."""
     seed: int = 0
-    """For the instruments' random streams, and the same on every rank."""
+    """The seed of the instruments' random streams, which is the same on every rank."""
 
     def improves(self, value: float, best: float | None, margin: float = 0.0) -> bool:
         """Whether `value` of the monitored metric beats `best` by more than `margin`."""
@@ -45,33 +48,38 @@ class RunState:
 
 
 class Callback(pl.Callback):
-    """Every hook runs on every rank. Return what must survive a resume from `state_dict`."""
+    """Lightning's callback, with four more hooks that follow optimizer steps and the log.
+
+    Every hook runs on every rank. Return what must survive a resume from `state_dict`.
+    """
 
     schedulable: ClassVar[tuple[str, ...]] = ()
     """Arguments that may follow a schedule, named CALLBACK_ARGUMENT. Keep each in an attribute of its own name."""
 
     needs_dense_gradients: ClassVar[bool] = False
+    """Whether it needs whole, dense gradients. If so, a run with sparse gradients or FSDP refuses it."""
+
     needs_whole_weights: ClassVar[bool] = False
-    """With either, it is refused under FSDP, which gives each rank a part of every weight and gradient."""
+    """Whether it needs whole weights. If so, a run refuses it under FSDP, which gives each rank a part of them."""
 
     run: RunState
-    """Set before any hook is called. Under a stock Trainer, a subclass's `setup` must call this one's."""
+    """Where the run stands. Under a stock Trainer `setup` sets it, so a subclass's `setup` must call this one's."""
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         StepHooks.of(trainer).setup(trainer, pl_module, stage)
 
     def on_step_end(self) -> None:
-        """After each optimizer step."""
+        """Called after each optimizer step."""
 
     def measure(self) -> dict[str, float]:
-        """Values for the log, asked for every `trainer.log_every_n_steps` and at the last step."""
+        """Return values for the log. It is called every `trainer.log_every_n_steps`, and at the last step."""
         return {}
 
     def on_validated(self, metrics: dict[str, float]) -> None:
-        """After each validation, before its checkpoint is saved. What is added to `metrics` is logged."""
+        """Called after each validation, before its checkpoint is saved. What it adds to `metrics` is logged."""
 
     def on_logged(self, values: dict[str, float]) -> None:
-        """After the log has got its line for this step."""
+        """Called with the `values` of a line that the log has just got."""
 
 
 class StepHooks(pl.Callback):

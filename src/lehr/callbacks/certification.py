@@ -19,15 +19,20 @@ Risk = Annotated[float, pydantic.Field(gt=0, lt=0.5)]
 
 
 class Certification(Instrument):
-    """Certifies examples that are spread evenly over the loader of a test or a validation, outside a fit.
+    """Measures a classifier's certified accuracy by randomised smoothing, in a test or a validation outside a fit.
 
-    It logs `certified/accuracy` at radius 0, the share `abstained`, and `mean_radius`, in which a miss counts as 0.
+    The examples are spread evenly over the loader. It logs `certified/accuracy` at radius 0, the share `abstained`, and
+    `mean_radius`, in which a miss counts as 0. Give it the noise that `InputNoise` trained with.
 
     Args:
-        kind, level, values: the noise, as for `InputNoise`.
+        kind: "gaussian" noise, for an L2 radius, or "discrete" noise, for an L0 radius.
+        level: the deviation of Gaussian noise, or the probability with which discrete noise redraws a number.
+        values: for discrete noise, how many there are from 0 to 1; by default 2.
         samples: noisy copies of each example. More allow a larger radius.
         examples: how many are certified.
         alpha: the chance that a certificate is wrong.
+        inputs: the name or place of a batch's inputs; by default its first part.
+        labels: the name or place of a batch's labels; by default a usual name, or the second of a pair.
     """
 
     title = "Certification"
@@ -95,6 +100,7 @@ class Certification(Instrument):
         return float(np.mean([guess == label and reach >= radius for _, label, guess, reach in self.rows]))
 
     def media(self) -> Media:
+        """A picture and a table of the accuracy at each radius, and a table of the examples' certificates."""
         radii = sorted({0.0, *(float(radius) for _, label, guess, radius in self.rows if guess == label)})
         curve, noise = [(radius, self.accuracy_at(radius)) for radius in radii], self.noise
         figure, (axes,) = new_figure(6, 4)

@@ -19,7 +19,16 @@ from lehr.errors import InputError, Unsuited
 
 
 class Curvature(Callback):
-    """Measured on one fixed batch of training examples, without dropout. Training is not affected."""
+    """Logs the trace and the top eigenvalue of the loss's Hessian at each validation, as `curvature/…`.
+
+    They are measured on one fixed batch of training examples, without dropout. Training is not affected.
+
+    Args:
+        examples: the size of that batch; by default the training batches'.
+        tolerance: probing stops once the trace's standard error is this share of its absolute value.
+        max_probes: the most random probes for the trace.
+        eigenvalue_iterations: the steps of Lanczos's method.
+    """
 
     needs_dense_gradients = True
 

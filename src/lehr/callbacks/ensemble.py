@@ -25,11 +25,14 @@ _TRIED = 7
 
 
 class BatchEnsemble(Instrument):
-    """The module's own metrics become the ensemble's. `ensemble/…` and `member/…` set it beside its mean member.
+    """Trains a classifier as several members that share their weights, apart from rank-one factors (Wen et al. 2020).
+
+    The module's own metrics become the ensemble's. `ensemble/…` and `member/…` set it beside its mean member.
 
     Args:
+        members: how many there are.
         layers: patterns for the linear and convolutional layers in which the members differ.
-        labels: the name or place of a batch's labels, if it is not a usual one.
+        labels: the name or place of a batch's labels; by default a usual name, or the second of a pair.
     """
 
     title = "BatchEnsemble"

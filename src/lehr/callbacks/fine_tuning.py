@@ -18,14 +18,19 @@ log = logging.getLogger(__name__)
 
 
 class Freeze(Callback):
-    """The weights that the patterns choose do not train, and the statistics beside them, such as BatchNorm's, stay."""
+    """Keeps chosen weights from training, and the statistics beside them, such as BatchNorm's, from changing.
+
+    Args:
+        patterns: shell patterns for the names of weights, or of parts that hold them. One that begins with `!` takes
+            weights out again.
+    """
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self.patterns = [patterns] if isinstance(patterns, str) else list(patterns)
         self.still: list[nn.Module] = []
 
     def choose(self, module: nn.Module) -> list[str]:
-        """The names of the weights and buffers. One that has two names is frozen by either."""
+        """The names of the weights and buffers to freeze. One that has two names is frozen by either."""
         weights = dict(module.named_parameters(remove_duplicate=False))
         names = chosen(_names(module), self.patterns, "freeze")
         if not names:

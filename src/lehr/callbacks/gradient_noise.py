@@ -12,7 +12,14 @@ from lehr.core.gradients import clip, gradients_of, loss_scale, total_norm
 
 
 class GradientNoise(Callback):
-    """The whole batch's gradient is clipped, not each example's, so this gives no guarantee of privacy."""
+    """Clips the gradient and adds Gaussian noise to it, before each optimizer step.
+
+    The whole batch's gradient is clipped, not each example's, so this gives no guarantee of privacy.
+
+    Args:
+        std: the noise's deviation, for each element. It may follow a schedule.
+        max_norm: the L2 norm to which the whole gradient is clipped; None does not clip.
+    """
 
     schedulable = ("std",)
     needs_dense_gradients = True

@@ -30,9 +30,12 @@ def require_finite_weights(module: LightningModule) -> None:
 
 
 class NaNGuard(Callback):
-    """Stops the run before a non-finite loss or gradient reaches the weights, and scales one down to `max_norm`.
+    """Raises `RunError` before a non-finite loss or gradient reaches the weights.
 
     On a GPU, this is the one place where a step makes the host wait.
+
+    Args:
+        max_norm: the L2 norm to which a finite gradient is clipped; None does not clip.
     """
 
     def __init__(self, max_norm: float | None = None) -> None:
@@ -59,7 +62,7 @@ class NaNGuard(Callback):
 
 
 class GradientNorm(Callback):
-    """Logs `train/gradient_norm`, before clipping."""
+    """Logs the gradient's L2 norm before clipping, as `train/gradient_norm`."""
 
     def on_train_start(self, trainer: Any, pl_module: LightningModule) -> None:
         self.is_measured = any(isinstance(callback, NaNGuard) for callback in trainer.callbacks)

@@ -15,12 +15,15 @@ from lehr.errors import Unsuited
 
 
 class InputNoise(Instrument):
-    """Training inputs get new noise just before the step, where certification adds it too. Others stay clean.
+    """Adds new noise to the training inputs at each step, for a classifier that `Certification` will smooth.
+
+    The noise is added just before the step, where certification adds it too. Validation and test inputs stay clean.
 
     Args:
+        kind: "gaussian" noise, for an L2 radius, or "discrete" noise, for an L0 radius.
         level: the deviation of Gaussian noise, or the probability with which discrete noise redraws a number.
         values: for discrete noise, how many there are from 0 to 1; by default 2.
-        inputs: their name or place in a batch, if they do not come first.
+        inputs: the name or place of a batch's inputs; by default its first part.
     """
 
     title = "Input noise"

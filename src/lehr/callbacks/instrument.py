@@ -25,6 +25,8 @@ class Instrument(Callback):
     """A callback that looks at the module or its data before training, and may find that it does not suit them."""
 
     title: ClassVar[str]
+    """Its name in messages."""
+
     evaluates: ClassVar[bool] = False
     """Whether it adds to a test's figures. If so, `lehr eval` makes it too, and gives it its state."""
 
@@ -36,7 +38,7 @@ class Instrument(Callback):
         """Change the module's weights or layers. A run calls this wherever it makes the module."""
 
     def why_not_extended(self) -> str | None:
-        """The reason, if its run may not be made longer."""
+        """The reason why its run may not be made longer, or None if it may."""
         return None
 
     def with_loader(self, loader: Any, trainer: Trainer) -> Any:
@@ -44,7 +46,11 @@ class Instrument(Callback):
         return loader
 
     def examine(self, trainer: Trainer, module: LightningModule) -> None:
-        """Raise `Unsuited`, or get ready. It is called before the first step, and after a resume."""
+        """Check that the module suits it, and get ready. It is called before the first step, and after a resume.
+
+        Raises:
+            Unsuited: with the reason, if it does not.
+        """
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
@@ -52,6 +58,7 @@ class Instrument(Callback):
             internals.let_callbacks_replace_loader(trainer)
 
     def replace_training_loader(self, trainer: Trainer, loader: Any) -> Any:
+        """Call `with_loader` in a random stream of its own, when the Trainer asks for its training loader."""
         self._close_loader()
         with self.explaining(), streams.apart(self.run.seed, self.title):
             self.loader = self.with_loader(loader, trainer)
@@ -68,13 +75,14 @@ class Instrument(Callback):
         self.teardown(trainer, pl_module, "fit")
 
     def report(self, trainer: Trainer, figures: dict[str, float]) -> None:
-        """Log them among the metrics of the validation or test that is ending. All ranks must give the same."""
+        """Log figures among the metrics of the validation or test that is ending. All ranks must give the same."""
         for name, value in figures.items():
             log_figure(trainer, f"{'test' if trainer.testing else 'val'}/{name}", value)
 
     @classmethod
     @contextmanager
     def explaining(cls) -> Iterator[None]:
+        """Inside the block, put the instrument's title before the reason of any `Unsuited`."""
         try:
             yield
         except Unsuited as reason:

@@ -34,15 +34,17 @@ def flipped_by_matrix(labels: Tensor, matrix: Tensor) -> Tensor:
 
 
 class LabelNoise(Instrument):
-    """The labels are flipped once, by the run's seed. Validation and test keep the true ones.
+    """Gives some training examples wrong labels, and logs how many of these a classifier learns by heart.
 
-    At each validation it logs how many labels are `wrong`, for how many of those examples the module gives the wrong
-    label (`memorised`) or the true one (`corrected`), and `memorised_share`.
+    The labels are flipped once, by the run's seed. Validation and test keep the true ones. At each validation it logs
+    how many labels are `wrong`, for how many of those examples the module gives the wrong label (`memorised`) or the
+    true one (`corrected`), and `memorised_share`.
 
     Args:
         share: of the labels that become another class; 0.2 unless there is a matrix.
         matrix: for each true class, a row with the probability of each given one.
-        inputs, labels: their names or places in a batch, if these are not the usual ones.
+        inputs: the name or place of a batch's inputs; by default its first part.
+        labels: the name or place of a batch's labels; by default a usual name, or the second of a pair.
     """
 
     title = "Label noise"
@@ -63,7 +65,7 @@ class LabelNoise(Instrument):
         self.share, self.matrix, self.inputs, self.labels = 0.2 if share is None else share, matrix, inputs, labels
 
     def with_loader(self, loader: Any, trainer: Trainer) -> Any:
-        """Labels are read and written before a `collate_fn`, which may renumber or reorder them."""
+        """The loader with flipped labels. They change before a `collate_fn`, which may renumber or reorder them."""
         self.clean = examples_of(loader)
         self.true = self._read(self.clean)
         trained = torch.as_tensor(getattr(getattr(loader, "sampler", None), "indices", range(len(self.true)))).unique()

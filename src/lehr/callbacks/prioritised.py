@@ -53,9 +53,13 @@ class PrioritisedOrder(TrainingOrder):
 
 
 class PrioritisedSampling(Instrument):
-    """An example's priority is its latest difficulty to the power `alpha`, and its gradient has the weight (N · P)^−β.
+    """Draws hard training examples more often, and weighs their gradients less to undo the bias.
+
+    An example's priority is its latest difficulty to the power `alpha`. Its gradient has the weight (N · P)^−β, where
+    P is its probability among the N examples. The first epoch shows each example once.
 
     Args:
+        alpha: the power of an example's difficulty; 0 draws uniformly.
         beta: β at the start. It rises in a straight line to 1, where the gradient has no bias, at the run's end.
         uniform: the share of draws that ignore priorities. No example is then forgotten, and no weight is large.
     """
@@ -69,6 +73,7 @@ class PrioritisedSampling(Instrument):
 
     @property
     def beta(self) -> float:
+        """β at the present step."""
         return self.first_beta + (1 - self.first_beta) * min(1, self.run.step / max(1, self.run.max_steps))
 
     def with_loader(self, loader: Any, trainer: Trainer) -> Any:
@@ -117,7 +122,7 @@ class PrioritisedSampling(Instrument):
             self.tree.set(indices[known := np.isfinite(values)], values[known])  # float16 may have overflowed
 
     def measure(self) -> dict[str, float]:
-        """The effective share is 1 when all examples are equally likely, and 1 / N when one takes every draw."""
+        """β, and the effective share: 1 if all examples are equally likely, and 1 / N if one takes every draw."""
         values = {"priority/beta": self.beta}
         if self.order.is_prioritised(self.loader.number):
             squares = float(np.square(self.order.probabilities(slice(None))).sum())

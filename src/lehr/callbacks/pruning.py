@@ -9,7 +9,9 @@ from lehr.storage.study import CURRENT_TRIAL
 
 
 class Pruning(Callback):
-    """Tells `hydra/sweeper=lehr` of each validation, and ends the trial if the pruner says so. It is idle otherwise.
+    """Ends a poor trial of `hydra/sweeper=lehr` early, by asking the search's pruner after each validation.
+
+    Outside such a search it does nothing.
 
     Args:
         monitor: the logged metric.

@@ -32,6 +32,7 @@ def encode(values: Tensor, bits: int, bucket_size: int, generator: torch.Generat
 
 
 def decode(message: Tensor, count: int, bits: int, bucket_size: int) -> Tensor:
+    """The `count` values that a message of `encode` stands for."""
     top, (scales, packed) = 2 ** (bits - 1) - 1, message.tensor_split([4 * -(-count // bucket_size)])
     levels = (packed[:, None] >> _shifts(bits, message.device) & 2**bits - 1).flatten()[:count]
     return (levels.float() - top) / top * scales.view(torch.float32).repeat_interleave(bucket_size)[:count]
@@ -42,7 +43,14 @@ def _shifts(bits: int, device: torch.device) -> Tensor:
 
 
 class GradientQuantization(Callback):
-    """Under DDP these messages are what the ranks exchange. One process applies the same rounding to its gradient."""
+    """Rounds gradients to a few bits at random, without bias, and logs the bytes saved and the error.
+
+    Under DDP the rounded gradients are what the ranks exchange. One process applies the same rounding to its own.
+
+    Args:
+        bits: for each element of the gradient.
+        bucket_size: the number of elements that share a scale.
+    """
 
     needs_dense_gradients = True
 
@@ -56,6 +64,7 @@ class GradientQuantization(Callback):
             trainer.strategy.model.register_comm_hook(None, self.exchange)
 
     def exchange(self, state: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+        """DDP's communication hook: send this rank's rounded gradient, and average those of all ranks."""
         gradient, ranks = bucket.buffer(), dist.get_world_size()
         message, _ = self._quantized(gradient, dist.get_rank(), bucket.index())
         messages = [torch.empty_like(message) for _ in range(ranks)]
@@ -70,7 +79,7 @@ class GradientQuantization(Callback):
             gradient.copy_(self._quantized(gradient, 0, place)[1].view(gradient.shape))
 
     def measure(self) -> dict[str, float]:
-        """Of the latest step, for one rank."""
+        """The bytes, the compression and the relative error of one rank's messages in the latest step."""
         table = torch.tensor(read_together(self.figures), dtype=torch.float64).view(-1, 4)
         sent, plain, error, norm = sum(table, table.new_zeros(4)).tolist()
         values = {"bytes": sent, "compression": plain / sent, "relative_error": (error / norm) ** 0.5 if norm else 0.0}

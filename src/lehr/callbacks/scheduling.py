@@ -20,7 +20,9 @@ def callback_numbers(callbacks: Mapping[str, Any]) -> dict[str, tuple[str, str]]
 
 
 class ScheduledValues(Callback):
-    """The update from step s to s + 1, a validation at step s and the log's line for s all see the value at s.
+    """Sets the learning rate and other numbers from their schedules at each step, and logs them as `schedule/NAME`.
+
+    The update from step s to s + 1, a validation at step s and the log's line for s all see the value at s.
 
     Args:
         schedules: functions of the step, by name: "lr", an attribute or hyperparameter of the module, or
@@ -70,6 +72,7 @@ class ScheduledValues(Callback):
             self.apply(pl_module, trainer.global_step)
 
     def end_at(self, length: int) -> None:
+        """Give the run's `length`, in steps, to each schedule whose `total_steps` is None."""
         for name, schedule in self.schedules.items():
             if getattr(schedule, "total_steps", 0) is None:
                 if length < 0:
@@ -79,7 +82,7 @@ class ScheduledValues(Callback):
         self.length = length
 
     def apply(self, module: LightningModule, step: int) -> None:
-        """Set every number but the learning rate."""
+        """Set every scheduled number but the learning rate to its value at `step`."""
         for name, schedule in self.schedules.items():
             if name in self.numbers:
                 setattr(self.callbacks[self.numbers[name][0]], self.numbers[name][1], schedule(step))

@@ -12,10 +12,14 @@ from lehr.core import Probability
 
 
 class WeightAverage(Callback):
-    """Validation sees the average, and checkpoints hold it as the model; so testing, `predict` and `export` use it.
+    """Keeps an exponential moving average of the weights, which validation sees and checkpoints hold as the model.
 
-    The weights being trained are kept in this callback's state. Lightning's `WeightAveraging` starts from the first
-    step's weights, and has a fixed decay.
+    So testing, `predict` and `export` use it too. The weights being trained are kept in this callback's state.
+    Lightning's `WeightAveraging` starts from the first step's weights, and has a fixed decay.
+
+    Args:
+        decay: the share of the average that a step keeps, so it spans about 1 / (1 − decay) steps. It may follow a
+            schedule.
     """
 
     schedulable = ("decay",)

@@ -21,6 +21,8 @@ from lehr.errors import InputError
 
 @dataclass(frozen=True)
 class AdaHessian(OptimizerRecipe):
+    """AdaHessian's settings. Under a `Task` it sees each loss by itself, at the cost of a second backward pass."""
+
     betas: tuple[Decay, Decay] = (0.9, 0.999)
     eps: PositiveFloat = 1e-4
     weight_decay: NonNegativeFloat = 0.0

@@ -16,6 +16,7 @@ class TrainingOrder:
     """
 
     is_instruments = False
+    """Whether an instrument chose this order, so that no other may replace it."""
 
     def __init__(self, size: int, batch_size: int, seed: int, rank: int = 0, world_size: int = 1) -> None:
         self.size, self.seed, self.rank, self.world_size = size, seed, rank, world_size

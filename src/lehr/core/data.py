@@ -32,10 +32,14 @@ Info = TypeVar("Info")
 SPLITS = ("train", "val", "test")
 
 HeldOutFraction = Annotated[float, Field(gt=0, lt=0.5)]
+"""The annotation of the share of the data for validation or test: above 0 and below a half."""
 
 
 class Examples(Protocol):
-    """Whatever gives a whole batch for a tensor of indices: a Tensor and a TensorDataset both do."""
+    """A split's examples: anything with a length that gives a whole batch for a tensor of indices.
+
+    A `Tensor` and a `TensorDataset` both do.
+    """
 
     def __len__(self) -> int: ...
 
@@ -58,9 +62,12 @@ class _Selection:
 class Splits(Generic[Info]):
     """A loaded data set.
 
-    Attributes:
+    Args:
         info: what the task must know of the data (sizes, vocabulary): a dataclass of plain values and tensors.
             The run keeps a copy, so that it can predict without the data.
+        train: the training examples.
+        val: the validation examples.
+        test: the test examples.
         fingerprint: changes whenever the examples do; see `fingerprint`.
         description: a line or two on what was read and how it was split.
         counts: further figures for run.json.
@@ -95,16 +102,19 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
         batch_size: examples in a batch, for each process.
         eval_batch_size: the same for validation and test; by default `batch_size`.
         num_workers: processes that prepare training batches. They never change the result.
-        folds, fold: for cross-validation, the number of folds, and the one that is held out, from 0.
+        folds: the number of folds, for cross-validation.
+        fold: the one that is held out, from 0.
     """
 
     info_type: ClassVar[type]
     """The class of `Splits.info`. A task takes the data whose `info_type` is its own."""
 
     seed: int = 0
+    """The seed of the training examples' order. A run sets it to its own."""
     is_the_runs_own = False
-    """For `load_for`: these are the files that the run trained on, even if they now give other examples."""
+    """Whether `load_for` is reading the files that the run trained on, even if they now give other examples."""
     cross_validation: Fold | None = None
+    """The fold that is held out, if there is one."""
     _folds_itself = False
     _prepared: tuple[object, Splits[Info]] | None = None
     _training_loader: TrainingLoader | None = None
@@ -126,12 +136,12 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
 
     @classmethod
     def settle(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Values that replace some arguments in the run's config; see `Task.settle`."""
+        """Choose values for arguments that were left open, as `Task.settle` does."""
         return {}
 
     @classmethod
     def settle_as(cls, arguments: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-        """`settle` for a run that exists; see `Task.settle_as`."""
+        """Do what `settle` does, for a run that exists already; see `Task.settle_as`."""
         return cls.settle(arguments)
 
     @abstractmethod
@@ -149,12 +159,19 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
         return splits
 
     def take_fold(self) -> Fold | None:
-        """For a `load` that holds the fold out by itself, and so can learn its `info` from the other folds alone."""
+        """Give `load` the fold to hold out by itself, so that it can learn its `info` from the other folds alone.
+
+        Returns:
+            The fold, or None without cross-validation.
+        """
         self._folds_itself = True
         return self.cross_validation
 
     def folded(self, splits: Splits[Info]) -> Splits[Info]:
-        """What `load` gave, as the fold has it. Unless `load` took the fold, that is cut from the training examples."""
+        """Apply cross-validation to what `load` gave.
+
+        Unless `load` has called `take_fold`, the fold is cut from the training examples, and is the validation set.
+        """
         if (fold := self.cross_validation) is None:
             return splits
         if self._folds_itself:
@@ -167,7 +184,7 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
         return replace(splits, train=train, val=val, fingerprint=content, description=description)
 
     def stored_splits(self, info: Info) -> Splits[Info] | None:
-        """A run's own examples, if `info` holds them, for when its files can no longer be read as they were."""
+        """Rebuild a run's examples from its `info`, if that holds them, for when its files no longer give them."""
         return None
 
     def inspect(self) -> Media:
@@ -175,14 +192,23 @@ class DataModule(RemembersArguments, LightningDataModule, ABC, Generic[Info]):
         return {}
 
     def robustness(self, measure: Callable[[Examples], float], metric: str) -> Media:
-        """Answer `lehr eval RUN robustness=DIR`. `measure` gives the monitored metric on perturbed test examples."""
+        """Answer `lehr eval RUN robustness=DIR` with pictures and tables of a metric under perturbations.
+
+        Args:
+            measure: gives the monitored metric on perturbed test examples.
+            metric: that metric's name.
+        """
         raise InputError("robustness= needs data that has perturbations, as images do.")
 
     def evaluated_at_once(self) -> int:
-        """Signals are answered between batches, so a family whose examples can be slow to measure takes fewer."""
+        """The number of examples in an evaluation batch; by default `eval_batch_size`.
+
+        Signals are answered between batches, so a family whose examples can be slow to measure takes fewer.
+        """
         return self.eval_batch_size
 
     def training_order(self, rank: int = 0, world_size: int = 1) -> TrainingOrder:
+        """The order of training: which examples this rank gets in each batch."""
         return TrainingOrder(len(self.splits.train), self.batch_size, self.seed, rank, world_size)
 
     @cached_property

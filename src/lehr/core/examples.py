@@ -37,7 +37,7 @@ class Collated:
         return self.collate([self.dataset[index] for index in indices.tolist()])
 
     def keeps_order(self) -> bool:
-        """A collate_fn may sort its examples. One that does not has some part that follows their reversal."""
+        """Whether `collate` leaves the examples in order: some part of a batch is reversed when they are."""
         items = [self.dataset[index] for index in torch.randint(len(self), (32,)).tolist()]
         pairs = zip(*(fields_of(self.collate(each)).values() for each in (items, items[::-1])), strict=True)
         rows = [(one, other) for one, other in pairs if isinstance(one, Tensor) and one.shape[:1] == (32,)]
@@ -65,7 +65,7 @@ class Changed:
 
 
 def in_batch_order(examples: Examples, indices: Tensor) -> Tensor:
-    """Examples that sort each batch, as texts do by length, have a method of this name."""
+    """The indices in the order of their batch's rows. Examples that sort a batch have a method of this name."""
     return getattr(examples, "in_batch_order", lambda same: same)(indices)
 
 
@@ -80,7 +80,7 @@ def examples_of(loader: Any) -> Examples:
 
 
 def replaceable_batch_size(loader: Any) -> int:
-    """Of a loader whose sampler another may replace, since it says no more than that all examples are alike."""
+    """The loader's batch size, if its sampler takes each example once, and so may be replaced by an instrument's."""
     if isinstance(loader, TrainingLoader):
         if (order := loader.batches.order).is_instruments:
             raise Unsuited("another instrument chooses the batches already.")
@@ -92,7 +92,7 @@ def replaceable_batch_size(loader: Any) -> int:
 
 
 def changed(loader: Any, change: Callable[[Any, Any], Any]) -> Any:
-    """A loader that `examples_of` takes, with `Changed` examples."""
+    """The loader, one that `examples_of` takes, with its examples passed through `change`."""
     if isinstance(loader, TrainingLoader):
         loader.dataset = loader.batches.examples = Changed(loader.dataset, change)
         return loader
@@ -117,14 +117,14 @@ def with_field(batch: Any, field: Field, value: Any) -> Any:
 
 
 def label_field(batch: Any, asked: Field | None) -> Field:
-    """By default the one that is named as labels are, or the second of a pair."""
+    """Where a batch's labels are: by default in the part that is named as labels are, or the second of a pair."""
     fields = fields_of(batch)
     usual = [1] if list(fields) == [0, 1] else [name for name in fields if name in _NAMES_OF_LABELS]
     return _one_of(fields, usual if asked is None else [asked], "labels")
 
 
 def input_field(batch: Any, asked: Field | None) -> Field:
-    """By default the first part or, in a mapping, the one that is named as inputs are or that is not the labels."""
+    """Where a batch's inputs are: by default first or, in a mapping, under a usual name or beside the labels."""
     fields = fields_of(batch)
     usual = [name for name in fields if name not in _NAMES_OF_LABELS]
     usual = [name for name in usual if name in _NAMES_OF_INPUTS] or usual if isinstance(batch, Mapping) else usual[:1]

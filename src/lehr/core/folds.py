@@ -22,7 +22,7 @@ class Fold:
 
     @classmethod
     def of(cls, folds: int | None, fold: int | None) -> "Fold | None":
-        """From the keys `data.folds` and `data.fold`."""
+        """The fold that `data.folds` and `data.fold` name, or None if neither is set."""
         if folds is None:
             if fold is None:
                 return None
@@ -94,7 +94,7 @@ def _dealt(classes: np.ndarray, sizes: np.ndarray, count: int, seed: int) -> np.
 
 
 def content_keys(contents: Iterable[bytes]) -> np.ndarray:
-    """An integer for each, which is the same for equal contents on any machine."""
+    """An integer hash of each content, which is the same on any machine."""
     digests = (hashlib.blake2b(content, digest_size=8).digest() for content in contents)
     return np.fromiter((int.from_bytes(digest, signed=True) for digest in digests), np.int64)
 

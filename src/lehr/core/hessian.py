@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class Hessian:
-    """Of a loss that was computed inside `kernels.plain_kernels()`. The weights' `.grad` is left alone."""
+    """The Hessian of a loss computed inside `kernels.plain_kernels()`. It leaves the weights' `.grad` alone."""
 
     def __init__(self, loss: Tensor, weights: Sequence[Tensor]) -> None:
         self.weights = list(weights)
@@ -48,7 +48,7 @@ class Hessian:
                 return table.mean(0), error, len(samples)
 
     def top_eigenvalue(self, iterations: int, generator: torch.Generator) -> float:
-        """The most positive one, by Lanczos's method."""
+        """The most positive eigenvalue, by Lanczos's method."""
         vector, previous = self.signs(generator), [torch.zeros_like(weight) for weight in self.weights]
         length, diagonal, beside = math.sqrt(_dot(vector, vector)), [], []
         for _ in range(iterations):

@@ -31,7 +31,7 @@ def lightning_of(value: object, submodule: str = "") -> Any:
 
 
 def trainer_of(module: LightningModule) -> Trainer | None:
-    """The public property raises for a module that has none."""
+    """The module's Trainer, or None. The public property would raise."""
     return module._trainer
 
 
@@ -46,13 +46,13 @@ def epoch_is_complete(trainer: Trainer) -> bool:
 
 
 def has_optimizer(trainer: Trainer) -> bool:
-    """Lightning gives a module without one a stand-in."""
+    """Whether the module has a real optimizer. Lightning gives one without it a stand-in."""
     stand_in = lightning_of(trainer, ".core.optimizer")._MockOptimizer
     return not any(isinstance(optimizer, stand_in) for optimizer in trainer.optimizers)
 
 
 def count_batch_as_step(trainer: Trainer) -> None:
-    """At a batch's end, for a module that updates itself. Otherwise its step stays 0, and `max_steps` is never met."""
+    """Count the ending batch as a step, for a module without an optimizer, which would never reach `max_steps`."""
     if trainer.global_step <= batches_done(trainer, in_all=True):
         progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
         progress.increment_ready()
@@ -66,14 +66,14 @@ def log_now(trainer: Trainer, values: dict[str, float]) -> None:
 
 
 def skip_idle_hooks(callback: Callback) -> None:
-    """For Lehr's own callbacks. Lightning passes over a hook that is None, and spends microseconds on an empty one."""
+    """Set a callback's unused hooks to None, which Lightning passes over. An empty one costs microseconds a step."""
     for hook in _OF_EVERY_STEP:
         if getattr(type(callback), hook) is getattr(Callback, hook):
             setattr(callback, hook, None)
 
 
 def take_place(trainer: Trainer, loops: dict[str, Any]) -> None:
-    """A test's figures are logged at its checkpoint's step and epoch, as when Lightning loads that itself."""
+    """Put the Trainer at a checkpoint's step and epoch, so that a test's figures are logged there."""
     fit_loop = loops["fit_loop"]
     trainer.fit_loop.epoch_loop._batches_that_stepped = fit_loop["epoch_loop.state_dict"]["_batches_that_stepped"]
     trainer.fit_loop.epoch_progress.load_state_dict(fit_loop["epoch_progress"])
@@ -85,7 +85,7 @@ def set_logged_hyperparameters(owner: Any, values: dict[str, Any]) -> None:
 
 
 def resume_from(trainer: Trainer, path: str) -> None:
-    """From a callback's `setup`, as if `fit` had been given this `ckpt_path`. One that it was given wins."""
+    """In a callback's `setup`, act as if `fit` had been given this `ckpt_path`. One that it was given wins."""
     connector = trainer._checkpoint_connector
 
     def resume_start(given: Any = None, **options: Any) -> None:
@@ -96,7 +96,7 @@ def resume_from(trainer: Trainer, path: str) -> None:
 
 
 def started_other_ranks(trainer: Trainer) -> bool:
-    """If so, Lightning kills this process as soon as one of them exits with a code other than 0."""
+    """Whether this process launched the other ranks. Lightning then kills it as soon as one of them fails."""
     return bool(getattr(trainer.strategy.launcher, "procs", None))
 
 
@@ -117,7 +117,10 @@ def dump_checkpoint(trainer: Trainer, epoch_stage: str | None = None) -> dict[st
 
 
 def around_strategy_setup(trainer: Any, context: AbstractContextManager[None]) -> None:
-    """Once. By then the module has all its layers, and no wrapper or optimizer yet. No hook lies in between."""
+    """Run the strategy's next `setup` inside `context`.
+
+    By then the module has all its layers, and no wrapper or optimizer yet. No hook lies in between.
+    """
     strategy, inner = trainer.strategy, trainer.strategy.setup
 
     def setup(trainer: Trainer) -> None:
@@ -129,7 +132,10 @@ def around_strategy_setup(trainer: Any, context: AbstractContextManager[None]) -
 
 
 def shard_on_the_cpu(strategy: Any) -> None:
-    """Lightning's FSDP names a device by its number, and gathers by moving to the CPU, which there copies nothing."""
+    """Make an FSDP strategy work on the CPU.
+
+    Lightning's names a device by its number, and gathers by moving to the CPU, which there copies nothing.
+    """
     from torch.distributed import fsdp
 
     wrapper, kind = fsdp.FullyShardedDataParallel, fsdp.StateDictType.FULL_STATE_DICT
@@ -194,7 +200,10 @@ def return_to_batch(trainer: Trainer, loops: dict[str, Any]) -> None:
 
 
 def call_before_validations(trainer: Trainer, call: Callable[[], None] | None) -> None:
-    """When a batch is over and a validation is due. Every public hook comes after the module is changed for it."""
+    """Call `call` when a batch is over and a validation is due; with None, stop doing so.
+
+    Every public hook comes after the module is changed for the validation.
+    """
     loop: Any = trainer.fit_loop.epoch_loop
 
     def is_due(fetcher: Any) -> bool:
@@ -289,7 +298,7 @@ class Route:
 
 
 def reroute(trainer: Trainer, route: Route | None, training: bool) -> None:
-    """`trainer.train_dataloader` stays the user's own. With None, the loop gets its usual way back."""
+    """Send a loop's batches by this route, or with None by the usual one. The Trainer keeps the user's loaders."""
     loop: Any = trainer.fit_loop if training else trainer.fit_loop.epoch_loop.val_loop
     connector = lightning_of(trainer, ".trainer.connectors.data_connector")
     source, combined = _replacing_source(trainer) if training else connector._DataLoaderSource, connector.CombinedLoader
@@ -345,13 +354,13 @@ def _replacing_source(trainer: Any) -> Any:
 
 
 def as_a_step_gets(trainer: Trainer, batch: Any) -> Any:
-    """In the run's precision, on its device, and through the hooks around that move."""
+    """The batch in the run's precision, on its device, and through the hooks around that move."""
     batch = trainer.lightning_module._on_before_batch_transfer(trainer.precision_plugin.convert_input(batch))
     return trainer.strategy.batch_to_device(batch)
 
 
 def change_batches(trainer: Trainer, change: Callable[[Any], Any]) -> Callable[[], object]:
-    """After all the hooks of a batch's move to the device, until the function that is returned is called."""
+    """Pass each batch through `change` once it is on the device, until the function that is returned is called."""
     strategy: Any = trainer.strategy
     move = strategy.batch_to_device
     strategy.batch_to_device = lambda *args, **kwargs: change(move(*args, **kwargs))
@@ -363,11 +372,11 @@ def steps_after_this_batch(trainer: Trainer) -> bool:
 
 
 def stop_workers(iterator: object) -> None:
-    """Those of a DataLoader's iterator. They ignore SIGTERM, so Python would wait for them at exit for ever."""
+    """End the workers of a DataLoader's iterator. They ignore SIGTERM, so Python would wait for them at exit."""
     getattr(iterator, "_shutdown_workers", lambda: None)()
 
 
 def announce_last_batch(trainer: Trainer) -> None:
-    """For a loader without a length, as Lightning's own look ahead would."""
+    """Tell Lightning that a loader without a length has no batch after this one, as its own look ahead would."""
     assert trainer.fit_loop._data_fetcher is not None
     trainer.fit_loop._data_fetcher.done = True

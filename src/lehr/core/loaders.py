@@ -49,7 +49,7 @@ class TrainingLoader(_Loader):
         self.length = epoch_length(order, trainer.accumulate_grad_batches if trainer else 1)
         self._epochs, self._coming = itertools.count(), 0
         self.number = 0
-        """Of the batch that was given last."""
+        """The number of the latest batch, counted from the start of the run."""
         self._workers: Iterator[Any] | None = None
 
     def __len__(self) -> int:

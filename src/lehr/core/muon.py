@@ -25,6 +25,8 @@ _LAYERS = (nn.Linear, nn.modules.conv._ConvNd, nn.RNNBase, nn.RNNCellBase, nn.Mu
 
 @dataclass(frozen=True)
 class Muon(OptimizerRecipe):
+    """Muon for the matrices of linear, convolutional and recurrent layers, and AdamW for all other weights."""
+
     momentum: Decay = 0.95
     iterations: PositiveInt = 5
     betas: tuple[Decay, Decay] = (0.9, 0.999)

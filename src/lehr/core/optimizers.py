@@ -19,21 +19,32 @@ Decay = Annotated[float, Field(ge=0, lt=1)]
 
 @dataclass(frozen=True)
 class OptimizerRecipe(ABC):
+    """An optimizer's settings, from which it is built once the weights exist. A subclass writes `build`.
+
+    Args:
+        lr: the learning rate.
+    """
+
     lr: PositiveFloat
 
     @abstractmethod
-    def build(self, weights: list[Parameter]) -> torch.optim.Optimizer: ...
+    def build(self, weights: list[Parameter]) -> torch.optim.Optimizer:
+        """Make the optimizer for these weights."""
 
     def build_for(self, module: torch.nn.Module) -> torch.optim.Optimizer:
-        """For an optimizer that treats weights by the kind of layer that they belong to."""
+        """Make the optimizer for a module's trainable weights. Override it to treat them by their kind of layer."""
         return self.build([weight for weight in module.parameters() if weight.requires_grad])
 
     def losses(self, compute: Callable[[], dict[str, Tensor]], optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
-        """A training batch's losses. An optimizer that needs more than their gradient gets it here."""
+        """Get a training batch's losses from `compute`. Override it if the optimizer needs more than their gradient."""
         return compute()
 
     def build_sparse(self, weights: list[Parameter]) -> torch.optim.Optimizer:
-        """An optimizer for sparse gradients, whose step leaves the other rows alone."""
+        """Make an optimizer for sparse gradients, whose step leaves the other rows alone.
+
+        Raises:
+            InputError: if this recipe has none.
+        """
         raise InputError(
             "sparse updates need optimizer=adam, adagrad or sgd, with no weight decay or momentum.\n"
             "Otherwise set model.sparse=false."
@@ -42,6 +53,8 @@ class OptimizerRecipe(ABC):
 
 @dataclass(frozen=True)
 class Adam(OptimizerRecipe):
+    """torch's Adam, whose weight decay is added to the gradient."""
+
     betas: tuple[Decay, Decay] = (0.9, 0.999)
     eps: PositiveFloat = 1e-8
     weight_decay: NonNegativeFloat = 0.0
@@ -69,6 +82,8 @@ class AdamW(Adam):
 
 @dataclass(frozen=True)
 class Adagrad(OptimizerRecipe):
+    """torch's Adagrad."""
+
     eps: PositiveFloat = 1e-10
     weight_decay: NonNegativeFloat = 0.0
 
@@ -81,6 +96,8 @@ class Adagrad(OptimizerRecipe):
 
 @dataclass(frozen=True)
 class SGD(OptimizerRecipe):
+    """torch's stochastic gradient descent, with or without momentum."""
+
     momentum: Decay = 0.0
     nesterov: bool = False
     weight_decay: NonNegativeFloat = 0.0

@@ -10,7 +10,7 @@ from lehr.errors import InputError
 
 
 def chosen(names: Sequence[str], patterns: Sequence[str], key: str) -> list[str]:
-    """A pattern is a shell's, of a weight or of a part that holds it. One that begins with `!` takes weights out."""
+    """The names that shell patterns match, as a weight or a part that holds it. One that begins with `!` excludes."""
     found = set(names) if patterns and patterns[0].startswith("!") else set()
     for pattern in patterns:
         bare = pattern.removeprefix("!")
@@ -32,7 +32,7 @@ def _parts_of(name: str) -> list[str]:
 
 
 def listed(names: Iterable[str], lines: int = 3) -> str:
-    """Numbered layers that are alike are named once, and a layer's weight and bias together."""
+    """Names for a message. Numbered layers that are alike are named once, and a layer's weight and bias together."""
     layers: dict[str, list[str]] = {}
     for name in names:
         layers.setdefault(re.sub(r"(?<=\.)\d+(?=\.\w+\.)", "*", name), []).append(name)

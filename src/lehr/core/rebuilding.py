@@ -32,7 +32,7 @@ def name_of(cls: type) -> str:
 
 
 def blueprint(task: "Task") -> dict[str, Any]:
-    """An argument that is not plain data is left out, and must be given again."""
+    """What `rebuild` needs. An argument that is not plain data is left out, and must be given again."""
     arguments, info = dict(task.constructor_arguments), None
     if task.info_type is not None:
         info = vars(arguments.pop(_info_argument(type(task))))

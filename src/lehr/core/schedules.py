@@ -11,8 +11,11 @@ Fraction = Annotated[float, Field(gt=0, le=1)]
 
 
 class Schedule(ABC):
+    """A number that changes during training, as a pure function of the optimizer step."""
+
     @abstractmethod
-    def __call__(self, step: int) -> float: ...
+    def __call__(self, step: int) -> float:
+        """The value after `step` optimizer steps."""
 
 
 def _between(start: float, finish: float, fraction: float) -> float:
@@ -21,6 +24,8 @@ def _between(start: float, finish: float, fraction: float) -> float:
 
 @dataclass(frozen=True)
 class Constant(Schedule):
+    """`value` at every step."""
+
     value: float
 
     def __call__(self, step: int) -> float:
@@ -59,7 +64,7 @@ class WarmupLinear(Schedule):
 
 
 class WarmupCosine(WarmupLinear):
-    """The same, falling along half a cosine."""
+    """From 0 up to `peak` over `warmup_steps`, along half a cosine to `finish` at `total_steps`, then level."""
 
     def _remaining(self, elapsed: float) -> float:
         return (1 + math.cos(math.pi * elapsed)) / 2

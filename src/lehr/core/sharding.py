@@ -22,7 +22,7 @@ def unwrapped(name: str) -> str:
 
 
 def remember_shapes(module: torch.nn.Module) -> None:
-    """FSDP flattens the weights before the optimizer is made."""
+    """Note each weight's number of axes for `whole_ndim`, since FSDP flattens them before the optimizer is made."""
     for weight in module.parameters():
         vars(weight).setdefault("whole_ndim", weight.ndim)
 

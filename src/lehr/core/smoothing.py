@@ -20,7 +20,7 @@ ABSTAINS = -1
 
 @dataclass(frozen=True)
 class GaussianNoise:
-    """Of deviation `level` on each number. It certifies the L2 radius level · Φ⁻¹(p) (Cohen et al. 2019)."""
+    """Noise of deviation `level` on each number. It certifies the L2 radius level · Φ⁻¹(p) (Cohen et al. 2019)."""
 
     level: float
     norm = "L2"
@@ -83,7 +83,7 @@ def smoothing_noise(kind: SmoothingKind, level: float, values: int | None = None
 
 
 def lower_bound(hits: int, trials: int, alpha: float) -> float:
-    """Clopper and Pearson's: the probability of a hit is lower only with a chance of `alpha`."""
+    """Clopper and Pearson's lower bound on the probability of a hit, which fails with a chance of at most `alpha`."""
     from scipy.stats import beta
 
     return float(beta.ppf(alpha, hits, trials - hits + 1)) if hits else 0.0

@@ -20,6 +20,7 @@ from lehr.core.task_metrics import TaskMetrics
 from lehr.errors import InputError
 
 Probability = Annotated[float, Field(ge=0, le=1)]
+"""The annotation of a number from 0 to 1. A config that gives another is refused."""
 
 Totals: TypeAlias = dict[str, Tensor]
 """Sums over examples, by name. Those of batches and ranks are added up, so no mean of means is ever taken."""
@@ -34,7 +35,7 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
     """
 
     info_type: ClassVar[type | None] = None
-    """What the task must be told of its data; see `DataModule.info_type`. With None, it takes no `data`."""
+    """The class of the constructor's `data`; see `DataModule.info_type`. With None, it takes no `data`."""
 
     schedulable: ClassVar[tuple[str, ...]] = ()
     """Constructor arguments that may follow a schedule. Keep each in an attribute of the same name."""
@@ -43,77 +44,117 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
     """The keys of `metrics`. If given, a misspelt `monitor.metric` is caught before training."""
 
     metric_modes: ClassVar[Mapping[str, str]] = {}
-    """For some of them, "min" or "max". A `monitor.mode` that would keep the worst checkpoint is then caught too."""
+    """By a metric's name, whether its "min" or "max" is best. A `monitor.mode` that says the opposite is refused."""
 
     joined_totals: ClassVar[tuple[str, ...]] = ()
     """The keys of `tally` that have a row for each example. They are joined, in no set order, and not added."""
 
     first_stage_type: ClassVar["type[Task] | None"] = None
-    """For a model that builds on a trained one. The constructor's `first_stage` is then such a task; keep it in
-    `self.first_stage`. Lehr gives it the weights of the run `model.first_stage`, or trains one first."""
+    """The class of the trained model that this one builds on, if there is one.
+
+    The constructor's `first_stage` is then such a task; keep it in `self.first_stage`. Lehr gives it the weights of
+    the run `model.first_stage`, or trains one first.
+    """
 
     needs_whole_weights: ClassVar[bool] = False
     """Whether it reads or changes weights outside a step, where FSDP leaves each rank only a part of them."""
 
     not_inherited: ClassVar[tuple[str, ...]] = ("first_stage.",)
-    """How the names begin of the weights and buffers that `init_from` leaves alone."""
+    """The prefixes of the weights and buffers that `init_from` leaves alone."""
 
     sparse_gradients: bool = False
     """Whether all its gradients are sparse, as those of `nn.Embedding(sparse=True)` are."""
 
     steps_per_batch: int | None = None
-    """For its own `training_step` with several optimizers, if Lightning does not count a step for each of them."""
+    """The steps that Lightning counts for a batch of a custom `training_step`; by default one for each optimizer."""
 
     batch_weight: float | None = None
-    """Set it in `losses` to what the loss is a mean over, if that varies, as the number of masked tokens does. A step
-    of several batches or ranks then minimises the mean over all of them, not a mean of means."""
+    """What the latest batch's loss is a mean over, such as its number of masked tokens.
+
+    Set it in `losses` if that varies. A step of several batches or ranks then minimises the mean over all of them,
+    not a mean of means.
+    """
 
     seed: int = 0
+    """The seed of the steps' random streams. A run sets it to its own."""
+
     optimizer_recipe: OptimizerRecipe = Adam(lr=1e-3)
+    """What `configure_optimizers` builds. A run sets it from the config's `optimizer`."""
+
     latest_losses: Mapping[str, Tensor] = {}
+    """What `losses` gave for the latest training batch, detached."""
+
     is_initialised = False
+    """Whether `initialise` has run or weights have been loaded."""
 
     @classmethod
     def settle(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Values for arguments that were left open, such as a published model's sizes. The run's config keeps them."""
+        """Choose values for arguments that were left open, such as a published model's sizes.
+
+        Args:
+            arguments: the constructor's, from the config.
+
+        Returns:
+            The arguments to replace. The run's config keeps them.
+        """
         return {}
 
     @classmethod
     def settle_as(cls, arguments: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-        """`settle` for a run that exists, and has the `stored` arguments. Their source may have changed since."""
+        """Do what `settle` does, for a run that exists already. The values' source may have changed since it began.
+
+        Args:
+            arguments: the constructor's, from the config.
+            stored: those that the run was stored with.
+        """
         return cls.settle(arguments)
 
     def initialise(self) -> None:
         """Set starting weights that come from outside. Unlike the constructor, it is not called for a stored run."""
 
     def ensure_initialised(self) -> None:
-        """A Trainer calls this. It does nothing once weights have been loaded."""
+        """Call `initialise`, unless it has run or weights have been loaded. A Trainer does this by itself."""
         if not self.is_initialised:
             with streams.apart(self.seed, "initialise"):
                 self.initialise()
             self.is_initialised = True
 
     def require_fit(self, trained_on: Any) -> None:
-        """As a first stage: raise `InputError` if weights trained on data with this info cannot serve here."""
+        """Check that trained weights suit this task, before it is given them as another's first stage.
+
+        Args:
+            trained_on: the info of the data that the weights were trained on.
+
+        Raises:
+            InputError: in an override, if they do not suit its own data.
+        """
 
     def prepare(self, data: Splits) -> Splits:
-        """The examples that this task is given, if it derives them from the datamodule's with its own weights."""
+        """Derive this task's examples from the datamodule's, as by encoding them. By default they stay as they are."""
         return data
 
     def losses(self, batch: Any) -> dict[str, Tensor]:
-        """Scalars to log as `train/NAME`. The one named "loss" is minimised."""
+        """Compute a training batch's losses, which are logged as `train/NAME`. The one named "loss" is minimised."""
         raise InputError(f"{type(self).__name__} has neither `losses` nor its own `training_step`.")
 
     def tally(self, batch: Any) -> Totals:
-        """Sums over an evaluation batch, for `metrics` to turn into figures."""
+        """Compute sums over an evaluation batch. They are added over all batches, and given to `metrics`."""
         raise InputError(f"{type(self).__name__} has neither `tally` nor its own `validation_step`.")
 
     def metrics(self, totals: Totals) -> dict[str, float]:
-        """Figures to log as `val/NAME` and `test/NAME`: by default, each total divided by the one named "count"."""
+        """Turn the sums of `tally` into figures, which are logged as `val/NAME` and `test/NAME`.
+
+        By default each total is divided by the one named "count".
+        """
         return {name: float(total / totals["count"]) for name, total in totals.items() if name != "count"}
 
     def media(self, totals: Totals, data: Splits) -> Media:
-        """The best checkpoint's pictures and tables, given its test totals. It runs on the CPU, without gradients."""
+        """Make pictures and tables of the best checkpoint. It runs on the CPU, without gradients.
+
+        Args:
+            totals: the sums of `tally` over the test set.
+            data: the run's examples.
+        """
         return {}
 
     def predict(self, *args: Any, **kwargs: Any) -> Prediction:
@@ -129,15 +170,30 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
         raise InputError(f"{type(self).__name__} has no `export` method.")
 
     def vocabulary(self) -> object:
-        """What the rows of its weights stand for. Only runs for which this is equal can be averaged."""
+        """What the rows of the weights stand for, such as tokens. Only runs for which this is equal can be averaged."""
         return None
 
     def row_names(self, data: Any) -> dict[str, Sequence[Hashable]]:
-        """By a weight's name, what its rows stand for in a model of this data. `init_from` matches rows by these."""
+        """Name the rows of those weights whose size depends on the data, so that `init_from` can match them.
+
+        Args:
+            data: the info of a data set.
+
+        Returns:
+            By a weight's name, what each of its rows stands for in a model of that data.
+        """
         return {}
 
     def leak(self, data: Any, trained_on: Any) -> str | None:
-        """Which held-out examples of `data` a model of `trained_on` has seen in training, as far as these can tell."""
+        """Say which held-out examples the run of `init_from` has trained on, as far as the two infos tell.
+
+        Args:
+            data: the info of this run's data.
+            trained_on: that of the earlier run's.
+
+        Returns:
+            Words that complete the warning "The parent trained on …", or None if there are no such examples.
+        """
         return None
 
     def configure_optimizers(self) -> Any:
@@ -152,7 +208,7 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
     def configure_gradient_clipping(
         self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
     ) -> None:
-        """Lightning's clipping by norm takes neither sparse gradients nor, in mixed precision, fused optimizers."""
+        """Clip as Lightning does, but also sparse gradients and, in mixed precision, those of fused optimizers."""
         if gradient_clip_algorithm == "value":
             super().configure_gradient_clipping(optimizer, gradient_clip_val, gradient_clip_algorithm)
         elif gradient_clip_val:
@@ -161,7 +217,10 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
             gradients.clip(found, norm, gradient_clip_val)
 
     def training_step(self, batch: Any, batch_idx: int) -> Any:
-        """With `automatic_optimization` off, as several optimizers need, each of them takes a step on the loss."""
+        """Compute `losses` in the batch's own random stream, and return the one to minimise.
+
+        With `automatic_optimization` off, as several optimizers need, each of them takes a step on that loss.
+        """
         accumulated, optimizers = self.trainer.accumulate_grad_batches, self.trainer.optimizers
         batch_number = self.global_step * accumulated + batch_idx % accumulated
         # A single batch is overfitted with the same masks and negatives each time.
@@ -178,7 +237,7 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
         return loss
 
     def weight_in_step(self) -> float | None:
-        """`batch_weight`, unless this batch is a whole step's only one."""
+        """The factor on this batch's loss: `batch_weight`, or None if the batch is its step's only one."""
         if self.batch_weight is None or self.trainer.accumulate_grad_batches * self.trainer.world_size == 1:
             return None
         return self.batch_weight
@@ -211,7 +270,18 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
         weights_only: bool = True,
         **arguments: Any,
     ) -> Self:
-        """The model as it was saved, without its data or a network. `arguments` replace the constructor's."""
+        """Make the model as it was saved. That needs neither its data nor a network.
+
+        Args:
+            checkpoint_path: the checkpoint's file.
+            map_location: the device to put the model on.
+            strict: whether the stored weights must be exactly the model's.
+            weights_only: refuse a file that holds other objects than tensors and plain values.
+            **arguments: these replace the constructor's stored arguments.
+
+        Raises:
+            InputError: if the checkpoint is of a task with another kind of data.
+        """
         checkpoint = torch.load(checkpoint_path, "cpu", weights_only=weights_only)
         stored = checkpoint.get(rebuilding.TASK_KEY) or rebuilding.from_run_folder(Path(str(checkpoint_path)))
         with streams.apart("weights"):

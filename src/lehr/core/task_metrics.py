@@ -28,6 +28,7 @@ def has_passed(interval: int, previous_step: int, step: int) -> bool:
 
 
 def from_all_ranks(trainer: Trainer, value: Any) -> list[Any]:
+    """Every rank's `value`, in the order of the ranks."""
     shares = [value] * trainer.world_size
     if trainer.world_size > 1:
         dist.all_gather_object(shares, value)
@@ -35,7 +36,7 @@ def from_all_ranks(trainer: Trainer, value: Any) -> list[Any]:
 
 
 def log_figure(trainer: Trainer, name: str, value: float) -> None:
-    """At the end of an evaluation. All ranks have the same value, which a mean would round."""
+    """Log a metric at the end of an evaluation. All ranks have the same value, which a mean would round."""
     module = trainer.lightning_module
     device = module.device if trainer.world_size > 1 else "cpu"  # NCCL needs the GPU, and MPS has no float64
     figure = torch.tensor(float(value), dtype=torch.float64, device=device)

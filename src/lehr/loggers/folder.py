@@ -20,12 +20,15 @@ from lehr.values import RUN, Config, described
 
 
 class FolderLogger(RecordingLogger):
-    """It appends to metrics.jsonl. Beside `ExactResume`, a resumed run's log is that of an unbroken one.
+    """A Lightning logger that writes a run's folder, so that `lehr report` can compare runs of any Trainer.
+
+    It appends to `metrics.jsonl`. Beside `ExactResume`, a resumed run's log is that of an unbroken one.
 
     Args:
         path: the run's folder.
-        monitor, mode: the metric whose best line gives the run's results, and by which a report ranks it. By default
-            they are those of the Trainer's `ModelCheckpoint` or `EarlyStopping`; without either, the last values count.
+        monitor: the metric whose best line gives the run's results, and by which a report ranks it. By default it is
+            that of the Trainer's `ModelCheckpoint` or `EarlyStopping`; without either, the last values count.
+        mode: whether the lowest or the highest value of `monitor` is best.
     """
 
     def __init__(self, path: Path | str, monitor: str | None = None, mode: Literal["min", "max"] = "min") -> None:

@@ -24,6 +24,8 @@ def finite(values: dict[str, Any]) -> dict[str, float]:
 
 
 class Recorder:
+    """Writes a run's record, metrics and media to its folder, and copies the last two to its logger."""
+
     def __init__(self, folder: RunFolder, logger: RunLogger) -> None:
         self.folder, self.logger = folder, logger
         self.record = folder.read_record()

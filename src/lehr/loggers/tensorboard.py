@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 
 class TensorBoardLogger(RunLogger):
+    """`logger=tensorboard`: copies a run's config, metrics and pictures to event files."""
+
     def __init__(self) -> None:
         if importlib.util.find_spec("tensorboard") is None:
             raise InputError("logger=tensorboard needs TensorBoard: pip install tensorboard")

@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 
 
 class WandbLogger(RunLogger):
+    """`logger=wandb`: copies a run's config, metrics and media to W&B. conf/logger/wandb.yaml explains its keys."""
+
     def __init__(
         self,
         project: str | None = None,
@@ -99,7 +101,7 @@ class WandbLogger(RunLogger):
                 self.place = self.place.next_at(line["step"])
 
     def _connect(self, session: Session, parts: list[Path], is_resumed: bool) -> str | None:
-        """It returns what stands in the way, if anything does."""
+        """Open the run online, or return what stands in the way."""
         if any(map(is_for_later, parts)):
             return "an earlier part of this run must be uploaded first"
         try:

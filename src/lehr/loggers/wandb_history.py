@@ -63,7 +63,7 @@ def last_place_in(parts: list[Path]) -> Place:
 
 
 def _read(part: Path) -> dict[str, Any]:
-    """W&B offers this only on its command line."""
+    """A part's summary and exit code, which W&B offers only on its command line."""
     command = [sys.executable, "-P", "-m", "wandb", "leet", "summary", "--keys", f"step,{PLACE_KEY}", str(part)]
     printed = subprocess.run(command, capture_output=True, env=os.environ | {"WANDB_MODE": "offline"}).stdout
     return json.loads(printed or "{}")

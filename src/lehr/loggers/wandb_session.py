@@ -70,7 +70,10 @@ def sync_command(path: Path, *options: str) -> str:
 
 
 class Session:
-    """Left to W&B, its process ends in an exit hook, which prints a traceback if a scheduler has ended it first."""
+    """W&B's background process.
+
+    Left to W&B, it ends in an exit hook, which prints a traceback if a scheduler has ended it first.
+    """
 
     def __init__(self, mode: Mode) -> None:
         import wandb
@@ -84,7 +87,7 @@ class Session:
         return wandb.login(prompt=False, verify=False)
 
     def close(self, is_broken: bool = False) -> None:
-        """One that the user's own code has started, or has a run in, is left to it while it works."""
+        """End the process. One that the user's own code has started, or has a run in, is left while it works."""
         import wandb
 
         if is_broken or (self.is_own and wandb.run is None):

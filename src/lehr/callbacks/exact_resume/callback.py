@@ -28,18 +28,21 @@ from lehr.storage.checkpoints import Checkpoint, Checkpoints, as_data, is_data
 from lehr.storage.study import CURRENT_TRIAL
 
 STATE_KEY = "exact_resume"
+"""Where a checkpoint holds the list of the ranks' states."""
 QUICK_SECONDS = 2.0
 
 
 class Stopped(SystemExit):
-    """A signal ended training, after a checkpoint. Left uncaught, it makes the process exit with 128 + its number."""
+    """Raised when a signal has ended training, after a checkpoint. Uncaught, it exits with 128 + its number."""
 
 
 class ExactResume(Callback):
     """Saves checkpoints from which a run goes on as if it had never stopped.
 
-        resume = ExactResume("checkpoints", every_n_steps=100)
-        Trainer(callbacks=[resume]).fit(model, data, ckpt_path=resume.latest)
+    ```python
+    resume = ExactResume("checkpoints", every_n_steps=100)
+    Trainer(callbacks=[resume]).fit(model, data, ckpt_path=resume.latest)
+    ```
 
     It also saves before a validation, on a stop signal, and when training ends. The global generators of torch, NumPy
     and Python are reseeded for each epoch, fetch and step, so nothing depends on what was drawn before a stop.
@@ -81,15 +84,18 @@ class ExactResume(Callback):
         return has_passed(self.every_n_steps, self._saved_step, trainer.global_step)
 
     def write(self, trainer: Any, checkpoint: Checkpoint) -> None:
+        """Write a checkpoint to the folder. It is called on every rank, and the first one writes."""
         if trainer.is_global_zero and not trainer.fast_dev_run:
             self.checkpoints.save(checkpoint)
 
     def warn(self, problem: str) -> None:
+        """Warn, once for each problem, that the run may not resume bit for bit."""
         if problem not in self._warned and self._trainer.is_global_zero:
             warnings.warn(f"This run may not resume bit for bit: {problem}", stacklevel=2)
         self._warned.add(problem)
 
     def require_loadable(self, checkpoint: Checkpoint) -> None:
+        """Warn if the checkpoint holds objects, which `weights_only=True` would refuse to load."""
         if keys := [key for key, value in checkpoint.items() if not is_data(value)]:
             self.warn(f"its checkpoints hold objects, under {', '.join(keys)}. Resume with fit(…, weights_only=False).")
 
@@ -227,14 +233,18 @@ class ExactResume(Callback):
         self.teardown(trainer, pl_module, "fit")
 
     def defer_signals(self) -> None:
-        """Lightning has set handlers of its own by now, which would exit with 0 and save nothing.
+        """Have stop signals wait until the run can save.
 
-        When it is done, it puts back every handler that it found.
+        Lightning has set handlers of its own by now, which would exit with 0 and save nothing. When it is done, it puts
+        back every handler that it found.
         """
         self.request.listen()
 
     def between_batches(self, trainer: Trainer, between_epochs: bool) -> None:
-        """Here a batch is wholly over, with its logging, validation and schedulers, and the next has not begun."""
+        """Save if a checkpoint is due, and stop if a signal has come.
+
+        It is called when a batch is wholly over, with its logging, validation and schedulers, and before the next.
+        """
         is_late = self.minutes is not None and time.monotonic() - self._saved_at >= 60 * self.minutes
         may_pause = between_epochs or not is_accumulating(trainer)
         signal_number, is_late = agreed(trainer, self.request.signal_number, is_late) if may_pause else (0, False)
@@ -244,7 +254,13 @@ class ExactResume(Callback):
     def checkpoint(
         self, trainer: Trainer, epoch_stage: str | None = None, before_validation: bool = False
     ) -> Checkpoint:
-        """Lightning's checkpoint, and for each rank all that it lacks."""
+        """Make Lightning's checkpoint, and add for each rank all that it lacks. Every rank must call this.
+
+        Args:
+            trainer: the one that is fitting.
+            epoch_stage: a stage that Lightning's count of epochs has passed, and a resumed run must pass again.
+            before_validation: whether a validation is due, with which a resumed run then begins.
+        """
         state = self._state.capture(before_validation) | {
             "seed": self._seed,
             "digest": getattr(self, "_digest", None),
@@ -270,6 +286,7 @@ class ExactResume(Callback):
             self.stop(trainer, signal_number, 0 if is_watched and not trainer.is_global_zero else 128 + signal_number)
 
     def stop(self, trainer: Trainer, signal_number: int, exit_code: int) -> None:
+        """Say which signal has stopped the run, and raise `Stopped` with the exit code."""
         if trainer.is_global_zero:
             name, step = signal.Signals(signal_number).name, self._latest_step
             saved = f", and saved step {step:,} in {self.checkpoints.folder}" if step else " before any step was saved"

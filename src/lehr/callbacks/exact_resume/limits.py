@@ -19,7 +19,7 @@ def fetches_inside_step(trainer: Trainer) -> bool:
 
 
 def obstacles(trainer: Any, loaders: list[Any]) -> Iterator[str]:
-    """Each says what is in the way, and what would remove it."""
+    """A sentence for each thing that keeps this run from resuming exactly, with its remedy."""
     lightning, strategy = lightning_of(trainer), trainer.strategy
     if is_sharded(trainer):
         if not trainer.lightning_module.automatic_optimization:

@@ -19,7 +19,10 @@ _MOST_ENVIRONMENTS = 1024
 
 
 class ModuleState:
-    """A `Task` keeps its state in parameters and buffers, so of its attributes only the metrics' are watched."""
+    """Captures and restores a module's attributes, unsaved buffers, gradients and frozen weights.
+
+    A `Task` keeps its state in parameters and buffers, so of its attributes only the metrics' are watched.
+    """
 
     def __init__(self, module: LightningModule) -> None:
         self.module = module
@@ -70,14 +73,14 @@ class ModuleState:
 
 
 def _lists_of_weights(part: torch.nn.Module) -> set[str]:
-    """A recurrent layer has one. Copies in their place would be used, and never trained."""
+    """The attributes that list its weights, as in a recurrent layer. Copies would be used there, and never trained."""
     lists = {name: value for name, value in vars(part).items() if isinstance(value, list | tuple) and value}
     weights = set(map(id, part.parameters())) if lists else set()
     return {name for name, value in lists.items() if id(value[0]) in weights}
 
 
 def _environments(owner: object, path: str, seen: set[int]) -> Iterator[tuple[str, object]]:
-    """Those of reinforcement learning that it holds, with their wrappers and spaces. They change between batches."""
+    """The reinforcement-learning environments that it holds, with their wrappers and spaces, each by its path."""
     for name, value in vars(owner).items():
         several = value if isinstance(value, list | tuple) and len(value) <= _MOST_ENVIRONMENTS else [value]
         for place, each in enumerate(several):

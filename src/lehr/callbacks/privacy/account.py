@@ -11,7 +11,7 @@ from lehr.errors import InputError
 
 
 def import_opacus() -> Any:
-    """Importing it sets up the root logger, after which every message would be printed twice."""
+    """Import Opacus without letting it set up the root logger, which would print every message twice."""
     root, placeholder = logging.getLogger(), logging.NullHandler()
     root.addHandler(placeholder)
     try:
@@ -48,7 +48,7 @@ class Account:
             return max(0.0, float(accountant.get_epsilon(self.delta)))
 
     def noise_multiplier_for(self, epsilon: float, sample_rate: float, steps: int) -> float:
-        """About the least with which a new run stays within `epsilon`."""
+        """About the least noise with which a new run stays within `epsilon`."""
         search = import_opacus().accountants.utils.get_noise_multiplier
         target = {"target_epsilon": epsilon, "target_delta": self.delta, "accountant": self.accountant}
         try:

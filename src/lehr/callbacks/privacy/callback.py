@@ -28,12 +28,16 @@ _STEPS_BETWEEN_TRIALS = 50
 
 
 class DifferentialPrivacy(Instrument):
-    """Poisson sampling, clipping of each example's gradient, noise, and an account of ε. It needs Opacus.
+    """Trains with differential privacy by DP-SGD, and logs the ε that has been spent. It needs Opacus.
+
+    It draws batches by Poisson sampling, clips each example's gradient, and adds noise to their sum.
 
     Args:
         epsilon: the target, from which and the run's length the noise follows.
-        noise_multiplier: σ, in place of a target.
+        noise_multiplier: σ, the noise's deviation over `max_norm`, in place of a target.
+        delta: the δ of the guarantee. Keep it well below 1 / examples.
         max_norm: the L2 norm to which each example's gradient is clipped.
+        accountant: which of Opacus's computes ε. "rdp" gives the looser bound of older papers.
         one_by_one: pass each example through the module alone. That is slow, and is chosen anyway where it is needed.
     """
 
@@ -173,7 +177,7 @@ class DifferentialPrivacy(Instrument):
             self.sums[weight] = self.sums[weight].add_(each) if weight in self.sums else each
 
     def measure(self) -> dict[str, float]:
-        """An ε takes a while to compute, so only a run without validations has one on each line."""
+        """`train/epsilon`, in a run without validations. Others log ε only with those, since it is slow to compute."""
         return {} if self.run.task.trainer.enable_validation else {"train/epsilon": self.account.epsilon()}
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
