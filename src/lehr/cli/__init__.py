@@ -1,4 +1,8 @@
-"""The `lehr` command. Each subcommand is a module with `configure` and `run`, and imports torch only inside `run`."""
+"""The `lehr` command.
+
+Each subcommand is a module. Its docstring is its `--help`, `configure` adds its arguments, and `run` carries it out.
+It may have a `listing`, which adds to the help. None imports torch at the top, so that help and mistakes answer fast.
+"""
 
 import io
 import os
@@ -46,11 +50,27 @@ COMMANDS = {
     "wandb-sweep": wandb_sweep,
 }
 
+_HELP = """usage: lehr COMMAND …
+
+Train, resume and compare PyTorch Lightning models. To try it: lehr train data=umls
+
+commands:
+{commands}
+
+`lehr COMMAND --help` has examples and options. `lehr --version` prints the version."""
+
 __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit code."""
+    """Run a `lehr` command in this process, and return its exit code.
+
+    Args:
+        argv: the words after `lehr`, such as `["train", "data=umls"]`; by default those of `sys.argv`.
+
+    Returns:
+        0 if it is done, 2 for wrong input, 128 plus the signal's number if it was interrupted, and otherwise 1.
+    """
     show_messages()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label must not end the command in an ASCII locale
@@ -85,7 +105,7 @@ def _report(error: LehrError) -> int:
 def _dispatch(argv: list[str]) -> None:
     if not argv or argv[0] in ("-h", "--help"):
         lines = [f"  {name:<13}{(module.__doc__ or '').splitlines()[0]}" for name, module in COMMANDS.items()]
-        print("usage: lehr COMMAND …\n", *lines, "\n`lehr COMMAND --help` says more.", sep="\n")
+        print(_HELP.format(commands="\n".join(lines)))
     elif {"-sc", "--shell-completion"}.intersection(argv[:2]):
         from lehr.cli.completion import complete
 

@@ -1,6 +1,11 @@
-"""Merge runs of one architecture and vocabulary into a new run.
+"""Average the weights of several runs into a new run, and test it.
 
-lehr average RUN RUN… out=NEW [method=mean|crossover] [seed=0] [checkpoint=last]
+examples:
+  lehr average RUN RUN out=NEW                          the mean of their best checkpoints
+  lehr average RUN RUN out=NEW checkpoint=last          the mean of their last ones
+  lehr average RUN RUN out=NEW method=crossover seed=0  each weight from one run, at random
+
+The runs must have the same architecture and vocabulary.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -14,7 +19,9 @@ from lehr.storage.folder import RunFolder
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("words", nargs="*", metavar="RUN or KEY=VALUE")
+    parser.add_argument(
+        "words", nargs="*", metavar="RUN or KEY=VALUE", help="two or more runs' folders, and out=NEW for the new one"
+    )
 
 
 def run(arguments: Namespace) -> None:

@@ -1,9 +1,11 @@
-"""Free the checkpoints that finished runs no longer need. It shows them and asks first.
+"""Delete the checkpoints that finished runs no longer need.
 
-lehr clean runs/
-lehr clean runs/ --yes    for scripts
+examples:
+  lehr clean runs/        show what would be deleted, and ask
+  lehr clean runs/ --yes  delete without asking
 
-It takes last.ckpt and previous.ckpt, and keeps best.ckpt and every other file.
+It deletes last.ckpt and previous.ckpt, and keeps best.ckpt and every other file. A cleaned run
+still evaluates, predicts and exports. It can be trained further only if its best step was its last.
 """
 
 import logging

@@ -1,6 +1,10 @@
-"""Build the W&B workspace for the runs under some paths.
+"""Make a W&B workspace with a panel for each thing that some runs logged.
 
-lehr dashboard runs/transe
+examples:
+  lehr dashboard runs/transe
+
+It prints the workspace's address. If W&B is not online, it writes the workspace's definition to a
+file instead, and prints the commands that put it online.
 """
 
 import shlex
@@ -14,11 +18,16 @@ from lehr.reports.finding import find_runs
 
 def configure(parser: ArgumentParser) -> None:
     parsing.add_paths(parser)
-    parser.add_argument("--entity", help="by default the runs' own, or yours")
-    parser.add_argument("--project", help="by default the runs' own")
+    parser.add_argument("--entity", help="the W&B user or team; by default that of the runs, or yours")
+    parser.add_argument("--project", help="the W&B project; by default that of the runs")
     parser.add_argument(
-        "--out", type=Path, default=Path("lehr-dashboard.json"), help="the definition, if W&B is not online"
+        "--out",
+        type=Path,
+        default=Path("lehr-dashboard.json"),
+        metavar="FILE",
+        help="the file to write if W&B is not online; by default %(default)s",
     )
+    parsing.hide_config_flags(parser)
 
 
 def run(arguments: Namespace) -> None:

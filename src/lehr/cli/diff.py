@@ -1,6 +1,9 @@
-"""Show what differs between two runs: config, data, code, versions, hardware and results.
+"""Show what differs between two runs.
 
-lehr diff RUN RUN [--json]
+examples:
+  lehr diff runs/small runs/large
+
+It compares their config, data, code, library versions, hardware and results.
 """
 
 from argparse import ArgumentParser, Namespace

@@ -1,12 +1,19 @@
-"""Test a run with its own stored config, on its own data or on other data.
+"""Test a trained run again, on its own data or on other data.
 
-lehr eval RUN --json
-lehr eval RUN checkpoint=last split=val
-lehr eval RUN data=triples data.path=other/
-lehr eval RUN robustness=DIR    for images: curves under noise, and a Fourier heat map
-lehr eval RUN certify=DIR       for classifiers: certified accuracy, by randomised smoothing
-    noise=gaussian|discrete noise_level=X noise_values=K    by default, those of its training
-    samples=1000 examples=200 alpha=0.001
+examples:
+  lehr eval RUN                                the best checkpoint, on the test split
+  lehr eval RUN checkpoint=last split=val      the last one, on the validation split
+  lehr eval RUN data=triples data.path=other/  on other data
+  lehr eval RUN robustness=DIR                 images: curves under noise, and a Fourier heat map
+  lehr eval RUN certify=DIR                    classifiers: certified accuracy, by randomised smoothing
+
+keys that go with certify=DIR:
+  noise=gaussian|discrete  the kind of noise; this and the next two default to the run's training noise
+  noise_level=X            its strength
+  noise_values=K           for discrete noise, how many values an input can take
+  samples=1000             how many noisy copies of each example are classified
+  examples=200             how many examples are certified
+  alpha=0.001              the chance that a certificate is wrong
 """
 
 from argparse import ArgumentParser, Namespace
@@ -18,8 +25,8 @@ from lehr.startup import import_lightning
 
 def configure(parser: ArgumentParser) -> None:
     parsing.add_run(parser)
-    parsing.add_overrides(parser)
-    parsing.add_json(parser, "one flat object of metrics")
+    parsing.add_overrides(parser, "a key shown above, or one of data.* and model.*")
+    parsing.add_json(parser, "an object that maps each metric to its value")
 
 
 def run(arguments: Namespace) -> None:

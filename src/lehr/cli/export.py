@@ -1,6 +1,9 @@
-"""Write a run's model as files that other tools read without Lehr.
+"""Write a trained model as files that other tools read without Lehr.
 
-lehr export RUN out=DIR [checkpoint=last] [overwrite=true]
+examples:
+  lehr export RUN out=DIR                  the best checkpoint
+  lehr export RUN out=DIR checkpoint=last  the last one
+  lehr export RUN out=DIR overwrite=true   replace files that DIR already has
 """
 
 from argparse import ArgumentParser, Namespace
@@ -11,7 +14,7 @@ from lehr.startup import import_lightning
 
 def configure(parser: ArgumentParser) -> None:
     parsing.add_run(parser)
-    parsing.add_overrides(parser)
+    parsing.add_overrides(parser, "out=DIR, and optionally checkpoint and overwrite")
 
 
 def listing(arguments: Namespace) -> str:

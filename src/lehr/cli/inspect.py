@@ -1,7 +1,10 @@
-"""Show what would be read, and how it would be split, without training.
+"""Show how data would be read and split, without training.
 
-lehr inspect data=triples data.path=graph.csv
-lehr inspect data=images data.path=photos out=sheet.png
+examples:
+  lehr inspect data=triples data.path=graph.csv
+  lehr inspect data=images data.path=photos out=sheet.png
+
+For images and tracks it also draws a picture, into out=FILE or else lehr-inspect.png.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -12,8 +15,8 @@ from lehr.startup import import_lightning
 
 
 def configure(parser: ArgumentParser) -> None:
-    parsing.add_overrides(parser)
-    parsing.add_json(parser, "the counts and the tables")
+    parsing.add_overrides(parser, "the keys of `lehr train`, and out=FILE")
+    parsing.add_json(parser, "an object with the counts and the tables")
 
 
 def run(arguments: Namespace) -> None:

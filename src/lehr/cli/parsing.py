@@ -25,7 +25,11 @@ def command_parser(name: str, description: str | None) -> argparse.ArgumentParse
     )
     parser.add_argument("--config-path", "-cp", action="append", dest="config_dir", help=argparse.SUPPRESS)
     parser.add_argument(
-        "--config-name", "-cn", default=ROOT_CONFIG, metavar="NAME", help="the root config in that folder"
+        "--config-name",
+        "-cn",
+        default=ROOT_CONFIG,
+        metavar="NAME",
+        help="the root config in that folder; by default %(default)s",
     )
     return parser
 
@@ -37,16 +41,16 @@ def hide_config_flags(parser: argparse.ArgumentParser) -> None:
             action.help = argparse.SUPPRESS
 
 
-def add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", nargs="?", metavar="RUN", help="a run's folder")
+def add_run(parser: argparse.ArgumentParser, meaning: str = "a run's folder; `lehr runs` lists them") -> None:
+    parser.add_argument("run", nargs="?", metavar="RUN", help=meaning)
 
 
-def add_overrides(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+def add_overrides(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=meaning)
 
 
 def add_json(parser: argparse.ArgumentParser, shape: str) -> None:
-    parser.add_argument("--json", action="store_true", help=f"print {shape}, and nothing else")
+    parser.add_argument("--json", action="store_true", help=f"print only JSON: {shape}")
 
 
 def catalog_of(arguments: argparse.Namespace) -> Catalog:
@@ -60,7 +64,9 @@ def folder_of(arguments: argparse.Namespace) -> RunFolder:
 
 
 def add_paths(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="a run, or a folder with runs below it")
+    parser.add_argument(
+        "paths", nargs="*", type=Path, metavar="PATH", help="a run's folder, or a folder with runs below it"
+    )
 
 
 def paths_of(arguments: argparse.Namespace) -> list[Path]:
@@ -72,7 +78,7 @@ def paths_of(arguments: argparse.Namespace) -> list[Path]:
 def keys_of_run(arguments: argparse.Namespace, command: Literal["predict", "export"]) -> str:
     """What `--help` adds for a command whose keys depend on the run's model."""
     if arguments.run is None:
-        return f"\n`lehr {command} RUN --help` shows that run's keys.\n"
+        return f"\n`lehr {command} RUN --help` lists the keys that this run's model takes.\n"
     folder = folder_of(arguments)
     import_lightning()
     from lehr.training.usage import help_for

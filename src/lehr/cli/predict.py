@@ -1,6 +1,10 @@
-"""Ask a run's model for a prediction. The keys are the model's own; checkpoint=last works for all.
+"""Ask a trained model for a prediction.
 
-lehr predict RUN head=France relation=borders k=10
+examples:
+  lehr predict RUN head=France relation=borders k=10  a graph model's ten best tails
+  lehr predict RUN text='A fine film.'                a text classifier's label
+
+It uses the best checkpoint, unless you add checkpoint=last.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -12,8 +16,8 @@ from lehr.startup import import_lightning
 
 def configure(parser: ArgumentParser) -> None:
     parsing.add_run(parser)
-    parsing.add_overrides(parser)
-    parsing.add_json(parser, "a list of objects")
+    parsing.add_overrides(parser, "the question; its keys depend on the model")
+    parsing.add_json(parser, "a list with an object for each row")
 
 
 def listing(arguments: Namespace) -> str:

@@ -1,9 +1,12 @@
-"""Compare the runs under some paths: those that differ only by seed and fold are pooled.
+"""Compare runs in a table, with means and confidence intervals.
 
-lehr report runs/
-lehr report runs/transe --html report.html
-lehr report runs/transe --latex --metrics test/mrr test/hits@10
-lehr report runs/transe --plot curves.pdf --metrics val/mrr train/loss
+examples:
+  lehr report runs/                                       a table in the terminal
+  lehr report runs/ --html report.html                    a page with curves and pictures
+  lehr report runs/ --latex --metrics test/mrr test/mr    a table for a paper
+  lehr report runs/ --plot curves.pdf --metrics val/mrr   a figure for a paper
+
+Runs that differ only by seed and fold make one row. Rows are ranked on validation.
 """
 
 import sys
@@ -20,29 +23,38 @@ from lehr.errors import InputError
 if TYPE_CHECKING:
     from lehr.reports.report import Report
 
-_FORMATS = ("json", "markdown", "latex", "csv")
+_FORMATS = {"json": "JSON", "markdown": "Markdown", "latex": "LaTeX", "csv": "CSV"}
 
 
 def configure(parser: ArgumentParser) -> None:
     parsing.add_paths(parser)
     formats = parser.add_mutually_exclusive_group()
-    for name in _FORMATS:
-        formats.add_argument(f"--{name}", dest="format", action="store_const", const=name, help=f"print {name} alone")
-    formats.add_argument("--format", choices=_FORMATS, help="the same, by name")
+    for name, title in _FORMATS.items():
+        formats.add_argument(
+            f"--{name}", dest="format", action="store_const", const=name, help=f"print the table as {title}"
+        )
+    formats.add_argument("--format", choices=_FORMATS, help="another way to write the four flags above")
     parser.add_argument("--html", metavar="FILE", type=Path, help="also write a page with curves and pictures")
-    parser.add_argument("--plot", metavar="FILE", type=Path, help="also draw curves with bands, as .pdf, .svg or .png")
+    parser.add_argument(
+        "--plot", metavar="FILE", type=Path, help="also draw each row's mean curve, into a .pdf, .svg or .png"
+    )
     parser.add_argument(
         "--metrics",
         nargs="+",
         action="extend",
         default=[],
         metavar="NAME",
-        help="the table's columns and the plot's panels; NAME:max or NAME:min says which way is better",
+        help="the metrics to show and draw, after the paths; NAME:max or NAME:min says which way is better",
     )
     parser.add_argument(
-        "--spread", choices=("ci95", "std"), help="the ± of --latex and --markdown, and the bands; by default ci95"
+        "--spread",
+        choices=("ci95", "std"),
+        help="what ± and the plot's bands show: the 95%% confidence interval (the default) or the standard deviation",
     )
-    parser.add_argument("--width", metavar="INCHES", type=float, help="of the plot; by default 3.25, a paper's column")
+    parser.add_argument(
+        "--width", metavar="INCHES", type=float, help="the plot's width; by default 3.25, a paper's column"
+    )
+    parsing.hide_config_flags(parser)
 
 
 def run(arguments: Namespace) -> None:

@@ -1,8 +1,12 @@
-"""Make a new run from a stored run's config, and say what differs in the data and the environment.
+"""Train a new run from an earlier run's config.
 
-lehr rerun RUN
-lehr rerun RUN seed=1 optimizer.lr=0.01 run_dir=NEW
-lehr rerun RUN data.path=MY_COPY trainer=cpu    a run from another machine
+examples:
+  lehr rerun RUN                                       repeat it
+  lehr rerun RUN seed=1 optimizer.lr=0.01 run_dir=NEW  repeat it with some keys changed
+  lehr rerun RUN data.path=MY_COPY trainer=cpu         repeat a run from another machine
+
+Before it trains, it says what differs in the config, data, code, versions and hardware.
+The earlier run is only read.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -14,7 +18,7 @@ from lehr.startup import import_lightning
 
 def configure(parser: ArgumentParser) -> None:
     parsing.add_run(parser)
-    parsing.add_overrides(parser)
+    parsing.add_overrides(parser, "a config key to change")
 
 
 def run(arguments: Namespace) -> None:

@@ -1,10 +1,13 @@
-"""Carry a run on from its latest checkpoint, exactly as if it had never stopped.
+"""Continue a run or a sweep, exactly as if it had never stopped.
 
-lehr resume RUN
-lehr resume RUN trainer.max_steps=5000    extend it
-lehr resume RUN trainer.max_steps=5000 schedule@schedules.lr=constant    with another schedule
-lehr resume RUN data.path=NEW             the data has moved
-lehr resume SWEEP [sweep.trials=60]       the same for a sweep
+examples:
+  lehr resume RUN                         continue from the latest checkpoint
+  lehr resume RUN trainer.max_steps=5000  train for longer, even if it has finished
+  lehr resume RUN trainer.max_steps=5000 schedule@schedules.lr=constant
+                                          the same, with another schedule from here on
+  lehr resume RUN data.path=NEW           continue after the data has moved
+  lehr resume SWEEP                       run what is left of a sweep
+  lehr resume SWEEP sweep.trials=60       give a search more trials
 """
 
 from argparse import ArgumentParser, Namespace
@@ -17,8 +20,8 @@ from lehr.sweeps.folder import SweepFolder
 
 
 def configure(parser: ArgumentParser) -> None:
-    parsing.add_run(parser)
-    parsing.add_overrides(parser)
+    parsing.add_run(parser, "a run's or a sweep's folder")
+    parsing.add_overrides(parser, "a new limit, schedule or path, as in the examples")
 
 
 def run(arguments: Namespace) -> None:

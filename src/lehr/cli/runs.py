@@ -1,11 +1,14 @@
-"""List the runs under some paths, newest first. By default the path is runs/.
+"""List runs, with their status and result.
 
-lehr runs --status killed,failed
-lehr runs runs/transe model.dim=64,128 'val/mrr>0.3' --sort metric --limit 5
-lehr runs --show optimizer.lr,test/mrr
-lehr runs --sort metric --limit 1 --paths
+examples:
+  lehr runs                                    all runs under runs/, newest first
+  lehr runs --status killed,failed             those that went wrong
+  lehr runs runs/transe model.dim=64,128       those in one folder that have either value
+  lehr runs 'val/mrr>0.3' --show optimizer.lr  those above 0.3, with their learning rates
+  lehr runs --sort metric --limit 1 --paths    the best run's folder
 
-A condition compares a config key or a metric by =, !=, <, <=, > or >=.
+A condition compares a config key or a metric with a value, by =, !=, <, <=, > or >=.
+Quote one that has < or >, which the shell would take for a redirection.
 """
 
 import operator
@@ -32,20 +35,30 @@ _MOST_SETTINGS, _LONGEST_NOTE = 4, 70
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("words", nargs="*", metavar="PATH or CONDITION")
-    parser.add_argument("--status", action="append", default=[], help=f"only these, of: {', '.join(STATUSES)}")
+    parser.add_argument(
+        "words", nargs="*", metavar="PATH or CONDITION", help="folders to look in, and conditions that a run must meet"
+    )
+    parser.add_argument(
+        "--status",
+        action="append",
+        default=[],
+        metavar="STATUS,…",
+        help=f"list only runs with these statuses: {', '.join(STATUSES)}",
+    )
     parser.add_argument(
         "--sort",
         default="age",
         metavar="KEY",
-        help="age, metric (the best first), path, step, a key or a metric",
+        help="sort by age (the default), metric (the monitored one, best first), path, step, or any key or metric",
     )
-    parser.add_argument("--reverse", action="store_true", help="in the other order")
-    parser.add_argument("--limit", "-n", type=int, metavar="N", help="only the first N")
-    parser.add_argument("--show", action="append", default=[], metavar="KEY,…", help="config keys or metrics to add")
+    parser.add_argument("--reverse", action="store_true", help="reverse the order")
+    parser.add_argument("--limit", "-n", type=int, metavar="N", help="list only the first N")
+    parser.add_argument(
+        "--show", action="append", default=[], metavar="KEY,…", help="show these config keys or metrics as columns"
+    )
     forms = parser.add_mutually_exclusive_group()
-    forms.add_argument("--json", action="store_true", help="print a list of objects, and nothing else")
-    forms.add_argument("--paths", action="store_true", help="print a folder on each line, and nothing else")
+    forms.add_argument("--json", action="store_true", help="print only JSON: a list with an object for each run")
+    forms.add_argument("--paths", action="store_true", help="print only the folders, one on each line")
     parsing.hide_config_flags(parser)
 
 

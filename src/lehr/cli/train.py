@@ -1,13 +1,18 @@
-"""Train a model, then test its best checkpoint.
+"""Train a model, then test its best checkpoint. With -m, run a sweep.
 
-  lehr train model=transe data=umls model.dim=100 optimizer.lr=0.01
-  lehr train experiment=transe_fb15k237 seed=1
-  lehr train schedule@schedules.lr=cyclical schedules.lr.stepsize=200
-  lehr train -m data=umls seed=0,1,2 optimizer.lr=0.01,0.001
-  lehr train -m sweep=transe
-  lehr train --config-dir configs    a project with its own configs/train.yaml
+examples:
+  lehr train model=transe data=umls                   a built-in model on a named data set
+  lehr train data=triples data.path=graph.csv         on your own data
+  lehr train data=umls model.dim=100 run_dir=DIR      with a key changed, in a folder you name
+  lehr train data=umls --cfg                          print every key with its value
+  lehr train experiment=transe_fb15k237               a preset of model, data and settings
+  lehr train schedule@schedules.lr=cyclical           with a schedule for the learning rate
+  lehr train -m data=umls seed=0,1 model.dim=32,64    a grid: one run for each combination
+  lehr train -m sweep=transe                          a search for the best settings
+  lehr train --config-dir configs                     your project, from configs/train.yaml
 
-The command line beats experiment=, which beats the model's own file.
+A run goes into runs/MODEL/TIME-ID unless you set run_dir. Keys that you type override those of
+experiment=, which override the model's defaults.
 """
 
 import logging
@@ -34,22 +39,31 @@ _WITHOUT_VALUE = {"--cfg": "resolved", "-c": "resolved", "--info": "all", "-i": 
 
 
 def configure(parser: ArgumentParser) -> None:
-    parsing.add_overrides(parser)
-    parser.add_argument("-m", "--multirun", action="store_true", help="a run for each value of seed=0,1,2, or sweep=")
+    parsing.add_overrides(parser, "set a config key, or choose an option of a config group (listed below)")
     parser.add_argument(
-        "--cfg", "-c", choices=showing.CONFIGS, metavar="[job|hydra|all]", help="print the config, and stop"
+        "-m", "--multirun", action="store_true", help="run a sweep, over lists such as seed=0,1,2 or with sweep=NAME"
     )
-    parser.add_argument("--resolve", action="store_true", help="with --cfg: give interpolations their values")
-    parser.add_argument("--package", "-p", metavar="KEY", help="with --cfg: print only this part")
+    parser.add_argument(
+        "--cfg",
+        "-c",
+        choices=showing.CONFIGS,
+        metavar="[job|hydra|all]",
+        help="print the config without training: the run's (job), Hydra's own, or all",
+    )
+    parser.add_argument("--resolve", action="store_true", help="with --cfg: replace each ${…} by its value")
+    parser.add_argument("--package", "-p", metavar="KEY", help="with --cfg: print only this section, such as model")
     parser.add_argument(
         "--info",
         "-i",
         choices=showing.INFOS,
         metavar="[TOPIC]",
-        help=f"print Hydra's account of: {', '.join(showing.INFOS)}",
+        help=f"print Hydra's debugging information; the topics are {', '.join(showing.INFOS)}",
     )
     parser.add_argument(
-        "--shell-completion", "-sc", metavar="install=SHELL", help='as in eval "$(lehr -sc install=bash)"'
+        "--shell-completion",
+        "-sc",
+        metavar="install=SHELL",
+        help='turn on tab completion with eval "$(lehr -sc install=bash)", or zsh or fish',
     )
 
 
@@ -66,7 +80,7 @@ def as_parsed(arguments: Sequence[str]) -> list[str]:
 
 def listing(arguments: Namespace) -> str:
     catalog = parsing.catalog_of(arguments)
-    lines = ["", "config groups:"]
+    lines = ["", "config groups, each chosen as GROUP=OPTION:"]
     for group, options in showing.groups_of(catalog).items():
         listed = ", ".join(options) or "none"
         lines.append(textwrap.fill(listed, 100, initial_indent=f"  {group:<11} ", subsequent_indent=" " * 14))

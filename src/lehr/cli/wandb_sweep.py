@@ -1,7 +1,11 @@
-"""Write a sweep as the file that `wandb sweep` takes.
+"""Print a sweep as the YAML file that `wandb sweep` takes.
 
-lehr wandb-sweep sweep=transe data=umls > sweep.yaml
-wandb sweep sweep.yaml
+examples:
+  lehr wandb-sweep sweep=transe data=umls > sweep.yaml
+  wandb sweep sweep.yaml
+  wandb agent SWEEP_ID
+
+Use it to let W&B run a search. To run one without W&B, use `lehr train -m`.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -10,7 +14,7 @@ from lehr.cli import parsing
 
 
 def configure(parser: ArgumentParser) -> None:
-    parsing.add_overrides(parser)
+    parsing.add_overrides(parser, "the keys and ranges of `lehr train -m`")
 
 
 def run(arguments: Namespace) -> None:
