@@ -120,7 +120,7 @@ def _dispatch(argv: list[str]) -> None:
         command = COMMANDS[argv[0]]
         parser = command_parser(argv[0], command.__doc__)
         command.configure(parser)
-        arguments = parser.parse_intermixed_args(train.as_parsed(argv[1:]) if command is train else argv[1:])
+        arguments = parser.parse_intermixed_args(train.for_argparse(argv[1:]) if command is train else argv[1:])
         if arguments.help:
             print(parser.format_help() + (command.listing(arguments) if hasattr(command, "listing") else ""), end="")
         else:

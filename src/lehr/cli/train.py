@@ -35,6 +35,7 @@ from lehr.startup import import_lightning
 log = logging.getLogger(__name__)
 
 _FREE_TEXT = ("logger.", "data.path", "data.delimiter", "data.field", "model.pretrained", "model.first_stage")
+"""Keys in whose values a comma is just a comma, unless -m is given."""
 _WITHOUT_VALUE = {"--cfg": "resolved", "-c": "resolved", "--info": "all", "-i": "all"}
 
 
@@ -67,8 +68,8 @@ def configure(parser: ArgumentParser) -> None:
     )
 
 
-def as_parsed(arguments: Sequence[str]) -> list[str]:
-    """A flag whose value is optional must not take the KEY=VALUE that follows it."""
+def for_argparse(arguments: Sequence[str]) -> list[str]:
+    """The arguments with a value for a bare --cfg or --info, which would otherwise take the KEY=VALUE after it."""
     words = agent.as_overrides(arguments)
     return [
         f"{word}={_WITHOUT_VALUE[word]}"
@@ -92,8 +93,7 @@ def run(arguments: Namespace) -> None:
     if (arguments.resolve or arguments.package) and not arguments.cfg:
         raise InputError("--resolve and --package say how to print the config. Add --cfg job.")
     _warn_of_other_roots(catalog)
-    overrides = list(map(Override.parse, texts))
-    ranges = [each for each in overrides if each.sweep and not each.key.startswith(_FREE_TEXT)]
+    ranges = [each for each in map(Override.parse, texts) if each.sweep and not each.key.startswith(_FREE_TEXT)]
     if arguments.cfg or arguments.info:
         for override in ranges:
             raise InputError(
@@ -101,29 +101,11 @@ def run(arguments: Namespace) -> None:
             )
         showing.show(Composition(texts, catalog), arguments)
         return
-    fixed = [
-        text
-        for text, each in zip(texts, overrides, strict=True)
-        if each not in ranges and not each.key.startswith("hydra.launcher.")
-    ]
-    single = None if arguments.multirun else Composition(fixed, catalog)
-    mode = (
-        single.composed.hydra["mode"]
-        if single
-        else next((e.text for e in overrides if e.key == "hydra.mode"), "MULTIRUN")
-    )
-    if single is None and mode != "MULTIRUN":
-        raise InputError(f"-m asks for a sweep, and hydra.mode={mode} for none.")
-    if single is None or (mode == "MULTIRUN" and not agent.is_running()):
+    if (single := _single_run(arguments, ranges, catalog)) is None:
         from lehr.cli.sweeping import sweep
 
         sweep(texts, catalog)
         return
-    for override in overrides:
-        is_for_sweeps = override.key.partition(".")[0] in ("sweep", "launcher") and single.has_lehrs(override.key)
-        is_for_sweeps |= is_of_sweeps(override) and not (override.key == "hydra/sweeper" and mode == "RUN")
-        if (is_for_sweeps and not agent.is_running()) or override in ranges:
-            raise InputError(f"{override.key}={override.raw} asks for several runs. Add -m to sweep.")
     config = {key: value for key, value in single.config().items() if key != "sweep"}  # `wandb agent` does the sweeping
     import_lightning()
     from lehr.training.lifecycle import train
@@ -131,8 +113,31 @@ def run(arguments: Namespace) -> None:
     print_summary(train(config, catalog, ["lehr", "train", *texts, *catalog.as_arguments()]), catalog)
 
 
+def _single_run(arguments: Namespace, ranges: list[Override], catalog: Catalog) -> Composition | None:
+    """The one run that the command asks for, or None if -m or `hydra.mode` asks for a sweep."""
+    overrides = list(map(Override.parse, arguments.overrides))
+    if arguments.multirun:
+        if (mode := next((each.text for each in overrides if each.key == "hydra.mode"), "MULTIRUN")) != "MULTIRUN":
+            raise InputError(f"-m asks for a sweep, and hydra.mode={mode} for none.")
+        return None
+    fixed = [
+        text
+        for text, each in zip(arguments.overrides, overrides, strict=True)
+        if each not in ranges and not each.key.startswith("hydra.launcher.")
+    ]
+    single = Composition(fixed, catalog)
+    if (mode := single.composed.hydra["mode"]) == "MULTIRUN" and not agent.is_running():
+        return None
+    for override in overrides:
+        is_for_sweeps = override.key.partition(".")[0] in ("sweep", "launcher") and single.has_lehrs(override.key)
+        is_for_sweeps |= is_of_sweeps(override) and not (override.key == "hydra/sweeper" and mode == "RUN")
+        if (is_for_sweeps and not agent.is_running()) or override in ranges:
+            raise InputError(f"{override.key}={override.raw} asks for several runs. Add -m to sweep.")
+    return single
+
+
 def _warn_of_other_roots(catalog: Catalog) -> None:
-    """Its owner would not expect Lehr's default model to train."""
+    """If a --config-dir has a root config of another name, its owner would not expect Lehr's default model to train."""
     roots = [path for folder in catalog.user_folders for path in sorted(folder.glob("[!_]*.yaml"))]
     if catalog.config_name == ROOT_CONFIG and all(path.stem != ROOT_CONFIG for path in roots):
         for path in (path for path in roots if b"defaults:" in path.read_bytes()):
