@@ -11,26 +11,22 @@ A condition compares a config key or a metric with a value, by =, !=, <, <=, > o
 Quote one that has < or >, which the shell would take for a redirection.
 """
 
-import operator
-import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from lehr.cli import parsing
+from lehr.cli.filtering import CONDITION, parse_condition, sorted_runs, values_of
 from lehr.cli.printing import print_json, print_table
 from lehr.errors import InputError, advice
 from lehr.storage.configs import defining
 from lehr.storage.listing import STATUSES, Listed, list_runs
-from lehr.values import flatten, spelled
+from lehr.values import spelled
 
-_CONDITION = re.compile(r"([^=!<>]+)(!=|<=|>=|==?|<|>)(.*)", re.DOTALL)
-_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _MOST_SETTINGS, _LONGEST_NOTE = 4, 70
 
 
@@ -63,7 +59,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    conditions = [word for word in arguments.words if _CONDITION.fullmatch(word) and not Path(word).exists()]
+    conditions = [word for word in arguments.words if CONDITION.fullmatch(word) and not Path(word).exists()]
     paths = [Path(word) for word in arguments.words if word not in conditions]
     paths = paths or [Path("runs" if Path("runs").is_dir() else "")]
     statuses, shown = (
@@ -73,8 +69,8 @@ def run(arguments: Namespace) -> None:
         raise InputError(f"--status {status}: no such status.{advice(status, STATUSES)}")
     if arguments.limit is not None and arguments.limit < 1:
         raise InputError(f"--limit {arguments.limit}: it must be 1 or more.")
-    tests, found = list(map(_parsed, conditions)), list_runs(paths)
-    values = {each.path: _values(each) for each in found}
+    tests, found = list(map(parse_condition, conditions)), list_runs(paths)
+    values = {each.path: values_of(each) for each in found}
     known = dict.fromkeys(key for each in values.values() for key in each)
     for key in (*(key for key, _ in tests), *shown, *{arguments.sort} - {"age", "metric"}) if found else ():
         if key not in known:
@@ -85,7 +81,7 @@ def run(arguments: Namespace) -> None:
         if each.status in (statuses or [each.status])
         and all(key in values[each.path] and holds(values[each.path][key]) for key, holds in tests)
     ]
-    chosen = _sorted(chosen, arguments.sort, arguments.reverse)[: arguments.limit]
+    chosen = sorted_runs(chosen, arguments.sort, arguments.reverse)[: arguments.limit]
     if arguments.json:
         print_json(list(map(_as_json, chosen)))
     elif arguments.paths:
@@ -98,62 +94,12 @@ def run(arguments: Namespace) -> None:
         print(f"None of the {len(found)} runs matches." if found else f"No runs in {', '.join(map(str, paths))}.")
 
 
-def _values(run: Listed) -> dict[str, Any]:
-    """What a condition, `--sort` and `--show` can name. `model=` is as in `lehr train`."""
-    own = {"path": str(run.path), "status": run.status, "step": run.step}
-    return ({"model": run.config["name"]} if "name" in run.config else {}) | flatten(run.config) | run.metrics | own
-
-
-def _parsed(condition: str) -> tuple[str, Callable[[Any], bool]]:
-    key, sign, text = (part.strip() for part in _CONDITION.findall(condition)[0])
-    if sign not in _ORDERS:
-        options = [text] if text.startswith("[") else [text, *text.split(",")]
-        return key, lambda value: any(_equals(value, option) for option in options) != (sign == "!=")
-    try:
-        bound = float(text)
-    except ValueError:
-        raise InputError(f"{condition}: {sign} needs a number.") from None
-    return key, lambda value: type(value) in (int, float) and _ORDERS[sign](value, bound)
-
-
-def _equals(value: Any, text: str) -> bool:
-    """1e-3 is 0.001, and a stored path is absolute though it was typed relative."""
-    if type(value) in (int, float):
-        with suppress(ValueError):
-            return value == float(text)
-    if isinstance(value, list):
-        items = [item.strip() for item in text[1:-1].split(",") if item] if text.startswith("[") else None
-        if items is None:
-            return any(_equals(each, text) for each in value)
-        return len(items) == len(value) and all(map(_equals, value, items))
-    return spelled(value) == text or (bool(text) and value == str(Path(text).absolute()))
-
-
-def _sorted(runs: Sequence[Listed], key: str, reverse: bool) -> list[Listed]:
-    """Runs that lack the value come last either way. Those of different monitored metrics are kept apart."""
-
-    def rank(run: Listed) -> tuple[Any, ...] | None:
-        name, mode = run.monitor
-        if key == "age":
-            return (-run.started.timestamp(),) if run.started else None
-        if key == "metric":
-            return (name, run.metrics[name] * (-1 if mode == "max" else 1)) if name in run.metrics else None
-        if (value := _values(run).get(key)) is None:
-            return None
-        is_better_high = mode == "max" and key in run.metrics and key.partition("/")[2] == str(name).partition("/")[2]
-        return (0, -value if is_better_high else value) if type(value) in (int, float) else (1, spelled(value))
-
-    ranks = {run.path: rank(run) for run in runs}
-    ranked = sorted((run for run in runs if ranks[run.path]), key=lambda run: ranks[run.path] or (), reverse=reverse)
-    return ranked + [run for run in runs if not ranks[run.path]]
-
-
 def _rows(runs: Sequence[Listed], shown: Sequence[str]) -> list[Sequence[Any]]:
     """A column that is empty in every row is left out."""
     settings = {} if shown else _settings(runs)
     rows: list[Sequence[Any]] = [("folder", "model", "status", "step", "metric", "age", *shown, "settings", "note")]
     for run in runs:
-        name, values = run.monitor[0] or next(iter(run.metrics), None), _values(run)
+        name, values = run.monitor[0] or next(iter(run.metrics), None), values_of(run)
         metric = f"{name} {run.metrics[name]:.4f}" if name in run.metrics else ""
         more = [run.metrics.get(key, spelled(values[key]) if key in values else "") for key in shown]
         note = run.note if len(run.note) <= _LONGEST_NOTE else run.note[: _LONGEST_NOTE - 1] + "…"
