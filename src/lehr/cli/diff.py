@@ -45,9 +45,9 @@ def run(arguments: Namespace) -> None:
         rows += [(f"  {key}", *(_cell(value, title) for value in pair)) for key, pair in pairs.items()]
     if len(rows) > 1:
         print_table(rows)
-    is_same = [title for title, pairs in sections.items() if not (pairs or title in unknown or title == "origin")]
-    if is_same:
-        print(f"The same: {', '.join(is_same)}.")
+    same = [title for title, pairs in sections.items() if not (pairs or title in unknown or title == "origin")]
+    if same:
+        print(f"The same: {', '.join(same)}.")
     for title, paths in unknown.items():
         print(printable(f"Not recorded for {' or '.join(paths)}: {title}."))
     for place, folder in enumerate(folders):

@@ -57,7 +57,7 @@ class ApplicationSweeper(Sweeper[Job]):
         config: DictConfig,
     ) -> None:
         self.arguments, self.context, self.task, self.config = arguments, context, task, config
-        fixed, self.dimensions = _sorted_out(settings, arguments, context)
+        fixed, self.dimensions = _fixed_and_varying(settings, arguments, context)
         folder = SweepFolder(Path(config.hydra.sweep.dir).absolute())
         self.calls = Calls(folder.path, fixed, len(settings.directions))
         self.reruns = reruns.Reruns()
@@ -91,7 +91,7 @@ class ApplicationSweeper(Sweeper[Job]):
             "space": digest(sorted(self.calls.arguments) + sorted(map(repr, self.dimensions.items()))),
         }
         try:
-            self.carry_out({"arguments": self.arguments, "identity": identity, "application": Path(sys.argv[0]).name})
+            self.run_jobs({"arguments": self.arguments, "identity": identity, "application": Path(sys.argv[0]).name})
         finally:
             self.reruns.close()
         if not (best := self.search.write_results()):
@@ -104,7 +104,7 @@ class ApplicationSweeper(Sweeper[Job]):
                 "Best trial: %d, with %s: %s", trial.number, values, shlex.join(self.search.arguments(trial.params))
             )
 
-    def way_on(self) -> str:
+    def resume_command(self) -> str:
         typed_here = (argument for argument in sys.argv if not argument.startswith("hydra.sweep.dir="))
         return shlex.join([Path(sys.executable).name, *typed_here, f"hydra.sweep.dir={typed(str(self.folder.path))}"])
 
@@ -155,7 +155,7 @@ class ApplicationSweeper(Sweeper[Job]):
         return [None] * len(batch)
 
 
-def _sorted_out(
+def _fixed_and_varying(
     settings: SearchSettings, arguments: Sequence[str], context: HydraContext
 ) -> tuple[list[str], dict[str, Dimension]]:
     """The arguments that all jobs share, and the keys that vary. The command line beats `params`."""

@@ -69,7 +69,12 @@ class Dimension:
             raise InputError(f"{argument}: a log range must lie above 0, and has no step.")
         return self
 
+    def integers(self) -> range:
+        """All its values, if it has a `step`."""
+        return range(int(self.low), int(self.high) + 1, self.step or 1)
+
     def extremes(self) -> list[str]:
+        """Its choices, or else its two ends, as they would be typed."""
         return self.choices or [repr(int(end) if self.step else end) for end in (self.low, self.high)]
 
 

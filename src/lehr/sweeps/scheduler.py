@@ -67,13 +67,15 @@ class SchedulerLauncher(Launcher[J]):
         with deferring_signals() as request:
             self._cancel_all()  # those of a sweep that was killed
             try:
-                self._see_through(jobs, on_end, request)
+                self._submit_and_poll(jobs, on_end, request)
             finally:
                 self._cancel_all()
         if request.signal_number:
             raise Interrupted(request.signal_number)
 
-    def _see_through(self, jobs: Iterator[J], on_end: Callable[[J, str | None], None], request: StopRequest) -> None:
+    def _submit_and_poll(
+        self, jobs: Iterator[J], on_end: Callable[[J, str | None], None], request: StopRequest
+    ) -> None:
         changed_at = time.monotonic()
         while not request.signal_number:
             if batch := list(islice(jobs, self.n_jobs and self.n_jobs - len(self.submitted))):
@@ -84,9 +86,10 @@ class SchedulerLauncher(Launcher[J]):
             until = time.monotonic() + min(max(0.5, (time.monotonic() - changed_at) / 20), _LONGEST_PAUSE)
             while time.monotonic() < until and not request.signal_number:
                 time.sleep(0.1)
-            entries = self._entries()
-            for name, each in list(self.submitted.items()) if entries is not None and not request.signal_number else ():
-                if self._is_over(each, entry := (entries or {}).get(name)):
+            if (entries := self._entries()) is None or request.signal_number:
+                continue
+            for name, each in list(self.submitted.items()):
+                if self._is_over(each, entry := entries.get(name)):
                     del self.submitted[name]
                     self.shares.give_back(each.job)
                     on_end(each.job, self._fault(each, entry))

@@ -48,7 +48,7 @@ class Search:
         if settings.sampler_name == "grid":
             self.budget = min(self.budget, math.prod(map(len, self._grid().values())))
         self._sampler(0)
-        self.pruner = _made(settings.pruner, "pruner") if settings.pruner else None
+        self.pruner = _instantiated(settings.pruner, "pruner") if settings.pruner else None
         self.extend = _function(settings.custom_search_space) if settings.custom_search_space else None
 
     def description(self) -> str:
@@ -116,7 +116,7 @@ class Search:
         if not self.count(TrialState.COMPLETE):
             return []
         best = self.study.best_trials if len(self.study.directions) > 1 else [self.study.best_trial]
-        found = [{"params": self._given(trial.params), "values": trial.values} for trial in best]
+        found = [{"params": self._as_run(trial.params), "values": trial.values} for trial in best]
         single = {"best_params": found[0]["params"], "best_value": best[0].values[0]}
         results = {"name": "optuna"} | ({"solutions": found} if len(self.study.directions) > 1 else single)
         write_output(self.folder.results_path, yaml.safe_dump(results, sort_keys=False, allow_unicode=True))
@@ -133,7 +133,8 @@ class Search:
 
         return [f"{key}={text(key, value)}" for key, value in params.items()]
 
-    def _given(self, params: dict[str, Any]) -> dict[str, Any]:
+    def _as_run(self, params: dict[str, Any]) -> dict[str, Any]:
+        """The values that the trial's job was given, which `as_typed` rounds."""
         pairs = (argument.split("=", 1) for argument in self.arguments(params))
         return {key: Override("key", text).parsed_value for key, text in pairs} if self.as_typed else params
 
@@ -154,16 +155,13 @@ class Search:
         section, name = dict(self.settings.sampler), self.settings.sampler_name
         if section.get("seed") is not None and name not in _ONE_SEQUENCE:
             section["seed"] = (section["seed"] * 1_000_003 + number) % 2**32
-        return _made(section | ({"search_space": self._grid()} if name == "grid" else {}), "sampler")
+        return _instantiated(section | ({"search_space": self._grid()} if name == "grid" else {}), "sampler")
 
     def _grid(self) -> dict[str, list[Any]]:
         for key, dimension in self.dimensions.items():
             if not (dimension.choices or dimension.step):
                 raise InputError(f"{key}: a grid cannot hold an interval. List its values, or choose another sampler.")
-        return {
-            key: self._choices(each) or list(range(int(each.low), int(each.high) + 1, each.step or 1))
-            for key, each in self.dimensions.items()
-        }
+        return {key: self._choices(each) or list(each.integers()) for key, each in self.dimensions.items()}
 
     def _choices(self, dimension: Dimension) -> list[Any]:
         """Optuna stores no list or mapping, so those stay text."""
@@ -184,7 +182,7 @@ class Search:
         return self.arguments({key: trial.params[key] for key in (*self.dimensions, *trial.params)})
 
 
-def _made(section: Config, key: str) -> Any:
+def _instantiated(section: Config, key: str) -> Any:
     """A key that is null takes Optuna's default."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of arguments that are experimental, or old

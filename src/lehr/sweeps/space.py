@@ -23,6 +23,7 @@ from lehr.values import differences, flatten
 __all__ = ["Dimension", "Space", "SweepSettings", "job_config"]
 
 _SEARCHES = ("LehrSweeper", "OptunaSweeper")
+_OF_THE_SWEEP = re.compile(r"sweep\.|launcher\b|run_dir$")
 
 
 @dataclass(frozen=True)
@@ -52,25 +53,22 @@ class Space:
         first = Composition([*shared, *firsts], catalog, SweepJob())
         settings = SweepSettings(**bind(parameters_of(SweepSettings), {"params": {}} | first.section("sweep"), "sweep"))
         space = cls(shared, {}, settings, first)
-        is_search, given = space.search is not None, {override.key for override in overrides.values()}
-        ranges = flatten(settings.params) | (
-            space.search.ranges if space.search else flatten(space.sweeper["params"] or {})
-        )
+        dimensions = space._dimensions(typed, {override.key for override in overrides.values()}, catalog)
+        for key in [key for key in dimensions if re.fullmatch(r"\+*data(module)?\.fold", key)]:
+            if space.search and (space.config.get("data") or {}).get("folds"):  # it must not search for an easy fold
+                space = replace(space, folds=tuple(f"{key}={fold}" for fold in _folds(key, dimensions.pop(key))))
+        of_jobs = [a for a in shared if not (_OF_THE_SWEEP.match(key := overrides[a].key) and first.has_lehrs(key))]
+        return replace(space, shared=of_jobs, dimensions=dimensions)._checked()
+
+    def _dimensions(self, typed: dict[str, Override], given: set[str], catalog: Catalog) -> dict[str, Dimension]:
+        """The `typed` ranges, and those in the config files whose keys are not `given` on the command line."""
+        search = self.search
+        ranges = flatten(self.settings.params) | (search.ranges if search else flatten(self.sweeper["params"] or {}))
         preset = {
             key: Override(key.lstrip("+"), str(text)) for key, text in ranges.items() if key.lstrip("+") not in given
         }
-        dimensions = {k: v for k, v in space.search.distributions.items() if k not in given} if space.search else {}
-        dimensions |= {key: _dimension(override, catalog, is_search) for key, override in (preset | typed).items()}
-        for key in [key for key in dimensions if re.fullmatch(r"\+*data(module)?\.fold", key)]:
-            if is_search and (space.config.get("data") or {}).get("folds"):  # it must not search for an easy fold
-                space = replace(space, folds=tuple(f"{key}={fold}" for fold in _listed(key, dimensions.pop(key))))
-        is_lehrs = first.has_lehrs
-        own = [
-            a
-            for a in shared
-            if not re.match(r"sweep\.|launcher\b|run_dir$", key := overrides[a].key) or not is_lehrs(key)
-        ]
-        return replace(space, shared=own, dimensions=dimensions)._checked()
+        dimensions = {key: each for key, each in search.distributions.items() if key not in given} if search else {}
+        return dimensions | {key: _dimension(each, catalog, bool(search)) for key, each in (preset | typed).items()}
 
     @cached_property
     def config(self) -> Config:
@@ -206,10 +204,10 @@ def without_sweep(arguments: Sequence[str], catalog: Catalog) -> list[str]:
     return [*(choice for choice in chosen if choice not in own), *values, *own]
 
 
-def _listed(key: str, dimension: Dimension) -> Sequence[str | int]:
+def _folds(key: str, dimension: Dimension) -> Sequence[str | int]:
     if not (dimension.choices or dimension.step):
         raise InputError(f"{key}: an interval holds no folds. List them, as in '{key}=range(5)'.")
-    return dimension.choices or range(int(dimension.low), int(dimension.high) + 1, dimension.step or 1)
+    return dimension.choices or dimension.integers()
 
 
 def _dimension(override: Override, catalog: Catalog, is_search: bool) -> Dimension:

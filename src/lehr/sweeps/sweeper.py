@@ -8,22 +8,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import starmap
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic
 
 from lehr.errors import InputError, Interrupted, RunError
 from lehr.storage.folder import RunFolder, new_id
 from lehr.storage.study import Trial
 from lehr.sweeps.folder import SweepFolder
-from lehr.sweeps.jobs import Job, Outcome
-from lehr.sweeps.launchers import Launcher
+from lehr.sweeps.jobs import Outcome
+from lehr.sweeps.launchers import J, Launcher
 from lehr.sweeps.replicates import TrialJobs
 
 if TYPE_CHECKING:
     from lehr.sweeps.search import Search
 
 log = logging.getLogger(__name__)
-
-J = TypeVar("J", bound=Job)
 
 
 def digest(value: Any) -> str:
@@ -56,23 +54,25 @@ class Sweeper(ABC, Generic[J]):
         """None if the job has not ended. A `fault` is its launcher's report."""
 
     @abstractmethod
-    def way_on(self) -> str:
+    def resume_command(self) -> str:
         """What to type after an interruption."""
 
-    def carry_out(self, record: dict[str, Any]) -> None:
+    def run_jobs(self, record: dict[str, Any]) -> None:
         """Run what is left to run. `record` has the sweep's "arguments", and the "identity" that says which it is."""
         lock = RunFolder(self.folder.path)
         with lock.locked():
-            self._admit(record)
+            self._open_folder(record)
             log.info(
                 "%s, in %s", self.search.description() if self.search else f"A grid of {len(self.grid)} jobs", lock.path
             )
             try:
                 self.launcher.run(self._jobs(), self._record_end)
             except Interrupted as stop:
-                raise Interrupted(stop.exit_code - 128, f"Interrupted. To carry on:\n  {self.way_on()}") from None
+                raise Interrupted(
+                    stop.exit_code - 128, f"Interrupted. To carry on:\n  {self.resume_command()}"
+                ) from None
 
-    def _admit(self, record: dict[str, Any]) -> None:
+    def _open_folder(self, record: dict[str, Any]) -> None:
         if self.folder.record_path.exists():
             self.record = self.folder.read_record()
             if list(self.record["identity"].items()) != list(record["identity"].items()):
@@ -115,19 +115,23 @@ class Sweeper(ABC, Generic[J]):
         self.record["errors"].pop(job.name, None)
         if outcome.status == "failed":
             self.record["errors"][job.name] = outcome.note
-        verdict = self.trial_jobs.ended(job.number, outcome) if self.search else None
+        trial, verdict = job.number // len(self.replicates), None
         if self.search:
-            if verdict:
-                self.search.tell(job.number // len(self.replicates), verdict)
+            if verdict := self.trial_jobs.ended(job.number, outcome):
+                self.search.tell(trial, verdict)
             self.record["seconds"] = self.search.seconds
         self.folder.write_record(self.record)
         log.info(
             "%s  %s  %s: %s", job.name, " ".join(job.own_arguments), outcome.status, outcome.note.partition("\n")[0]
         )
-        most, failed = self.search.settings.max_failure_rate if self.search else None, len(self.record["errors"])
-        if self.search and len(self.replicates) > 1:
-            failed = self.search.failures
-            if verdict and verdict.values:
-                log.info("Trial %d: %s", job.number // len(self.replicates), verdict.note)
-        if self.search and most is not None and failed > most * (self.search.settings.n_trials or self.search.count()):
+        if verdict and verdict.values and len(self.replicates) > 1:
+            log.info("Trial %d: %s", trial, verdict.note)
+        if self.search:
+            self._check_failure_rate(self.search)
+
+    def _check_failure_rate(self, search: "Search") -> None:
+        if (most := search.settings.max_failure_rate) is None:
+            return
+        failed = search.failures if len(self.replicates) > 1 else len(self.record["errors"])
+        if failed > most * (search.settings.n_trials or search.count()):
             raise RunError(f"{failed} of the trials failed, which is above hydra.sweeper.max_failure_rate={most:g}.")

@@ -58,15 +58,16 @@ class TrainingSweeper(Sweeper[TrainingJob]):
             identity[" ".join(job.own_arguments)] = digest(
                 defining(job.config) | dict.fromkeys(job.config.get("deleted", ()))
             )
-        self.carry_out({"arguments": self.arguments, "identity": identity, "now": self.catalog.now.isoformat()})
-        for best in self.search.write_results() if self.search else ():
-            own = [*self.search.arguments(best.params), *self.replicates[0]]  # type: ignore[union-attr]
-            if (count := len(self.replicates)) > 1:
-                log.info("Trial %d has the best mean over its %d runs: %.4f.", best.number, count, best.values[0])
-            self._offer(self.job(best.number * count, own))
+        self.run_jobs({"arguments": self.arguments, "identity": identity, "now": self.catalog.now.isoformat()})
+        if self.search:
+            for best in self.search.write_results():
+                own = [*self.search.arguments(best.params), *self.replicates[0]]
+                if (count := len(self.replicates)) > 1:
+                    log.info("Trial %d has the best mean over its %d runs: %.4f.", best.number, count, best.values[0])
+                self._report_best(self.job(best.number * count, own))
         return self.record["errors"]
 
-    def way_on(self) -> str:
+    def resume_command(self) -> str:
         return self.folder.resume_command(self.catalog)
 
     def job(self, number: int, own_arguments: list[str], trial: Trial | None = None) -> TrainingJob:
@@ -110,7 +111,7 @@ class TrainingSweeper(Sweeper[TrainingJob]):
             return Outcome(record["status"], note="no monitored metric")
         return Outcome(record["status"], [value] * (record["status"] == "finished"), f"{metric} {value:.4f}")
 
-    def _offer(self, best: TrainingJob) -> None:
+    def _report_best(self, best: TrainingJob) -> None:
         arguments = best.arguments
         if best.run.holds_run:  # with the seed that it drew, and the threads that it had
             command, seed = best.run.read_record()["command"][2:], best.run.read_config()["seed"]

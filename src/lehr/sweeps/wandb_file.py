@@ -19,10 +19,8 @@ def wandb_sweep_file(space: Space, catalog: Catalog) -> str:
     if space.settings.seeds > 1 or space.folds:
         raise InputError("a W&B sweep judges each run alone, so it cannot take a mean over sweep.seeds or data.fold.")
     monitor, search = space.config["monitor"], space.search
-    metric, direction = (
-        space.objective or monitor["metric"],
-        search.directions[0] if search else f"{monitor['mode']}imize",
-    )
+    metric = space.objective or monitor["metric"]
+    direction = search.directions[0] if search else f"{monitor['mode']}imize"
     definition: dict[str, Any] = {
         "name": space.config["name"],
         "project": (space.config.get("logger") or {}).get("project") or "lehr",
@@ -50,6 +48,6 @@ def _parameter(key: str, dimension: Dimension) -> dict[str, Any]:
     if dimension.choices:
         return {"values": [Override(key, choice).value for choice in dimension.choices]}
     if (dimension.step or 1) > 1:
-        return {"values": list(range(int(dimension.low), int(dimension.high) + 1, dimension.step or 1))}
+        return {"values": list(dimension.integers())}
     kinds = ("int_uniform", "q_log_uniform_values") if dimension.step else ("uniform", "log_uniform_values")
     return {"distribution": kinds[dimension.is_log], "min": dimension.low, "max": dimension.high}
