@@ -19,6 +19,8 @@ _SAMPLERS = {
 
 
 class LehrSweeper(Sweeper):
+    """An Optuna search for any Hydra application, which can be resumed and outlasts a trial that dies."""
+
     def __init__(self, **_: Any) -> None:
         """Hydra passes the settings here, but `sweep` reads them from the config."""
 

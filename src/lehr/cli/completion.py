@@ -36,7 +36,7 @@ def complete(request: str, commands: Iterable[str]) -> None:
 
 
 def _matches(words: list[str], last: str, commands: Iterable[str]) -> Iterator[str]:
-    """Where it gives none, the shell offers files."""
+    """The completions of the `last` word. If there are none, the shell offers files."""
     if len(words) == 1:
         yield from (command for command in commands if command.startswith(last))
     elif words[1:2] == ["wandb-sweep"] or any(word.endswith(("train", "train.py")) for word in words[1:2]):

@@ -35,7 +35,7 @@ def command_parser(name: str, description: str | None) -> argparse.ArgumentParse
 
 
 def hide_config_flags(parser: argparse.ArgumentParser) -> None:
-    """For a command that only reads folders. The flags stay, so that one alias serves a project's every command."""
+    """Leave them out of the help of a command that ignores them. They stay, so one alias serves all commands."""
     for action in parser._actions:
         if action.dest in ("config_dir", "config_name"):
             action.help = argparse.SUPPRESS

@@ -45,7 +45,7 @@ def show(composition: Composition, arguments: Namespace) -> None:
 
 
 def _config(composition: Composition, kind: str, resolve: bool) -> Any:
-    """A project's has the shape that its own script would get. That of Lehr's presets is always resolved."""
+    """The config to print. A project's is as its own script would get it, and Lehr's own is always resolved."""
     resolver, resolve = composition.resolver, resolve or kind == "resolved"
 
     def part(key: Any) -> Any:
@@ -61,7 +61,7 @@ def _config(composition: Composition, kind: str, resolve: bool) -> Any:
 
 
 def _show_info(composition: Composition, topic: str) -> None:
-    """Hydra's own, which prints through the root logger, and leaves that and `HydraConfig` changed."""
+    """Run Hydra's own --info, and then undo its changes to the root logger and to `HydraConfig`."""
     values = [
         f"~{each.key}" if each.prefix == "~" else f"++{each.key}={typed(each.value)}" for each in composition.values
     ]

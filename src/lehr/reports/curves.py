@@ -37,7 +37,7 @@ class Curve:
 
 
 def read_logs(group: Group) -> Logs:
-    """Without the test's metrics, which are measured once. A value that was not finite is NaN."""
+    """What a group's runs logged, less the test's metrics, which have no curve. What was not finite is NaN."""
     logs: Logs = defaultdict(list)
     for run in group.runs:
         own, skipped = defaultdict[str, dict[int, float]](dict), {"step", *tested_names(run.record)}
@@ -51,7 +51,7 @@ def read_logs(group: Group) -> Logs:
 
 
 def pooled(logged: list[tuple[Run, dict[int, float]]], folds: int | None) -> Curve | None:
-    """Over the steps that all the runs span, since a mean of those that went on would be a mean of the lucky ones.
+    """The mean curve over the steps that all the runs span. A mean of those that went on would be of the lucky ones.
 
     Folds of unequal size end their epochs at different steps, so each run is interpolated between its own.
     """

@@ -60,7 +60,7 @@ class NotOnline(Exception):
 
 
 def save_workspace(workspace: Any) -> str:
-    """It returns the workspace's address."""
+    """Save it to W&B, and return its address."""
     import wandb
 
     settings = user_settings()

@@ -17,7 +17,7 @@ Scores = Sequence[tuple[Run, float]]
 
 @dataclass(frozen=True)
 class Summary:
-    """Of `n` runs, or folds. `std` is their sample deviation, and `ci95` the mean's interval. One gives neither."""
+    """The mean of `n` runs or folds, their sample deviation, and the mean's 95% interval. The last two need n > 1."""
 
     n: int
     mean: float
@@ -58,7 +58,7 @@ def summarise(scores: Scores, folds: int | None) -> Summary:
 
 
 def difference(mine: Scores, theirs: Scores, folds: int | None) -> Difference | None:
-    """None if there are too few runs for a test."""
+    """`mine` less `theirs`, paired by fold and seed where possible. None if there are too few runs to test."""
     if folds is None:
         pairs, test = _pairs(mine, theirs, "seed"), "t-test paired by seed"
         if len(pairs) < 2:

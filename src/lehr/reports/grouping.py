@@ -18,6 +18,8 @@ _LEFT_OUT_UNLESS_USED = ("init_from", "init_except", "freeze", "optimizer.groups
 
 @dataclass(frozen=True)
 class Group:
+    """Runs that differ only by seed and fold: one row of a table."""
+
     settings: dict[str, Any]
     runs: list[Run]
     folds: int | None = None
@@ -41,7 +43,7 @@ class Group:
 
     @property
     def best_run(self) -> Run | None:
-        """On validation. There is none among folds, whose scores are of different examples."""
+        """The run that is best on validation. There is none among folds, whose scores are of different examples."""
         monitor = self.runs[0].config["monitor"]
         if self.folds or not (scores := self.scores.get(monitor["metric"])):
             return None

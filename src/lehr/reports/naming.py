@@ -35,7 +35,7 @@ def value_text(key: str, group: Group) -> str:
 
 
 def paper_value(key: str, group: Group) -> str:
-    """A rate that a search drew has 17 digits. It is cut to three."""
+    """As `value_text`, but a long number, such as a rate that a search drew, is cut to three digits."""
     value = group.settings.get(key)
     return f"{value:.3g}" if type(value) is float and len(repr(value)) > 12 else value_text(key, group)
 
@@ -45,7 +45,7 @@ def label(comparison: Comparison, group: Group) -> str:
 
 
 def folders(paths: Iterable[Path]) -> str:
-    """As a shell expands them: runs/rates/{000,002}."""
+    """The paths in a shell's brace notation: runs/rates/{000,002}."""
     by_parent = defaultdict(list)
     for path in paths:
         by_parent[path.parent].append(path)

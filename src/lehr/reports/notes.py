@@ -7,6 +7,7 @@ from lehr.reports.naming import folders, label
 
 
 def verdict(comparison: Comparison) -> list[str]:
+    """A sentence on whether the best group beats the next by more than noise, if there is a next."""
     metric = comparison.monitor
     if len(groups := [group for group in comparison.groups[:2] if metric in group.metrics]) < 2:
         return []
@@ -19,7 +20,7 @@ def verdict(comparison: Comparison) -> list[str]:
 
 
 def caveats(comparison: Comparison) -> list[str]:
-    """Those that a reader of the paper needs too."""
+    """What weakens the figures. These also go into a paper's caption."""
     notes, groups = [], comparison.groups
     if comparison.has_changed_data:
         notes.append("The data has changed between runs of one fold, so the folds are not pooled.")

@@ -99,7 +99,7 @@ def _effect(comparison: Comparison, key: str) -> dict[str, Any]:
 
 
 def _pictures(comparison: Comparison, group: Group) -> list[dict[str, str]]:
-    """Of the group's first run. A link is not followed, since it could lead out of someone else's folder."""
+    """The pictures of the group's first run. No link is followed: it could lead out of someone else's folder."""
     media = group.runs[0].folder.media
     return [
         {

@@ -66,7 +66,10 @@ class Table:
 
 
 def decimals_for(means: list[float], spreads: list[float]) -> int:
-    """A column's typical spread gets one significant digit, or two if the first is 1 or 2. Without one, means get 3."""
+    """How many decimals a column gets.
+
+    Its median spread has one significant digit, or two if the first is 1 or 2. Without spreads, the means have three.
+    """
     if real := [spread for spread in spreads if spread > 1e-9 * max(map(abs, means))]:
         return -math.floor(math.log10(statistics.median_low(real) / 3))
     sizes = [abs(mean) for mean in means if mean]
@@ -74,7 +77,7 @@ def decimals_for(means: list[float], spreads: list[float]) -> int:
 
 
 def _figures(comparison: Comparison, name: str, mode: str | None, kind: str) -> list[Cell]:
-    """Means that are equal as printed share the bold."""
+    """One metric's cell for each group. Means that are equal as printed share the bold."""
     summaries = [group.metrics.get(name) for group in comparison.groups]
     means = [summary.mean for summary in summaries if summary]
     places = decimals_for(means, [summary.spread(kind) or 0.0 for summary in summaries if summary])

@@ -12,18 +12,25 @@ from lehr.errors import InputError
 
 @dataclass(frozen=True)
 class Dimension:
-    """`choices` as they are typed, or numbers from `low` to `high`, both included."""
+    """The values that one key takes in a sweep: a list of choices, or a range of numbers.
+
+    Args:
+        choices: the values as they are typed; None for a range.
+        low: the range's least value.
+        high: its greatest value, which is included.
+        is_log: whether a search draws from the range on a log scale.
+        step: the distance between the values of a range of integers; None for real numbers.
+    """
 
     choices: list[str] | None = None
     low: float = 0
     high: float = 0
     is_log: bool = False
     step: int | None = None
-    """For integers."""
 
     @classmethod
     def of(cls, parsed: Override, argument: str, options: Sequence[str], is_search: bool) -> "Dimension":
-        """From Hydra's grammar. `options` are what a glob chooses from."""
+        """Read a range in Hydra's grammar. `argument` names it in messages, and a glob chooses from `options`."""
         sweep = parsed.value()
         if isinstance(sweep, Glob):
             dimension = cls(sweep.filter(list(options)))
@@ -44,7 +51,7 @@ class Dimension:
 
     @classmethod
     def of_distribution(cls, key: str, section: Any) -> "Dimension":
-        """From an entry of hydra-optuna-sweeper's `search_space`."""
+        """Read an entry of hydra-optuna-sweeper's `search_space`."""
         try:
             kind, step, is_log = section["type"], section.get("step"), bool(section.get("log"))
             if kind == "categorical":

@@ -36,7 +36,10 @@ class SweepFolder:
             raise DamagedFile(f"{error} Delete it and repeat the sweep's command, which keeps its runs.") from error
 
     def stored_arguments(self) -> list[str]:
-        """Someone else's sweep is data: it may not read the environment, nor give a scheduler commands to run."""
+        """The arguments that resume the sweep.
+
+        The folder may be someone else's, so they may not read the environment, nor give a scheduler commands to run.
+        """
         record = self.read_record()
         if "application" in record:
             raise InputError(f"{self.path} is a search of {record['application']}. To carry it on, repeat its command.")

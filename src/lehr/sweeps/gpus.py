@@ -16,7 +16,7 @@ VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 
 def visible() -> list[str]:
-    """As that variable names them. The driver's own tool counts them, since torch takes seconds to import."""
+    """The names of the GPUs that may be used. nvidia-smi counts them, since torch takes seconds to import."""
     if VARIABLE in os.environ:
         names = map(str.strip, os.environ[VARIABLE].split(","))
         return list(takewhile(lambda name: name and name != "-1", names))  # CUDA stops at one that is no GPU
@@ -27,13 +27,15 @@ def visible() -> list[str]:
 
 
 def wanted_by(trainer: Config) -> int:
-    """0 for a job that needs no GPU, or chooses its own, with a list or by asking for all."""
+    """How many GPUs to give a job: 0 if it needs none, or chooses its own, with a list or by asking for all."""
     devices = trainer.get("devices")
     is_cuda = trainer.get("accelerator", "auto") in ("auto", "gpu", "cuda")
     return devices if is_cuda and type(devices) is int and devices > 0 else 0
 
 
 class Shares:
+    """Which running job has which GPUs."""
+
     def __init__(self, names: list[str]) -> None:
         self.names = names
         self.taken: dict[int, list[str]] = {}

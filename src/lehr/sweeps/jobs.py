@@ -10,8 +10,9 @@ from lehr.storage.study import Trial
 class Job:
     number: int
     name: str
-    """In messages and in sweep.json."""
+    """What messages and sweep.json call it."""
     own_arguments: list[str]
+    """Those that set it apart from the other jobs."""
     trial: Trial | None
 
 

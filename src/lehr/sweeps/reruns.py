@@ -56,6 +56,8 @@ class Rerun:
 
 
 class Reruns:
+    """A pool of such processes. An idle one is used again if it has the same variables, and so the same GPUs."""
+
     def __init__(self) -> None:
         self.all: list[Rerun] = []
 
@@ -76,7 +78,7 @@ class Reruns:
 
 
 def connection_to_sweeper() -> Connection | None:
-    """If this process is a rerun."""
+    """The pipe to the sweeper that started this process, or None if no sweeper did."""
     if (descriptor := os.environ.pop(_VARIABLE, None)) is None:
         return None
     os.set_inheritable(int(descriptor), False)
@@ -84,7 +86,7 @@ def connection_to_sweeper() -> Connection | None:
 
 
 def serve(connection: Connection, work: Callable[..., None]) -> NoReturn:
-    """It never returns, so what follows the application's `main()` runs only in the sweeper's process."""
+    """Run each trial that arrives. It never returns, so what follows `main()` runs only in the sweeper's process."""
     threading.Thread(target=_stop_with_parent, args=(os.getppid(),), daemon=True).start()
     try:
         while True:

@@ -51,6 +51,6 @@ class ScheduledJob(submitit.helpers.Checkpointable):
 
 
 def _is_still_running(job_id: str) -> bool:
-    """As it is after a warning. Requeueing one that was cancelled would bring it back."""
+    """True after Slurm's warning of a time limit, and false after scancel, which requeueing would undo."""
     entry = (slurm.listing() or {}).get(job_id)
     return entry is not None and entry.state == "RUNNING"

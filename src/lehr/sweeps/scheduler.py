@@ -40,7 +40,10 @@ class _Submitted(Generic[J]):
 
 
 class SchedulerLauncher(Launcher[J]):
-    """`section` is `hydra.launcher`. A job whose process died after it `has_ended` has not failed."""
+    """Submits jobs to Slurm or to submitit's local executor, and polls until they end.
+
+    `section` is `hydra.launcher`. A job whose process died after it `has_ended` has not failed.
+    """
 
     def __init__(
         self,
@@ -119,7 +122,7 @@ class SchedulerLauncher(Launcher[J]):
             log.info("%s is the scheduler's job %s.", job.name, handle.job_id)
 
     def _entries(self) -> dict[str, slurm.Entry] | None:
-        """Of this sweep's jobs, also of those that another process of it has submitted."""
+        """The states of this sweep's jobs, including those of an earlier start. None if Slurm does not answer."""
         if not self.is_slurm:
             return {name: slurm.Entry("RUNNING") for name, each in self.submitted.items() if not each.handle.done()}
         if (listing := slurm.listing()) is None:

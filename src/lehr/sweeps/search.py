@@ -30,7 +30,7 @@ _ONE_SEQUENCE = ("grid", "qmc", "bruteforce")
 
 
 class Search:
-    """Trial n is job n, unless a trial is several runs."""
+    """Draws trials within a budget, and tells the study their outcomes. Call `open` before `trials`."""
 
     study: optuna.Study
 
@@ -57,7 +57,7 @@ class Search:
         return f"A search by {self.settings.sampler_name} for {limits}"
 
     def open(self, folder: SweepFolder, name: str, seconds: float, directories: list[str]) -> None:
-        """`seconds` of the budget are spent already."""
+        """Make or load the study. `seconds` of the budget are spent already."""
         self.folder, self.began = folder, time.monotonic() - seconds
         self.address = credentials.hidden(self.settings.address(folder.study_path, directories))
         self.storage, wanted = open_storage(self.address), self.settings.directions
@@ -112,7 +112,7 @@ class Search:
         return self.count(TrialState.FAIL)
 
     def write_results(self) -> list[optuna.trial.FrozenTrial]:
-        """As hydra-optuna-sweeper does. It returns the best trial or, with several objectives, the Pareto front."""
+        """Write the file that hydra-optuna-sweeper does, and return the best trial, or the Pareto front."""
         if not self.count(TrialState.COMPLETE):
             return []
         best = self.study.best_trials if len(self.study.directions) > 1 else [self.study.best_trial]
@@ -164,7 +164,7 @@ class Search:
         return {key: self._choices(each) or list(each.integers()) for key, each in self.dimensions.items()}
 
     def _choices(self, dimension: Dimension) -> list[Any]:
-        """Optuna stores no list or mapping, so those stay text."""
+        """The distinct choices as the study holds them. Optuna stores no list or mapping, so those stay text."""
         values = {text: Override("key", text).parsed_value for text in dimension.choices or ()}
         return [text if self.as_typed or isinstance(value, list | dict) else value for text, value in values.items()]
 
@@ -183,7 +183,7 @@ class Search:
 
 
 def _instantiated(section: Config, key: str) -> Any:
-    """A key that is null takes Optuna's default."""
+    """The sampler or the pruner of this section. A key that is null takes Optuna's default."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of arguments that are experimental, or old
             given = {name: value for name, value in section.items() if value is not None and name != "_partial_"}

@@ -60,7 +60,7 @@ class SearchSettings:
         return {key: Dimension.of_distribution(key, section) for key, section in (self.search_space or {}).items()}
 
     def address(self, journal: Path, directories: list[str]) -> str:
-        """With a full path, since a job may change the working directory."""
+        """The study's URL or journal. A path in it is absolute, since a job may change the working directory."""
         scheme, _, path = (self.storage or "").partition(":///")
         if scheme == "sqlite":
             return f"sqlite:///{Path(found(path, directories)).absolute()}"
@@ -69,7 +69,19 @@ class SearchSettings:
 
 @dataclass(frozen=True)
 class SweepSettings:
-    """The config's `sweep`; experiments/sweep/_search.yaml explains each key."""
+    """The keys of the config's `sweep` section.
+
+    Args:
+        sampler: "grid" runs every combination; "tpe" and "random" search with Optuna.
+        trials: how many trials a search runs.
+        minutes: a search starts no trial after this long.
+        seed: the sampler's seed.
+        pruning: whether to end a trial that is worse than the median of finished ones at a validation.
+        startup_trials: how many of the first trials are drawn at random, and never pruned.
+        params: the keys that vary, each with its values in Hydra's grammar.
+        cases: for a grid, whole sets of arguments to compare.
+        seeds: a search judges a trial by its mean over this many runs, from the config's seed up.
+    """
 
     sampler: Literal["grid", "tpe", "random"] = "grid"
     trials: PositiveInt | None = None

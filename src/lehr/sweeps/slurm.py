@@ -43,7 +43,7 @@ def cancel(ids: Iterable[str]) -> None:
 
 
 def _run(*command: str) -> str | None:
-    """Apart from the terminal's Ctrl-C, and from the user's filters, which would hide jobs."""
+    """Its output, or None if it fails. It gets no Ctrl-C, nor the user's filters, which would hide jobs."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=variables, process_group=0)
     if done.returncode:

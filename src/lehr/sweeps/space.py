@@ -28,17 +28,25 @@ _OF_THE_SWEEP = re.compile(r"sweep\.|launcher\b|run_dir$")
 
 @dataclass(frozen=True)
 class Space:
+    """The jobs that a sweep's arguments describe. `Space.of` makes one.
+
+    Args:
+        shared: the arguments that every job gets.
+        dimensions: the keys that vary, each with its values.
+        settings: the config's `sweep` section.
+        first: the config of a job that takes the first value of each range on the command line.
+        folds: in a search, the arguments for `data.fold`, all of which every trial runs.
+    """
+
     shared: list[str]
     dimensions: dict[str, Dimension]
     settings: SweepSettings
     first: Composition
-    """Of a job with the first of each typed range."""
     folds: tuple[str, ...] = ()
-    """In a search, the arguments for `data.fold`, all of which every trial runs."""
 
     @classmethod
     def of(cls, arguments: Sequence[str], catalog: Catalog) -> "Space":
-        """Typed keys of `hydra.launcher` are left to `launcher_for`."""
+        """Read the KEY=VALUE arguments of `lehr train -m`. Those of `hydra.launcher` are left to `launcher_for`."""
         overrides = {argument: Override.parse(argument) for argument in arguments}
         shared = [
             a for a, each in overrides.items() if each.sweep is None and not each.key.startswith("hydra.launcher.")
@@ -76,7 +84,7 @@ class Space:
 
     @cached_property
     def sweeper(self) -> Config:
-        """`hydra.sweeper`."""
+        """The config's `hydra.sweeper` section."""
         section = filled(self.first.resolver.value(("hydra", "sweeper")), self.first.catalog, self.first.folder)
         if not section["_target_"].endswith((*_SEARCHES, ".BasicSweeper")):
             raise InputError(f"lehr train cannot resume a sweep of {section['_target_']}. Use hydra/sweeper=lehr.")
@@ -84,6 +92,7 @@ class Space:
 
     @property
     def has_hydras_keys(self) -> bool:
+        """Whether `hydra.sweeper` sets the search up, in place of `sweep`."""
         return self.sweeper["_target_"].endswith(_SEARCHES)
 
     @cached_property
@@ -94,6 +103,7 @@ class Space:
 
     @cached_property
     def search(self) -> SearchSettings | None:
+        """The search's settings, or None for a grid."""
         if not self.has_hydras_keys and self.settings.sampler == "grid":
             return None
         search = self._of_hydra() if self.has_hydras_keys else self.settings.as_search()
@@ -114,7 +124,7 @@ class Space:
         return replace(search, direction="maximize" if monitor["mode"] == "max" else "minimize")
 
     def _of_hydra(self) -> SearchSettings:
-        """`sweep=NAME` may give the ranges, and `sweep.trials` the budget, as `lehr resume` suggests."""
+        """The settings in `hydra.sweeper`, on top of which `sweep` may still set the budget and the pruning."""
         search, typed = SearchSettings.of(self.sweeper), [override.key for override in self.first.overrides]
         for key in {"sweep.sampler", "sweep.seed", "sweep.startup_trials"}.intersection(typed):
             raise InputError(f"{key} would do nothing beside hydra/sweeper. Set the keys of hydra.sweeper.sampler.")
@@ -164,14 +174,21 @@ class Space:
         return list(map(list, itertools.product(*columns)))
 
     def samples_to_check(self) -> list[list[str]]:
-        """All of a grid; for a search, each key at each of its choices or ends, and each run of one trial."""
+        """The own arguments of the jobs that are checked before any starts.
+
+        These are all of a grid's. For a search, they put each key at each of its choices or ends, and cover each run
+        of one trial.
+        """
         if not self.search:
             return self.grid()
         (first, *others), (head, *rest) = extreme_jobs(self.dimensions), self.replicates
         return [[*first, *head], *([*first, *each] for each in rest), *([*each, *head] for each in others)]
 
     def alone(self, arguments: Sequence[str]) -> list[str]:
-        """Without Hydra's keys for sweeps. The choice of a sweeper stays, since a file may set its keys."""
+        """The arguments without Hydra's keys for sweeps, so that they make a single run.
+
+        A project's choice of a sweeper stays, since one of its files may set that sweeper's keys.
+        """
         overrides = {argument: Override.parse(argument) for argument in arguments}
         kept = [a for a, each in overrides.items() if each.key == "hydra/sweeper" and self.first.is_project]
         mode = ["hydra.mode=RUN"] * bool(kept or self.first.composed.hydra["mode"] == "MULTIRUN")
@@ -181,6 +198,7 @@ class Space:
 
 
 def job_config(arguments: Sequence[str], catalog: Catalog, job: SweepJob | None = None) -> Config:
+    """Compose one job's config, which has no `sweep` or `launcher` section."""
     return {key: value for key, value in compose(arguments, catalog, job).items() if key not in ("sweep", "launcher")}
 
 

@@ -29,7 +29,10 @@ def digest(value: Any) -> str:
 
 
 class Sweeper(ABC, Generic[J]):
-    """Job n always has the same folder, so running a sweep again carries each job on, or finds it done."""
+    """Runs the jobs of a grid or a search, and keeps sweep.json up to date.
+
+    Job n always has the same folder, so running a sweep again carries each job on, or finds it done.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,7 @@ class Sweeper(ABC, Generic[J]):
 
     @abstractmethod
     def outcome(self, job: J, fault: str | None) -> Outcome | None:
-        """None if the job has not ended. A `fault` is its launcher's report."""
+        """How the job ended, or None if it has not. `fault` is the error that its launcher reported, if any."""
 
     @abstractmethod
     def resume_command(self) -> str:
@@ -73,6 +76,7 @@ class Sweeper(ABC, Generic[J]):
                 ) from None
 
     def _open_folder(self, record: dict[str, Any]) -> None:
+        """Refuse a folder that holds another sweep. Otherwise open the study, and write the record."""
         if self.folder.record_path.exists():
             self.record = self.folder.read_record()
             if list(self.record["identity"].items()) != list(record["identity"].items()):
@@ -91,7 +95,7 @@ class Sweeper(ABC, Generic[J]):
         self.folder.write_record(self.record)
 
     def _jobs(self) -> Iterator[J]:
-        """A grid's failed jobs are tried again. A search has drawn others in their place."""
+        """The jobs that are left to run. A grid tries its failed ones again, but a search has drawn others instead."""
         if self.search is None:
             return filter(self._is_left_of_grid, (self.job(number, own) for number, own in enumerate(self.grid)))
         self.trial_jobs = TrialJobs(self.search.trials(), self.replicates)

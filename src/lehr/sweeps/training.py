@@ -41,7 +41,7 @@ class TrainingSweeper(Sweeper[TrainingJob]):
         super().__init__(folder, launcher_for(space, named), search, [] if search else space.grid(), space.replicates)
 
     def sweep(self) -> dict[str, str]:
-        """It returns the fault of each job that failed, by its folder's name."""
+        """Check the jobs and run them. It returns the fault of each that failed, by its folder's name."""
         samples = [self.job(number, own) for number, own in enumerate(self.space.samples_to_check())]
         if len({job.name for job in samples}) < len(samples):
             raise InputError("hydra.sweep.subdir gives several jobs one folder. Put ${hydra.job.num} into it.")
@@ -112,6 +112,7 @@ class TrainingSweeper(Sweeper[TrainingJob]):
         return Outcome(record["status"], [value] * (record["status"] == "finished"), f"{metric} {value:.4f}")
 
     def _report_best(self, best: TrainingJob) -> None:
+        """Say how to repeat the best trial and, outside a project, write it as the preset `experiment=best`."""
         arguments = best.arguments
         if best.run.holds_run:  # with the seed that it drew, and the threads that it had
             command, seed = best.run.read_record()["command"][2:], best.run.read_config()["seed"]

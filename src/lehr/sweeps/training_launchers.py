@@ -33,7 +33,7 @@ _BATCH_OF_A_SEARCH = 4  # later trials must learn from earlier ones
 
 
 def with_launcher_named(arguments: Sequence[str], catalog: Catalog) -> list[str]:
-    """In Lehr's presets, some options of `hydra/launcher` stand for those of `launcher`. It says so."""
+    """Outside a project, replace `hydra/launcher=NAME` by the `launcher=` that stands for it, and tell the user."""
 
     def named(argument: str) -> str:
         override = Override.parse(argument)
@@ -54,7 +54,7 @@ def with_launcher_named(arguments: Sequence[str], catalog: Catalog) -> list[str]
 
 
 def launcher_for(space: Space, arguments: Sequence[str]) -> Launcher[TrainingJob]:
-    """`launcher.KEY` and `hydra.launcher.KEY` are one setting."""
+    """The launcher that the config chooses. `launcher.KEY` and `hydra.launcher.KEY` are one setting."""
     first, catalog = space.first, space.first.catalog
     node = filled(first.resolver.value(("hydra", "launcher")), catalog, first.folder)
     is_basic = node["_target_"].endswith(".BasicLauncher")
@@ -102,7 +102,7 @@ def _has_ended(job: TrainingJob) -> bool:
 
 
 class _ThroughHydra:
-    """The launcher is given a config that holds only a job's number, since Lehr has composed the jobs already."""
+    """Runs a batch with one of Hydra's launchers. That gets only each job's number: Lehr has composed the configs."""
 
     def __init__(self, space: Space, node: Config | None, executor: str | None, options: Config, prefix: str) -> None:
         if executor and importlib.util.find_spec("submitit") is None:
