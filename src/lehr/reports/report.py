@@ -24,9 +24,14 @@ COLUMN_INCHES = 3.25
 
 
 class Report:
-    """The runs as they were when it was made. `metrics` are names, each with ":min" or ":max" if need be.
+    """A comparison of runs, which can be written as a table, a figure or a web page.
 
-    `spread` is "ci95" for the 95% interval, or "std" for the deviation.
+    Runs that differ only by seed and fold are pooled into a group, with a mean and a confidence interval. Groups on the
+    same data are ranked on validation. `lehr.report` makes a report, and a notebook shows it as a table. It does not
+    see runs that finish after it was made.
+
+    Args:
+        paths: runs' folders, or folders with runs below them.
     """
 
     def __init__(self, paths: Sequence[Path | str]) -> None:
@@ -41,28 +46,70 @@ class Report:
 
     @property
     def metric_names(self) -> list[str]:
-        """Those that have a final value."""
+        """The names of the metrics that have a final value in some run, and so can be a table's columns."""
         return list(dict.fromkeys(name for comparison in self.comparisons for name in final_names(comparison)))
 
     def groups(self, metrics: Sequence[str] = ()) -> list[dict[str, Any]]:
-        """What `lehr report --json` prints."""
+        """Return a dictionary for each group, as `lehr report --json` prints them.
+
+        Each has the group's `config`, its `runs`, the mean, deviation and interval of its `metrics`, and their tests
+        `against_best`.
+
+        Args:
+            metrics: the names of the metrics to include; by default all that have a final value.
+        """
         return tables.as_json(self.comparisons, self.choose(metrics).names)
 
     def to_dataframe(self, metrics: Sequence[str] = ()) -> Any:
-        """A row for each group, with the columns of `to_csv`. It needs pandas."""
+        """Return a pandas `DataFrame` with a row for each group, and the columns of `to_csv`.
+
+        pandas is not installed with Lehr.
+
+        Args:
+            metrics: the names of the metrics to include; by default all that have a final value.
+        """
         header, *rows = tables.flat_rows(self.comparisons, self.choose(metrics).names, as_text=False)
         return dataframe(rows, header)
 
     def to_csv(self, metrics: Sequence[str] = ()) -> str:
+        """Return CSV text with a row for each group.
+
+        The columns are the keys that vary, each metric's mean, deviation and 95% interval, and the runs' folders.
+
+        Args:
+            metrics: the names of the metrics to include; by default all that have a final value.
+        """
         return tables.as_csv(self.comparisons, self.choose(metrics).names)
 
     def to_markdown(self, metrics: Sequence[str] = (), spread: str = "ci95") -> str:
+        """Return Markdown tables, with the best mean of each column in bold.
+
+        Args:
+            metrics: the metrics to show, in order. `NAME:max` or `NAME:min` also says which way is better. By default,
+                the monitored metric and the test's.
+            spread: what follows each ±. `"ci95"` is half the 95% confidence interval, and `"std"` the standard
+                deviation.
+        """
         return paper.as_markdown(self.comparisons, self.apart, self._for_paper(metrics), _checked(spread))
 
     def to_latex(self, metrics: Sequence[str] = (), spread: str = "ci95") -> str:
+        """Return LaTeX tables for the `booktabs` package, with the best mean of each column in bold.
+
+        Args:
+            metrics: the metrics to show, in order. `NAME:max` or `NAME:min` also says which way is better. By default,
+                the monitored metric and the test's.
+            spread: what follows each ±. `"ci95"` is half the 95% confidence interval, and `"std"` the standard
+                deviation.
+        """
         return paper.as_latex(self.comparisons, self._for_paper(metrics), _checked(spread))
 
     def write_html(self, path: Path | str, metrics: Sequence[str] = ()) -> None:
+        """Write one web page with the tables, curves and pictures, which needs no network.
+
+        Args:
+            path: the file to write.
+            metrics: the tables' columns, as for `to_markdown`. Their curves are drawn too.
+        """
         from lehr.reports.page import render
 
         write_output(Path(path), render(self.comparisons, self.apart, self.choose(metrics)))
@@ -70,7 +117,21 @@ class Report:
     def plot(
         self, path: Path | str, metrics: Sequence[str] = (), spread: str = "ci95", width: float = COLUMN_INCHES
     ) -> "Figure":
-        """Write curves with bands to a .pdf, .svg or .png that is `width` inches wide."""
+        """Draw each group's mean curve with a band around it, and write the figure to a file.
+
+        Args:
+            path: the file to write, ending in `.pdf`, `.svg` or `.png`.
+            metrics: the logged metrics to draw, a panel for each; by default the monitored one.
+            spread: the band, which is the 95% confidence interval for `"ci95"`, and one standard deviation to each side
+                for `"std"`.
+            width: the figure's width in inches, from 2 to 20. The default is a column of a two-column paper.
+
+        Returns:
+            The matplotlib figure.
+
+        Raises:
+            InputError: if no run has finished, or none of the metrics has a curve.
+        """
         from lehr.reports.plots import plot
 
         if not self.comparisons:
@@ -78,6 +139,17 @@ class Report:
         return plot(self.comparisons, _parsed(metrics).names, Path(path), _checked(spread), width)
 
     def choose(self, metrics: Sequence[str]) -> Choice:
+        """Check the names of some metrics, as each table does with its `metrics`.
+
+        Args:
+            metrics: names, each with `:max` or `:min` after it if need be.
+
+        Returns:
+            An object with the bare `names`, and the `modes` that were given with them.
+
+        Raises:
+            InputError: if no finished run has a final value of one of them.
+        """
         choice, known = _parsed(metrics), self.metric_names
         for name in (name for name in choice.names if name not in known):
             raise InputError(f"no finished run has a final value of {name}.{advice(name, known)}")
@@ -93,7 +165,22 @@ class Report:
 
 
 def report(*paths: Any) -> Report:
-    """`lehr report`, of folders, or of what `lehr.train` and `lehr.sweep` return."""
+    """Compare runs, as the command `lehr report` does.
+
+    ```python
+    report = lehr.report("runs/rates")
+    print(report.to_latex(["test/mrr"]))
+    ```
+
+    Args:
+        *paths: folders with runs in or below them, or what `lehr.train`, `lehr.fit` and `lehr.sweep` return.
+
+    Returns:
+        The comparison of the finished runs. The others are listed apart.
+
+    Raises:
+        InputError: if a folder does not exist, or there are no runs.
+    """
     show_messages()
     places = [getattr(path, "path", path) for path in paths]
     if not places or not all(isinstance(place, str | os.PathLike) for place in places):
