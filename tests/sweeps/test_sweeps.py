@@ -17,6 +17,7 @@ from lehr.config import Catalog, compose
 from lehr.config.composition import as_preset
 from lehr.processes import Worker
 from lehr.storage.folder import defining
+from lehr.sweeps.search import Search
 from lehr.sweeps.space import Dimension, Space, job_config
 from lehr.sweeps.training import TrainingSweeper
 from lehr.sweeps.training_jobs import run_job
@@ -43,6 +44,11 @@ def process_of(number, sweep):
 def trials():
     storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend("run/study.journal"))
     return optuna.load_study(study_name="lehr", storage=storage).trials
+
+
+def test_a_choice_that_is_listed_twice_does_not_shift_the_others():
+    space = Space.of(["sweep.sampler=random", "sweep.trials=2", "model.dim=8,8,16"], Catalog())
+    assert Search(space.search, space.dimensions).arguments({"model.dim": 16}) == ["model.dim=16"]
 
 
 def test_the_grammar_of_sweeps():

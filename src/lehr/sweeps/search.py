@@ -126,7 +126,7 @@ class Search:
         def text(key: str, value: Any) -> str:
             dimension = self.dimensions.get(key, Dimension())
             if dimension.choices:
-                return dimension.choices[self._choices(dimension).index(value)]
+                return list(dict.fromkeys(dimension.choices))[self._choices(dimension).index(value)]
             if self.as_typed and not dimension.step:
                 return str(min(max(float(f"{value:.4g}"), dimension.low), dimension.high))
             return "null" if value is None else str(value)
