@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
+from lehr import Report
 from reports.written import ODD, set_value, write_run
 from support import logged, wandb_leet
 
@@ -41,6 +42,10 @@ def test_seeds_are_pooled_and_ranked_on_validation(lehr):
     assert summary["ci95"] == pytest.approx(stats.t.interval(0.95, 2, stats.tmean(values), stats.sem(values)))
     p = stats.ttest_rel(*SCORES.values()).pvalue
     assert f"is ahead of the next (t-test paired by seed, p = {p:.2g})" in lehr("report", "runs").out
+
+
+def test_a_report_takes_one_path_as_well_as_a_list():
+    assert Report("runs").groups() == Report(Path("runs")).groups() == Report(["runs"]).groups()
 
 
 def test_each_groups_folders_are_named_as_a_shell_expands_them(lehr):

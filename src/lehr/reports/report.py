@@ -31,11 +31,11 @@ class Report:
     see runs that finish after it was made.
 
     Args:
-        paths: runs' folders, or folders with runs below them.
+        paths: one folder or several, each a run's or with runs below it.
     """
 
-    def __init__(self, paths: Sequence[Path | str]) -> None:
-        runs, self.apart = find_runs(paths)
+    def __init__(self, paths: Path | str | Sequence[Path | str]) -> None:
+        runs, self.apart = find_runs([paths] if isinstance(paths, Path | str) else paths)
         self.comparisons = compare(runs)
 
     def __repr__(self) -> str:
