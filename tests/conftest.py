@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Before torch and wandb are imported. One thread a process, since the tests run side by side.
@@ -22,6 +23,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    """The collector would otherwise keep walking all that the tests have imported."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 @pytest.fixture(autouse=True)
 def _own_folder_and_seed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -35,6 +42,12 @@ def _own_cache(tmp_path_factory):
     kernels.mkdir(parents=True, exist_ok=True)
     (cache / "kernels").symlink_to(kernels)
     os.environ["LEHR_CACHE"] = str(cache)
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """For tests that finish many runs and look at no picture. Drawing one can take longer than a tiny run's steps."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
 
 
 @pytest.fixture

@@ -22,6 +22,8 @@ SETTINGS = {
     "bf16": ["trainer.precision=bf16-mixed"],
 }
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def test_every_model_is_under_contract():
     assert sorted(FAMILIES) == Catalog().options("model")

@@ -13,13 +13,19 @@ from support import ROOT, checkpoint, logged, record, write_graph
 
 MODELS = FAMILIES | {"classifier": lambda folder: ["model=classifier", "data.count=400", "model.width=4"]}
 del MODELS["vqgan"]  # it has no one loss, whose curvature could be taken
-OWN = ROOT / "examples/classifier"
+OWN = {"classifier": [ROOT / "examples/classifier"]}
 LIGHT_CURVATURE = ["callbacks.curvature.max_probes=2", "callbacks.curvature.eigenvalue_iterations=2"]
 EVERYTHING = [
     *("callbacks=[default,curvature,ema,gradient_noise,quantization]", *LIGHT_CURVATURE),
     *("schedule@schedules.ema_decay=sigmoid", "schedule@schedules.gradient_noise_std=exponential"),
     *("optimizer=adahessian", "optimizer.lr=0.001", "optimizer.eps=0.1"),
 ]
+
+pytestmark = pytest.mark.usefixtures("undrawn")
+
+
+def flags(model):
+    return [word for folder in OWN.get(model, []) for word in ("-cd", folder)]
 
 
 def weights(run="run", name="last"):
@@ -29,8 +35,7 @@ def weights(run="run", name="last"):
 @pytest.mark.parametrize("model", MODELS)
 def test_curvature_is_finite_and_leaves_training_alone(lehr, tmp_path, model):
     common = [
-        "-cd",
-        OWN,
+        *flags(model),
         *MODELS[model](tmp_path),
         "trainer.max_steps=4",
         "trainer.val_check_interval=2",
@@ -49,7 +54,9 @@ def test_curvature_is_finite_and_leaves_training_alone(lehr, tmp_path, model):
 def test_all_instruments_together_resume_exactly(tmp_path, model):
     noise = ["data.noise=poisson"] * model.startswith("vq")
     check_contract(
-        [*MODELS[model](tmp_path), *EVERYTHING, *noise, "trainer.accumulate_grad_batches=2"], tmp_path, [OWN]
+        [*MODELS[model](tmp_path), *EVERYTHING, *noise, "trainer.accumulate_grad_batches=2"],
+        tmp_path,
+        OWN.get(model, []),
     )
 
 
@@ -116,8 +123,8 @@ def test_a_pairing_that_cannot_work_is_refused(lehr, tiny, option):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_run_merged_with_itself_is_unchanged(lehr, tmp_path, model):
-    lehr("train", "-cd", OWN, *MODELS[model](tmp_path), "trainer.max_steps=2", "logger=none", "run_dir=run")
-    lehr("average", "-cd", OWN, "run", "run", "run", "out=new")
+    lehr("train", *flags(model), *MODELS[model](tmp_path), "trainer.max_steps=2", "logger=none", "run_dir=run")
+    lehr("average", *flags(model), "run", "run", "run", "out=new")
     torch.testing.assert_close(weights("new", "best"), weights(name="best"), rtol=0, atol=0)
     assert record("new")["metrics"] == record()["metrics"]
 

@@ -22,6 +22,8 @@ from support import ROOT, checkpoint, record, write, write_graph
 
 RELEASED = ROOT / "tests/released"
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):

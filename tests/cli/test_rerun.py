@@ -19,6 +19,8 @@ from support import ROOT, checkpoint, config, logged, record, write, write_graph
 
 SHORT = ["trainer.max_steps=4", "logger=none", "run_dir=run"]
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def assert_same_weights(first, second):
     torch.testing.assert_close(checkpoint(first)["state_dict"], checkpoint(second)["state_dict"], rtol=0, atol=0)

@@ -12,6 +12,8 @@ from support import checkpoint, config, logged, record, write
 
 LONGER = ["resume", "run", "trainer.max_steps=24"]
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.fixture
 def finished(lehr, tiny):

@@ -20,6 +20,8 @@ from support import checkpoint, config, logged, record, write
 
 UNTRAINED = "trainer.max_steps=0"
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def weights(run="run", name="last"):
     return checkpoint(run, name)["state_dict"]

@@ -33,6 +33,8 @@ from support import ROOT, config, needs_data, record, walkers, write, write_grap
 SPLITS = ("train", "val", "test")
 SHORT = ["trainer.max_steps=4", "trainer.val_check_interval=2", "logger=none"]
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def each_fold(cls, count, path, **arguments):
     return [cls(Path(path), batch_size=4, folds=count, fold=index, **arguments) for index in range(count)]

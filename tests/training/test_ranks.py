@@ -18,6 +18,8 @@ from support import LEHR, ROOT, checkpoint, logged, record, write
 
 TWO = ["trainer.devices=2", "trainer.accelerator=cpu"]
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def torchrun(*options):
     with socket.create_server(("127.0.0.1", 0)) as probe:

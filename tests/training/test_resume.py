@@ -18,6 +18,8 @@ from support import ROOT, checkpoint, logged, record, start_training, wait_for, 
 
 ENDLESS = ["trainer.max_steps=1000000", "trainer.val_check_interval=1000000"]
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def crash(lehr, arguments, step):
     with stopping_at(step, crash=True):

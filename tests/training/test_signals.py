@@ -18,6 +18,8 @@ from support import LEHR, checkpoint, logged, record, start_training, wait_for
 ENDLESS = ["trainer.max_steps=1000000", "trainer.val_check_interval=1000000"]
 SIGNALS = [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGINT]
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.fixture
 def tiny(tiny, monkeypatch):
