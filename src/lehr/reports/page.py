@@ -53,7 +53,11 @@ def render(comparisons: list[Comparison], apart: list[Apart], choice: Choice) ->
 def _chart(title: str, x_title: str, traces: list[dict[str, Any]], x_type: str = "linear") -> dict[str, Any]:
     """Plotly reads some tags in its texts, so they are escaped here as well."""
     axis = {"title": {"text": html.escape(x_title, quote=False)}, "type": x_type}
-    return {"data": traces, "layout": {"title": {"text": html.escape(title, quote=False)}, "xaxis": axis}}
+    layout: dict[str, Any] = {"title": {"text": html.escape(title, quote=False)}, "xaxis": axis}
+    heights = {y for trace in traces for y in trace["y"] if y is not None}
+    if len(heights) == 1 and (height := heights.pop()):  # Plotly's own range, 1 either way, shows a rate as 0
+        layout["yaxis"] = {"range": sorted((0, 2 * height))}
+    return {"data": traces, "layout": layout}
 
 
 def _curves(comparison: Comparison, choice: Choice) -> list[dict[str, Any]]:
