@@ -80,6 +80,11 @@ def spelled(value: Any) -> str:
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def amount(number: float, noun: str) -> str:
+    """Such as "1 frame" and "1,200 frames", for a message."""
+    return f"{number:{',' if isinstance(number, int) else 'g'}} {noun}{'s' * (number != 1)}"
+
+
 def described(value: Any) -> Any:
     """Any value as one that a stored config holds. An object is named by its class, which is the same in each run."""
     if isinstance(value, Mapping):

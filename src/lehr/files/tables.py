@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from lehr.errors import InputError, TwoReadings, advice
 from lehr.files.rows import Row, TableOptions, read_rows
-from lehr.values import spelled
+from lehr.values import amount, spelled
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class TableReader:
             if len(cells) != width and (len(cells) < needed or any(cells[width:])):
                 wanted = f"{self.layout.row_name} has {width} ({', '.join(self.layout.columns)})"
                 raise InputError(
-                    f"{self.path}, line {number}: {len(cells)} column{'s' * (len(cells) != 1)}, but "
+                    f"{self.path}, line {number}: {amount(len(cells), 'column')}, but "
                     f"{wanted if width == len(self.layout.columns) else f'the other rows have {width}'}.\n"
                     "If a value holds the delimiter, quote it, or set data.delimiter. Start a line with # to skip it."
                 )

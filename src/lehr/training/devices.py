@@ -9,6 +9,7 @@ import torch
 from lehr.errors import InputError, LehrError, RunError
 from lehr.training import gpus, machine
 from lehr.training.settings import TrainerSettings
+from lehr.values import amount
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def describe(settings: TrainerSettings) -> str:
     else:
         threads = machine.thread_count(settings)
         processes = f"{settings.processes} processes of " * (settings.processes > 1)
-        device = f"the CPU ({processes}{threads} thread{'s' * (threads > 1)})"
+        device = f"the CPU ({processes}{amount(threads, 'thread')})"
     nodes = f" on each of {settings.num_nodes} nodes" * (settings.num_nodes > 1)
     precision = str(settings.precision).replace("32-true", "32").replace("64-true", "64")
     return f"{device}{nodes}, in {_PRECISIONS.get(precision, precision)}"

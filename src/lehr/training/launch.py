@@ -10,6 +10,7 @@ from lehr.config import Config
 from lehr.errors import InputError
 from lehr.training import srun
 from lehr.training.settings import TrainerSettings
+from lehr.values import amount
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def with_launched_ranks(config: Config) -> Config:
         if config["trainer"].get(key, 1) not in (1, value, "auto", -1):
             raise InputError(
                 f"trainer.{key}={config['trainer'][key]}, but {launch.launcher} started {launch.devices} "
-                f"on each of {launch.num_nodes} node{'s' * (launch.num_nodes > 1)}. Start one process for each device."
+                f"on each of {amount(launch.num_nodes, 'node')}. Start one process for each device."
             )
     return config | {"trainer": config["trainer"] | launched}
 

@@ -9,6 +9,7 @@ from lehr.memory import keep_freed_memory
 from lehr.processes import usable_cores
 from lehr.training import gpus, launch
 from lehr.training.settings import TrainerSettings
+from lehr.values import amount
 
 _THREADS_AT_START = torch.get_num_threads()
 
@@ -48,4 +49,5 @@ def _require_devices(settings: TrainerSettings) -> None:
         raise InputError(f"{asked}, but torch finds 0 GPUs: {reason}\nOr use trainer=cpu.")
     if not all(0 <= index < found for index in settings.device_indices):
         advice = "Use fewer devices" if found < settings.processes else "Their numbers start at 0. Choose among them"
-        raise InputError(f"{asked}, but torch finds {found} GPU{'s' * (found != 1)}. {advice}, or trainer=cpu.")
+        advice = f"{advice}, or trainer=cpu" if found else "Use trainer=cpu"
+        raise InputError(f"{asked}, but torch finds {amount(found, 'GPU')}. {advice}.")

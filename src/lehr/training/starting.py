@@ -18,6 +18,7 @@ from lehr.training.provenance import changes_that_affect_results, provenance
 from lehr.training.restoring import schedule_length
 from lehr.training.settings import TrainerSettings
 from lehr.training.upgrading import upgraded
+from lehr.values import amount
 
 log = logging.getLogger(__name__)
 
@@ -83,4 +84,4 @@ def _length(settings: TrainerSettings) -> str:
     if settings.max_steps >= 0:
         return f" for {settings.max_steps:,} steps"
     epochs = settings.max_epochs or 0
-    return f" for {epochs:g} epoch{'s' * (epochs != 1)}" if epochs > 0 else ""
+    return f" for {amount(epochs, 'epoch')}" if epochs > 0 else ""

@@ -6,11 +6,12 @@ from lehr.core import Media, Table
 from lehr.core.data import SPLITS
 from lehr.tasks.graph.graph import Graph
 from lehr.tasks.graph.splitting import count_shared, count_unseen
+from lehr.values import amount
 
 _REMARKS = {
-    "duplicates": "duplicates dropped",
-    "held_out_in_train": "held-out triples also occur in training",
-    "test_with_unseen_entities": "test triples have an entity unseen in training, and are kept",
+    "duplicates": ("duplicate", "dropped"),
+    "held_out_in_train": ("held-out triple", "also in training"),
+    "test_with_unseen_entities": ("test triple", "with an entity unseen in training, and kept"),
 }
 
 
@@ -20,7 +21,7 @@ def description(graph: Graph, source: str, columns_read: str, counts: dict[str, 
         f"{columns_read}One triple is {_named(graph, graph.train[0])!s:.200}.\n"
         f"{'Split at random into' if was_split else 'It has'} {len(graph.train):,} training, "
         f"{len(graph.val):,} validation and {len(graph.test):,} test triples"
-        + "".join(f"; {counts[name]:,} {remark}" for name, remark in _REMARKS.items() if counts[name])
+        + "".join(f"; {amount(counts[key], noun)} {said}" for key, (noun, said) in _REMARKS.items() if counts[key])
         + "."
     )
 

@@ -84,8 +84,8 @@ class QuestionFile:
         if not self.count:
             raise InputError(f"{self.path} has no rows below its header.")
         if self.spoilt:
-            said = f"{self.spoilt:,} of the {self.count:,} rows of {self.path} name what the run does not know"
-            log.warning("%s, and have no score.\n%s", said, "\n".join(self.faults))
+            said = f"{self.spoilt:,} of the {self.count:,} rows of {self.path} got no score"
+            log.warning("%s, because of a name that the run does not know.\n%s", said, "\n".join(self.faults))
 
 
 def answer_file(

@@ -21,6 +21,7 @@ from lehr.errors import InputError
 from lehr.files.atomic import write_output
 from lehr.files.folders import visible_files
 from lehr.tasks.image.inputs import read_images as read_images  # programs import it from here
+from lehr.values import amount
 
 MOST_IN_A_PICTURE = 10_000
 
@@ -100,7 +101,7 @@ def write_samples(
             save_grid(torch.stack(picture), math.ceil(math.sqrt(count)), out)
     columns = {"sample": range(count), "label": labels} | ({"file": names} if folder else {})
     table = Table((*columns, "codes"), list(zip(*columns.values(), codes, strict=True)))
-    what = f"{count:,} sample{'s' * (count > 1)}"
+    what = amount(count, "sample")
     title = f"{what}, in {out}" if out else f"{what}. To see the result, add out=grid.png"
     return Prediction(title, table) if with_codes else briefly(title, table, is_written=bool(out))
 

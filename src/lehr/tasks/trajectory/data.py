@@ -185,7 +185,7 @@ class TrackFiles(TrackData):
         steps = sorted({f"{self.shape.frame_step or recording.frame_spacing()[0]:g}" for recording in raw})
         units = " or ".join(sorted({f"{recording.metres_per_unit:g}" for recording in raw}))
         unit = "in pixels" if raw[0].in_pixels else f"a unit {units} m" if matrix is None else "mapped to the ground"
-        self.source = f"{self.path} (a step is {' or '.join(steps)} frames, {unit})"
+        self.source = f"{self.path} (a step is {' or '.join(steps)} frame{'s' * (steps != ['1'])}, {unit})"
         recordings = [recording.resampled(self.shape.frame_step) for recording in raw]
         for recording in recordings:
             warn_of_odd_pace(recording, "data.")

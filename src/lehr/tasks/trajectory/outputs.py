@@ -23,6 +23,7 @@ from lehr.tasks.trajectory.network import ForecastNetwork
 from lehr.tasks.trajectory.queries import Query
 from lehr.tasks.trajectory.recording import Recording
 from lehr.tasks.trajectory.windows import Windows, kinds_of
+from lehr.values import amount
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +84,7 @@ def _title(query: Query, people: int) -> str:
     title = f"Forecasts for {people:,} {'person' if people == 1 else 'people'}"
     title += f" in {len(query.frames):,} frames" * (len(query.frames) > 1)
     title += " from a model of a synthetic crowd" * query.shape.synthetic
-    step = f"{query.frame_step:g} frame{'s' * (query.frame_step != 1)}"
+    step = amount(query.frame_step, "frame")
     return title + f". A step of {step} is taken to last {query.seconds:g} s; fps= corrects that" * (not query.is_timed)
 
 

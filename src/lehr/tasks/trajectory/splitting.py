@@ -193,7 +193,7 @@ class TrackData(DataModule[Tracks]):
         kinds.warn_of_new(recordings, shape.kinds)
         description = (
             f"Read {self.source}: {counts['agents']:,} people, {counts['positions']:,} positions.\n"
-            f"{f'Frame, id, x and y are {first.columns}. ' * bool(first.columns)}The first position is "
+            f"{f'The columns for frame, id, x and y are {first.columns}. ' * bool(first.columns)}The first position is "
             f"({first.positions[0, 0]:.6g}, {first.positions[0, 1]:.6g}) {'px' if shape.in_pixels else 'm'}.\n"
             f"{_scale_and_kinds(shape, recordings)}"
             f"{self.way_of_splitting if sizes[0] else 'It has'} {sizes[0]:,} training, {sizes[1]:,} validation and "
