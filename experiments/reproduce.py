@@ -1,67 +1,115 @@
-"""`make reproduce`: runs each recipe on seeds that had no part in choosing it, and prints ours beside the published.
+"""`make reproduce`: runs each study on seeds that had no part in choosing it, and prints ours beside the published.
 
 Stop it at any time; it carries on where it was.
 """
 
 import argparse
+import json
+import re
 import statistics
 import sys
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lehr.cli import main
-from lehr.reports.finding import find_runs
+from figures import results, tables
+from figures.studies import STUDIES, Study
 
-PUBLISHED = {
-    "complex_codex_s": {"test/mrr": "0.473 (Chen et al. 2021)", "test/accuracy": "0.836 (Safavi and Koutra 2020)"},
-    "complex_wn18rr": {"test/mrr": "0.488 (Chen et al. 2021)"},
-    "complex_fb15k237": {"test/mrr": "0.388 (Chen et al. 2021)"},
-    "distmult_codex_s": {"test/mrr": "none"},
-    "rotate_codex_s": {"test/mrr": "none"},
-    "tucker_codex_s": {"test/mrr": "0.444 (Safavi and Koutra 2020)"},
-    "transe_codex_s": {"test/mrr": "0.354 (Safavi and Koutra 2020)"},
-    "transe_wn18rr": {"test/mrr": "0.228 (LibKGE)"},
-    "transe_fb15k237": {"test/mrr": "0.313 (LibKGE)"},
-    "trajectory_eth_ucy": {
-        **{"test/min_ade": "0.21 (EqMotion)", "test/min_fde": "0.35 (EqMotion)"},
-        **{"test/ade": "0.49 (EqMotion)", "test/fde": "1.03 (EqMotion)", "test/coverage_90": "none"},
-    },
-    "trajectory_sdd": {"test/min_ade_px": "7.43 (MART)", "test/min_fde_px": "11.82 (MART)"},
-    "image_classifier_fashion_mnist": {"test/accuracy": "0.910 (LeNet)"},
-    "private_fashion_mnist": {"test/accuracy": "0.860 (Tramèr and Boneh 2021)", "test/epsilon": "3"},
-    "vqvae_fashion_mnist": dict.fromkeys(("test/psnr", "test/feature_distance"), "none"),
-    "vqgan_fashion_mnist": dict.fromkeys(("test/psnr", "test/feature_distance"), "none"),
-    "vq_transformer_fashion_mnist": dict.fromkeys(("test/loss", "test/feature_distance"), "none"),
-    "maskgit_fashion_mnist": dict.fromkeys(("test/feature_distance", "test/class_agreement"), "none"),
-    "bert_wikitext2": {"val/loss": "none", "test/loss": "none"},
-    "text_classifier_banking77": {"test/accuracy": "0.937 (BERT, Casanueva et al. 2020)"},
-}
-SCENES = {"trajectory_eth_ucy": ["data.scene=eth,hotel,univ,zara1,zara2"]}
+import lehr
+from lehr.cli import main as lehr_command
+from lehr.reports.finding import Run, find_runs
+from lehr.values import flatten
+
+NEEDED = re.compile(r"\{(\w+)\}")
 
 
-def summary(folder: Path, metric: str) -> str:
-    """Mean and deviation over seeds, of each seed's mean over scenes."""
-    by_seed = defaultdict(list)
-    for run in find_runs([folder])[0]:
-        by_seed[run.config["seed"]].append(run.metrics[metric])
-    means = [statistics.fmean(values) for values in by_seed.values()]
-    return f"{statistics.fmean(means):.4f}" + (f" ± {statistics.stdev(means):.4f}" if len(means) > 1 else "")
+def in_order(names: Sequence[str]) -> list[str]:
+    """With the studies whose runs they build on."""
+    needed = [each for name in names for each in NEEDED.findall(STUDIES[name].arguments)]
+    return list(dict.fromkeys([*needed, *names]))
+
+
+def command(name: str, out: Path, seeds: str | None, overrides: Sequence[str]) -> list[str]:
+    words = [NEEDED.sub(lambda found: str(out / found[1] / "000"), word) for word in STUDIES[name].arguments.split()]
+    shared = [f"seed={seeds or STUDIES[name].seeds}", "trainer.threads=1", *overrides, f"run_dir={out / name}"]
+    return ["train", "-m", *words, *shared]
+
+
+def measured(run: Run, study: Study) -> dict[str, float]:
+    metrics = {name: value for name, value in run.metrics.items() if name.startswith("test/") or name == "val/loss"}
+    if not study.certified:
+        return metrics
+    if not (kept := run.folder.path / "certified.json").exists():
+        found = lehr.load(run.folder.path).evaluate({"certify": str(run.folder.path / "certified"), "examples": 500})
+        kept.write_text(json.dumps(found))
+    return json.loads(kept.read_text()) | metrics
+
+
+def portable(value: object) -> object:
+    """Another study's run goes by that study's name, and not by its path."""
+    return Path(value).parent.name if isinstance(value, str) and Path(value).parent.name in STUDIES else value
+
+
+def lines_of(name: str, out: Path) -> Iterator[results.Line]:
+    study, groups = STUDIES[name], defaultdict(list)
+    for run in find_runs([out / name])[0]:
+        groups[tuple(portable(flatten(run.config).get(key)) for key in study.by)].append(run)
+    for setting, runs in groups.items():
+        figures = [measured(run, study) for run in runs]
+        yield {
+            "study": name,
+            "setting": list(setting),
+            "seeds": [run.seed for run in runs],
+            "cpu": results.processor(),
+            "commit": (runs[0].record["git"]["commit"] or "")[:7],
+            "minutes": [round(run.record["timing"]["train_seconds"] / 60, 2) for run in runs],
+            "metrics": {key: [results.rounded(each[key]) for each in figures] for key in figures[0]},
+        }
+
+
+def summary(line: results.Line, metric: str) -> str:
+    values = line["metrics"].get(metric)
+    if not values:
+        return "not measured"
+    return f"{statistics.fmean(values):.4f}" + (f" ± {statistics.stdev(values):.4f}" if len(values) > 1 else "")
+
+
+def show(name: str, lines: list[results.Line]) -> None:
+    if STUDIES[name].by == ("data.scene",):  # papers give the mean over the scenes
+        lines = [tables.pooled(lines)]
+    for line in lines:
+        title = " ".join(str(part).removeprefix("lehr.core.schedules.") for part in (name, *line["setting"]) if part)
+        for metric, published in STUDIES[name].published.items():
+            print(f"{title:<40} {metric:<25} {summary(line, metric):<19}{published or 'none'}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", metavar="STUDY or KEY=VALUE", help="by default, all studies")
+    parser.add_argument("--seeds", help="such as 1,2,3; by default three, or one where a run takes over five minutes")
+    parser.add_argument("--out", type=Path, default=Path("runs/reproduce"))
+    parser.add_argument("--record", action="store_true", help="keep the figures, and write the manual's tables anew")
+    options = parser.parse_intermixed_args(argv)
+    names = [word for word in options.words if "=" not in word] or list(STUDIES)
+    overrides = [word for word in options.words if "=" in word]
+    if unknown := set(names) - set(STUDIES):
+        parser.error(f"no such study: {', '.join(unknown)}. Choose from {', '.join(STUDIES)}.")
+    if options.record and (changed := [word for word in overrides if not word.startswith(("launcher", "logger"))]):
+        parser.error(f"--record keeps the studies as they are defined. Leave out {' '.join(changed)}.")
+    found = {}
+    for name in in_order(names):
+        if code := lehr_command(command(name, options.out, options.seeds, overrides)):
+            return code
+        found[name] = list(lines_of(name, options.out))
+        if options.record:
+            results.record(found[name])
+    if options.record:
+        tables.write()
+    print(f"\n{'study':<40} {'metric':<25} {'Lehr':<19}published")
+    for name, lines in found.items():
+        show(name, lines)
+    return 0
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", metavar="RECIPE or KEY=VALUE", help="by default, all recipes")
-    parser.add_argument("--seeds", default="1,2,3")
-    parser.add_argument("--out", type=Path, default=Path("runs/reproduce"))
-    options = parser.parse_intermixed_args()
-    recipes = [word for word in options.words if "=" not in word] or list(PUBLISHED)
-    if unknown := set(recipes) - set(PUBLISHED):
-        parser.error(f"no such recipe: {', '.join(unknown)}. Choose from {', '.join(PUBLISHED)}.")
-    for recipe in recipes:
-        shared = [f"experiment={recipe}", f"seed={options.seeds}", *(word for word in options.words if "=" in word)]
-        if code := main(["train", "-m", *shared, *SCENES.get(recipe, ()), f"run_dir={options.out / recipe}"]):
-            sys.exit(code)
-    print(f"\n{'experiment=':<32}{'metric':<23}{'Lehr':<19}published")
-    for recipe in recipes:
-        for metric, published in PUBLISHED[recipe].items():
-            print(f"{recipe:<32}{metric:<23}{summary(options.out / recipe, metric):<19}{published}")
+    sys.exit(main())

@@ -37,5 +37,11 @@ def main() -> None:
         tuned_speed, _ = apart(transformers_figures, layers, width, 4, True)
         name, our_speed = f"BERT {layers} × {width}", ours["steps_per_second"] * TOKENS
         show(f"{name}, tokens a second", our_speed, "transformers", speed, bar)
-        show(f"{name}, the same with the peer's allocator tuned", our_speed, "transformers", tuned_speed, "no bar")
+        show(
+            f"{name}, tokens a second, with the peer's allocator tuned",
+            our_speed,
+            "transformers",
+            tuned_speed,
+            "no bar",
+        )
         show(f"{name}, peak MB", ours["peak_mb"], "transformers", memory, "2.22×", lower_is_better=True)

@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-import measuring  # noqa: F401  (it keeps W&B offline)
 import psutil
+from measuring import show_cost
 
 LEHR = [sys.executable, "-m", "lehr"]
 
@@ -25,7 +25,7 @@ def seconds_to_first_step(folder: Path, logger: str) -> float:
         return time.perf_counter() - began
 
 
-def grid(folder: Path, logger: str, jobs: int = 20) -> str:
+def grid(folder: Path, logger: str, jobs: int = 20) -> None:
     began, sizes = time.perf_counter(), []
     arguments = [
         "-m",
@@ -42,8 +42,8 @@ def grid(folder: Path, logger: str, jobs: int = 20) -> str:
             if "finished" in line:
                 sizes.append(psutil.Process(sweep.pid).memory_info().rss / 2**20)
     assert len(sizes) == jobs
-    seconds = (time.perf_counter() - began) / jobs
-    return f"{seconds:.2f} s a job, all in; the sweep holds {sizes[1]:.0f} MB, then {sizes[-2]:.0f} MB"
+    show_cost(f"A grid of {jobs} one-step runs, for each, `logger={logger}`", (time.perf_counter() - began) / jobs, "s")
+    print(f"The sweep's own process holds {sizes[1]:.0f} MB at its second job, and {sizes[-2]:.0f} MB at its last")
 
 
 def seconds_of(*arguments: object) -> float:
@@ -52,7 +52,7 @@ def seconds_of(*arguments: object) -> float:
     return time.perf_counter() - began
 
 
-def plugin_cost(starts: int = 15) -> str:
+def plugin_cost(starts: int = 15) -> None:
     """Hydra times each plugin's import itself, which is far steadier than two whole starts are."""
     script = (
         "import hydra; from hydra.core.plugins import Plugins\n"
@@ -66,22 +66,21 @@ def plugin_cost(starts: int = 15) -> str:
             began = time.perf_counter()
             own.append(float(subprocess.check_output([sys.executable, "app.py"], cwd=folder)))
             whole.append(time.perf_counter() - began)
-    return f"{1000 * statistics.median(own):.0f} ms of {1000 * statistics.median(whole):.0f} ms"
+    show_cost("An empty Hydra application's run", 1000 * statistics.median(whole), "ms")
+    show_cost("An empty Hydra application's run: what the installed sweeper adds", 1000 * statistics.median(own), "ms")
 
 
 def main() -> None:
-    print(f"The sweeper's share of an empty Hydra application's run: {plugin_cost()}")
+    plugin_cost()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         for logger in ("none", "wandb"):
-            print(f"To the first step, logger={logger}: {seconds_to_first_step(scratch / logger, logger):.1f} s")
-            print(
-                f"A grid of 20 one-step runs, logger={logger}: {grid(scratch / f'grid-{logger}', logger)}", flush=True
-            )
+            seconds = seconds_to_first_step(scratch / logger, logger)
+            show_cost(f"`lehr train`, to the first step, `logger={logger}`", seconds, "s")
+            grid(scratch / f"grid-{logger}", logger)
         for number in range(1000):
             unneeded = shutil.ignore_patterns("checkpoints", "media", "data.pt")
             shutil.copytree(scratch / f"grid-none/{number % 20:03}", scratch / f"many/{number}", ignore=unneeded)
-        print(f"A report on 1,000 runs: {seconds_of('report', scratch / 'many'):.1f} s")
-    print(
-        f"--help: {seconds_of('train', '--help'):.2f} s; a misspelt model: {seconds_of('train', 'model=trance'):.2f} s"
-    )
+        show_cost("`lehr report` on 1,000 runs", seconds_of("report", scratch / "many"), "s")
+    show_cost("`lehr train --help`", seconds_of("train", "--help"), "s")
+    show_cost("`lehr train` with a misspelt model", seconds_of("train", "model=trance"), "s")

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measuring import RELEASE, SOURCE, apart, lehr_run, peak_mb, unpacked_release
+from measuring import RELEASE, SOURCE, apart, lehr_run, peak_mb, show_cost, unpacked_release
 
 
 def write_graph(path: Path, triples: int, entities: int) -> None:
@@ -41,11 +41,12 @@ def load(overrides: str, source: Path) -> tuple[float, float, float]:
         return time.perf_counter() - began, peak_mb() - imports, imports
 
 
-def beside_the_release(overrides: str, release: Path, turns: int) -> str:
+def read(what: str, overrides: str, release: Path, turns: int) -> None:
     now, then = np.median([[apart(load, overrides, source) for source in (SOURCE, release)] for _ in range(turns)], 0)
-    return (
-        f"read in {now[0]:.1f} s, with {now[1]:,.0f} MB above the imports' {now[2]:,.0f}; at {RELEASE}, in "
-        f"{then[0]:.1f} s ({then[0] / now[0]:.2f} times as long), with {then[1]:,.0f} MB above {then[2]:,.0f}"
+    show_cost(f"{what}: reading", float(now[0]), "s")
+    show_cost(f"{what}: reading, peak memory above the imports'", float(now[1]), "MB")
+    print(
+        f"At {RELEASE}: {then[0]:.1f} s, and {then[1]:,.0f} MB above {then[2]:,.0f}. The imports take {now[2]:,.0f} MB."
     )
 
 
@@ -58,14 +59,10 @@ def main() -> None:
             data = (
                 f"data=triples data.path={graph} data.val_fraction={500 / triples} data.test_fraction={500 / triples}"
             )
-            reading = beside_the_release(data, release, turns=3)
+            read(what := f"{triples:,} triples of {entities:,} entities", data, release, turns=3)
             run = apart(lehr_run, f"{data} model.sparse=true", 100)
-            print(
-                f"{triples:,} triples, {entities:,} entities: {reading}; "
-                f"a sparse step takes {1000 / run['steps_per_second']:.0f} ms; the whole run, {run['peak_mb']:,.0f} MB",
-                flush=True,
-            )
+            show_cost(f"{what}: a sparse step", 1000 / run["steps_per_second"], "ms")
+            show_cost(f"{what}: the whole run's peak memory", run["peak_mb"], "MB")
         for megabytes in (10, 100):
             write_text(text, megabytes)
-            reading = beside_the_release(f"model=bert data=text data.path={text}", release, turns=2)
-            print(f"{megabytes} MB of text, with a new vocabulary: {reading}", flush=True)
+            read(f"{megabytes} MB of text", f"model=bert data=text data.path={text}", release, turns=2)

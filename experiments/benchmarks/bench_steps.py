@@ -8,7 +8,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from measuring import RELEASE, SOURCE, paired_milliseconds, training_in_turns, unpacked_release
+from measuring import RELEASE, SOURCE, paired_milliseconds, show_cost, training_in_turns, unpacked_release
 
 FAMILIES = {
     "transe": (28, []),
@@ -35,4 +35,5 @@ def main() -> None:
             [(["-m", "taking_turns", way], SOURCE) for way in ("stock", "exact")], 200, folder
         )
         added = statistics.median(new - old for old, new in zip(stock, exact, strict=True))
-        print(f"ExactResume adds {added:.3f} ms to a stock step of {statistics.median(stock):.2f} ms")
+        show_cost("A stock Trainer's step of a tiny module", statistics.median(stock), "ms")
+        show_cost("A stock Trainer's step: what `ExactResume` adds", added, "ms")

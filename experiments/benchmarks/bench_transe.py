@@ -14,6 +14,7 @@ from measuring import (
     paired_milliseconds,
     peak_mb,
     show,
+    show_cost,
     training_in_turns,
     unpacked_release,
 )
@@ -54,7 +55,7 @@ def pykeen_figures(name: str, negatives: int, batches: int, ranks: bool) -> dict
     if not ranks:
         return {"train": speed}
     best = min((1, 2, 4, 16, 64), key=lambda size: seconds_for_1000(64, size))
-    return {"train": speed, "batch size": best, "rank": seconds_for_1000(1000, best)}
+    return {"train": speed, "rank": seconds_for_1000(1000, best)}
 
 
 def beside_pykeen() -> None:
@@ -62,10 +63,10 @@ def beside_pykeen() -> None:
         peer = apart(pykeen_figures, name, negatives, batches, negatives == 1)
         own = f"model={name.lower()} model.negatives={negatives} {LIKE_TRANSE * (name != 'TransE')}"
         ours = apart(lehr_run, f"{INDEPENDENT} {own} data.val_sample=100 model.frequency_baseline=false", 400)
-        what = f"{name}, triples a second at {negatives} negatives"
+        what = f"{name}, triples a second, {negatives} negative{'s' * (negatives > 1)}"
         show(what, ours["examples_per_second"], "PyKEEN", peer["train"], bar)
         if "rank" in peer:
-            what = f"{name}, seconds to rank 1,000 (the peer's best batch: {peer['batch size']})"
+            what = f"{name}, seconds to rank 1,000 test triples"
             show(what, 1000 * ours["test_seconds"] / ours["test"], "PyKEEN", peer["rank"], "50×", lower_is_better=True)
 
 
@@ -108,7 +109,8 @@ def a_million_triples(folder: Path) -> None:
     apart(train_and_write_questions, folder)
     began, megabytes = time.perf_counter(), apart(predict, folder)
     seconds = time.perf_counter() - began
-    print(f"A million triples from a file, in all: {seconds:.1f} s, {megabytes:,.0f} MB (wanted: 20 s, 1,500 MB)")
+    show_cost("`lehr predict` on a million triples", seconds, "s")
+    show_cost("`lehr predict` on a million triples, peak memory", megabytes, "MB")
 
 
 def main() -> None:

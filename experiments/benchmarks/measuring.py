@@ -21,6 +21,9 @@ HERE = Path(__file__).absolute().parent
 SOURCE = HERE.parents[1] / "src"
 PAIRS = 60
 
+FOUND: list[dict[str, Any]] = []
+"""The figures that the manual shows, for `make bench ARGS=--record`."""
+
 
 def apart(function: Callable[..., T], *arguments: Any) -> T:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -104,3 +107,9 @@ def show(what: str, ours: float, peer: str, theirs: float, bar: str, lower_is_be
     ratio = theirs / ours if lower_is_better else ours / theirs
     ours_text, theirs_text = (f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in (ours, theirs))
     print(f"{what:<58} Lehr {ours_text:>8}  {peer} {theirs_text:>8}  {ratio:6.2f}× (wanted: {bar})", flush=True)
+    FOUND.append({"benchmark": what, "lehr": ours, "peer": peer, "theirs": theirs, "ratio": ratio})
+
+
+def show_cost(what: str, value: float, unit: str) -> None:
+    print(f"{what}: {value:,.{0 if value >= 100 else 2}f} {unit}", flush=True)
+    FOUND.append({"benchmark": what, "lehr": value, "unit": unit})

@@ -1,0 +1,68 @@
+"""`make reproduce`, the raw results, and the tables that are made from them."""
+
+import importlib
+import re
+import statistics
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, record
+
+
+@pytest.fixture
+def reproduce(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "experiments")
+    return importlib.import_module("reproduce")
+
+
+def test_the_manuals_tables_are_those_of_the_raw_results(reproduce):
+    tables = reproduce.tables
+    assert not [page.name for page in tables.PAGES if tables.filled(page) != page.read_text("utf-8")]
+    placed = {place[2] for page in tables.PAGES for place in tables.PLACE.finditer(page.read_text("utf-8"))}
+    assert placed == set(tables.TABLES)
+
+
+def test_the_readmes_first_paragraph_gives_the_whole_range_of_speeds(reproduce):
+    ratios = [float(each) for row in reproduce.tables.speed_ranges() for each in re.findall(r"([\d.]+)×", row[2])]
+    assert f"{min(ratios):g} to {max(ratios):g} times as fast" in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_a_run_of_under_five_minutes_has_three_seeds_and_none_is_the_one_for_tuning(reproduce):
+    for line in reproduce.results.read():
+        if "study" in line:
+            assert 0 not in line["seeds"] and (len(line["seeds"]) == 3 or min(line["minutes"]) > 4.5), line["study"]
+
+
+def test_a_cell_is_the_mean_and_the_deviation_of_each_seeds_mean_over_scenes(reproduce):
+    scenes = [{"metrics": {"test/ade": values}} for values in ([0.1, 0.2, 0.6], [0.3, 0.4, 0.2])]
+    assert reproduce.tables.cell(reproduce.tables.pooled(scenes), "ade", 2, spread=True) == "0.30 ± 0.10"
+    assert reproduce.tables.cell(scenes[1], "ade", 0, percent=True) == "30%"
+
+
+@pytest.mark.slow
+def test_a_study_runs_after_the_one_it_needs_and_replaces_its_own_lines_alone(reproduce, tiny, monkeypatch, capsys):
+    common = " ".join(tiny[:-1])
+    studies = {
+        "first": reproduce.Study(common, {"test/mrr": "0.9 (a paper)"}, seeds="1"),
+        "second": reproduce.Study(common + " init_from={first} model.p=1,2", {"test/mrr": ""}, "1,2", ("model.p",)),
+    }
+    monkeypatch.setattr(reproduce, "STUDIES", studies)
+    monkeypatch.setattr(reproduce.results, "PATH", Path("results.jsonl"))
+    monkeypatch.setattr(reproduce.tables, "PAGES", [])
+    reproduce.results.record([{"study": "second", "setting": [3]}, {"study": "third", "setting": []}])
+    assert reproduce.main(["second", "--record"]) == 0
+    lines = reproduce.results.read()
+    kept = [("first", []), ("second", [1]), ("second", [2]), ("third", [])]
+    assert [(line["study"], line["setting"]) for line in lines] == kept
+    scores = [record(f"runs/reproduce/second/00{number}")["metrics"]["test/mrr"] for number in (2, 3)]
+    assert lines[2]["metrics"]["test/mrr"] == pytest.approx(scores, rel=1e-4) and lines[2]["seeds"] == [1, 2]
+    assert record("runs/reproduce/second/000")["parent"]["id"] == record("runs/reproduce/first/000")["id"]
+    printed = capsys.readouterr().out
+    assert f"{statistics.mean(lines[2]['metrics']['test/mrr']):.4f} ±" in printed and "0.9 (a paper)" in printed
+
+
+def test_a_changed_study_is_not_recorded(reproduce, capsys):
+    with pytest.raises(SystemExit):
+        reproduce.main(["transe_wn18rr", "model.dim=2", "--record"])
+    assert "Leave out model.dim=2" in capsys.readouterr().err
