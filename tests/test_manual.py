@@ -1,17 +1,21 @@
 """The manual: its worked examples as they are written, the commands in its `sh` blocks shortened, and its links."""
 
+import importlib
 import re
+import sys
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from lehr.files.locations import data_home
+from released.signatures import MODULES
 from support import ROOT, commands, walkers, write_graph, write_labelled, write_rows, write_text
 from transcripts import agrees, has_examples, run_examples
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SHORTENED = [page for page in PAGES if commands(page) and page.name != "a-study.md"]  # which has a test of its own
+SHORTENED = [page for page in PAGES if commands(page)]
+WORKED = [page for page in PAGES if has_examples(page) and page.name != "tutorial.md"]  # which has a test of its own
 SHORTER = {
     "data=umls": [],
     "data=images": ["data.size=8"],
@@ -40,8 +44,10 @@ def shortened(words):
     return [*words, "trainer.max_steps=2", "logger=none"]
 
 
-@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WORKED, ids=lambda page: page.name)
 def test_a_pages_examples_print_what_it_shows(page):
+    if "@hydra.main" in page.read_text() and sys.version_info >= (3, 14):
+        pytest.skip("@hydra.main fails on Python 3.14")
     for example in run_examples(page):
         assert agrees(example.shown, example.printed), f"{example.command}printed\n{example.printed}"
 
@@ -61,7 +67,7 @@ def test_a_pages_examples_print_what_it_shows(page):
     ],
 )
 def test_an_example_may_differ_only_in_times_and_a_little_in_fractions(shown, is_right):
-    assert agrees(shown, "Read 12 rows in 0.2 s.\n\n  loss  0.512\nDone.\n") == is_right
+    assert agrees(shown, "Read 12 rows in 0.2 s.\nSplitting (2 s)\n\n  loss  0.512\nDone.\n") == is_right
 
 
 @pytest.mark.parametrize("page", SHORTENED, ids=lambda page: page.name)
@@ -89,3 +95,9 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         headings = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_the_python_reference_has_every_exported_name():
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/python/*.md"))
+    exported = {f"{module}.{name}" for module in MODULES for name in importlib.import_module(module).__all__}
+    assert not exported - set(re.findall(r"::: (.*)", pages))

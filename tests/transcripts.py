@@ -22,6 +22,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 ROOT = Path(__file__).absolute().parents[1]
 HOME = "/home/you"  # what the manual calls the empty folder
@@ -32,10 +33,12 @@ COMMAND = {
     "pycon": re.compile(r"^(>>> .*\n(?:\.\.\. .*\n)*)((?:(?!>>> ).*\n)*)", re.MULTILINE),
 }
 FREE = re.compile(
-    r"\d{4}-\d\d-\d\d(?:[T_ ][\d:.+-]+)?|\b\d{8}[_-]\d{6}\b"  # dates
+    r"\d{4}-\d\d-\d\d(?:[T_ ][\d:.+-]+)?|\b\d{8}[_-]\d{6}\b|\b\d+:\d\d:\d\d\b"  # dates and clocks
     r"|\b\d[\d,.]* (?:[kMG]?B|ms|s|min|h|threads?)\b"  # sizes, times, and the machine's threads
     r"|\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,}\b"  # ids and digests
 )
+WHILE_WAITING = re.compile(r".* \(\d+ s\)|(validating|testing): batch .*|step (?!.*val).* left")
+"""Progress, which is printed only on a machine that is slow enough."""
 FRACTION = r"[-+]?\d[\d,]*(?:\.\d+(?:e[-+]\d+)?|e[-+]\d+)"
 
 
@@ -52,7 +55,12 @@ def has_examples(page):
 
 
 def run_examples(page):
-    """In the current folder."""
+    """In the current folder, with the environment active."""
+    with mock.patch.dict(os.environ, PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"):
+        return list(_examples(page))
+
+
+def _examples(page):
     text, variables = page.read_text(), {"__name__": "__main__"}
     Path("examples").symlink_to(ROOT / "examples")
     for block in BLOCK.finditer(text):
@@ -76,9 +84,8 @@ def run_command(command):
             code = main(words[1:])
         printed = output.getvalue()
     else:
-        environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        process = subprocess.run(["bash", "-c", command], env=environment | {"PYTHONUNBUFFERED": "1"}, **pipes)
+        process = subprocess.run(["bash", "-c", command], env=os.environ | {"PYTHONUNBUFFERED": "1"}, **pipes)
         code, printed = process.returncode, process.stdout
     assert code == 0 or (code == 2 and "error: " in printed), f"{command}\n{printed}"
     return printed
@@ -97,10 +104,13 @@ def merged_output():
         yield output
 
 
+def lasting_lines(text):
+    lines = (" ".join(line.split()) for line in text.splitlines())
+    return [line for line in lines if line and not WHILE_WAITING.fullmatch(line)]
+
+
 def agrees(shown, printed):
-    wanted, found = (
-        [" ".join(line.split()) for line in text.splitlines() if line.strip()] for text in (shown, printed)
-    )
+    wanted, found = lasting_lines(shown), lasting_lines(printed)
     ends = {0}  # how many of the printed lines the shown ones so far can account for
     for line in wanted:
         if line == "...":
