@@ -10,9 +10,10 @@ PYTHON ?= $(or $(shell for each in $(PYTHONS); do $$each $(SUPPORTED) 2>/dev/nul
 BIN = $(shell test -d .venv/Scripts && echo .venv/Scripts || echo .venv/bin)
 TORCH = $(or $(shell $(BIN)/python -c 'import importlib.metadata as m; print(m.version("torch"))' 2>/dev/null),2.13.0)
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt torch==$(TORCH)
+PYTEST = $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 refuse = { echo "error: $(1) See docs/installing.md." >&2; exit 1; }
 
-.PHONY: help install peers train test lint bench gpu-check reproduce pins environment
+.PHONY: help install peers train test test-all docs lint bench gpu-check reproduce pins environment
 .DEFAULT_GOAL := help
 
 help: ## List the targets
@@ -25,8 +26,15 @@ peers: .venv/installed-bench ## Also install the libraries that Lehr's speed is 
 train: .venv/installed ## Train TransE, or what ARGS="model=bert" says
 	$(BIN)/python train.py $(ARGS)
 
-test: .venv/installed-dev ## Run the tests; those on published data need LEHR_DATA
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+test: .venv/installed-dev ## Run the quick tests, which need no published data
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-all: .venv/installed-dev ## Run the slow tests too; those on published data need LEHR_DATA
+	$(PYTEST) $(ARGS)
+
+docs: .venv/installed-docs ## Build the manual into site/; a broken link fails it
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build $(ARGS)
+	@echo "To read and search it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory site"
 
 lint: .venv/installed-dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -41,10 +49,10 @@ gpu-check: .venv/installed ## Check each family on a GPU: against the CPU, after
 	@! $(BIN)/python $(HAS_GPU) || $(MAKE) -s peers || echo "The peers could not be installed, so Lehr is timed alone."
 	$(BIN)/python experiments/gpu_check.py $(ARGS)
 
-reproduce: .venv/installed ## Run the recipes, resumably, and print ours beside the published figures
+reproduce: .venv/installed ## Run the recipes and studies, resumably, and print ours beside the published figures
 	$(BIN)/python experiments/reproduce.py $(ARGS)
 
-pins: .venv/installed-dev .venv/installed-bench ## Write constraints.txt from .venv, without torch and its GPU packages
+pins: .venv/installed-dev .venv/installed-bench .venv/installed-docs ## Write constraints.txt from .venv, without torch and its GPU packages
 	$(BIN)/python -m pip freeze --exclude-editable | grep -Eiv '^(torch[= ]|nvidia|cuda|(pytorch.)?triton)' > constraints.txt
 
 environment:
