@@ -21,6 +21,8 @@ from lehr.errors import InputError
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 """The annotation of a number from 0 to 1. A config that gives another is refused."""
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+"""From 0 up to but without 1, as a dropout rate or a decay must be."""
 
 Totals: TypeAlias = dict[str, Tensor]
 """Sums over examples, by name. Those of batches and ranks are added up, so no mean of means is ever taken."""

@@ -4,11 +4,11 @@ All relations share the core, so each needs few numbers of its own. The paper's 
 keeps a triple's score a function of the exported arrays alone.
 """
 
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
 from torch import Tensor, nn
 
+from lehr.core.task import BelowOne
 from lehr.tasks.graph.graph import Graph
 from lehr.tasks.graph.link_predictor import LinkPredictor
 from lehr.tasks.graph.lookup import new_table, whole
@@ -29,7 +29,7 @@ class TuckER(LinkPredictor):
     measure = Measure.DOT
     has_relation_dim = True
 
-    def __init__(self, data: Graph, dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0, **shared: Any) -> None:
+    def __init__(self, data: Graph, dropout: BelowOne = 0.0, **shared: Any) -> None:
         super().__init__(data, **shared)
         self.dim, self.dropout = self.entities.embedding_dim, nn.Dropout(dropout)
         # As a table, so that its gradient can be sparse where the others' are.

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from lehr.core import Media, Prediction, Splits, Table, Task, Totals, classifier_media
+from lehr.core.task import BelowOne
 from lehr.errors import InputError
 from lehr.files import answers
 from lehr.files.folders import files_at, name_unused
@@ -16,8 +17,6 @@ from lehr.nn.objectives import OneLabel
 from lehr.tasks.image import inputs, outputs, patches
 from lehr.tasks.image.reading import SUFFIXES
 from lehr.tasks.image.store import Batch, Images, require_known_classes
-
-Share = Annotated[float, Field(ge=0, lt=1)]
 
 _MISTAKES_SHOWN = 24
 
@@ -107,8 +106,8 @@ class ImageClassifier(Task):
         data: Images,
         width: PositiveInt = 32,
         stages: Annotated[int, Field(ge=1, le=7)] = 3,
-        dropout: Share = 0.0,
-        label_smoothing: Share = 0.0,
+        dropout: BelowOne = 0.0,
+        label_smoothing: BelowOne = 0.0,
         flip: bool = False,
         shift: NonNegativeInt = 0,
         network: Literal["standard", "tanh"] = "standard",

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from lehr.core import Prediction, streams
+from lehr.core.task import BelowOne
 from lehr.errors import InputError
 from lehr.nn.transformer import initialise_weights
 from lehr.tasks.image import conditions, filling, inputs
@@ -43,7 +44,7 @@ class MaskGIT(SecondStage):
         self,
         data: Images,
         first_stage: VQVAE,
-        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+        dropout: BelowOne = 0.0,
         mask_rate: Annotated[float, Field(gt=0, le=1)] = 0.64,
         passes: PositiveInt = 8,
         noise: NonNegativeFloat = 4.5,

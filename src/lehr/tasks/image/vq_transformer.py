@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from lehr.core import Prediction, Probability, streams
+from lehr.core.task import BelowOne
 from lehr.errors import InputError
 from lehr.nn.transformer import initialise_weights
 from lehr.tasks.image import conditions, inputs
@@ -50,7 +51,7 @@ class VQTransformer(SecondStage):
         layers: PositiveInt = 4,
         width: PositiveInt = 128,
         heads: PositiveInt = 4,
-        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+        dropout: BelowOne = 0.0,
         pkeep: Probability = 0.9,
         condition: Literal["auto", conditions.Kind] = "auto",
         condition_dropout: Probability = 0.1,

@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from lehr.core import Media, Prediction, Splits, Table, Task, Totals, fingerprint
+from lehr.core.task import BelowOne
 from lehr.errors import InputError
 from lehr.files.folders import files_at, name_unused
 from lehr.tasks.image import autoencoder, inputs, outputs, patches, quality
@@ -86,7 +87,7 @@ class VQVAE(Task):
         width: PositiveInt = 64,
         blocks: NonNegativeInt = 2,
         commitment_weight: NonNegativeFloat = 0.25,
-        decay: Annotated[float, Field(ge=0, lt=1)] = 0.95,
+        decay: BelowOne = 0.95,
         revive_below: Annotated[float, Field(ge=0, le=0.5)] = 0.1,
         judge: str | None = None,
         val_samples: NonNegativeInt = 0,

@@ -10,6 +10,7 @@ from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
 
 from lehr.core import Media, Prediction, Probability, Splits, Table, Totals
+from lehr.core.task import BelowOne
 from lehr.errors import InputError
 from lehr.files.rows import TableOptions
 from lehr.tasks.text import answering, exporting
@@ -76,7 +77,7 @@ class MaskedLanguageModel(EncoderTask):
         positions: PositiveInt | None = None,
         vocab_size: PositiveInt | None = None,
         norm_eps: PositiveFloat | None = None,
-        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+        dropout: BelowOne = 0.0,
         head_start: bool = True,
         attend_across_documents: bool = True,
         mask_rate: Probability = 0.15,

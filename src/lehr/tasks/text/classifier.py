@@ -3,13 +3,14 @@
 import copy
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from lehr.core import Media, Prediction, Splits, Table, Totals, classifier_media
+from lehr.core.task import BelowOne
 from lehr.errors import InputError
 from lehr.files.rows import TableOptions
 from lehr.nn.objectives import Number, Objective, OneLabel, SeveralLabels
@@ -24,8 +25,6 @@ from lehr.tasks.text.through_transformers import ClassifyingModel
 _OBJECTIVES: dict[str, Any] = {"single": OneLabel, "multiple": SeveralLabels, "number": Number}
 _PROBLEMS = {"single": "single_label_classification", "multiple": "multi_label_classification", "number": "regression"}
 _MISTAKES_SHOWN = 50
-
-Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class TextClassifier(EncoderTask):
@@ -65,8 +64,8 @@ class TextClassifier(EncoderTask):
         pretrained: str | None = None,
         revision: str | None = None,
         pooling: Pooling | None = None,
-        dropout: Share = 0.0,
-        label_smoothing: Share = 0.0,
+        dropout: BelowOne = 0.0,
+        label_smoothing: BelowOne = 0.0,
         architecture: str | None = None,
         transformers_config: str | None = None,
         layers: PositiveInt | None = None,
