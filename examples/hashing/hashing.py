@@ -55,9 +55,9 @@ def precision(neighbours: Tensor, labels: Tensor) -> Tensor:
 
 def strips(split: str, count: int) -> TensorDataset:
     """Up to `count` (1, SIDE, 3 · SIDE) images and their 0/1 labels. No garment is in two of them."""
-    garments = getattr(FashionMnist(batch_size=1).splits, split)
+    garments = getattr(FashionMnist().splits, split)
     count, generator = min(count, len(garments) // 3), torch.Generator().manual_seed(0)
-    images, classes = garments[torch.arange(3 * count)][:2]
+    images, classes = garments[: 3 * count][:2]
     ranks = torch.rand(count, 3, generator=generator).argsort()
     present = ranks <= torch.randint(3, (count, 1), generator=generator)
     cells = avg_pool2d(images, 2).view(count, 3, 1, SIDE, SIDE) * present[..., None, None, None]
