@@ -16,11 +16,20 @@ import pytest  # noqa: E402
 import torch  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
-from lehr.files.locations import cache_home  # noqa: E402
+from lehr.files.locations import cache_home, data_home  # noqa: E402
 from support import Command, write_graph  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test on published data counts as slow, so that the quick tests are the same with and without it."""
+    for item in items:
+        for name in [mark.args[0] for mark in item.iter_markers("needs_data")]:
+            item.add_marker(pytest.mark.slow)
+            item.add_marker(pytest.mark.skipif(not (data_home() / name).is_dir(), reason=f"LEHR_DATA has no {name}/"))
 
 
 def pytest_collection_finish():

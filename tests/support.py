@@ -19,16 +19,12 @@ import torch
 import yaml
 
 from lehr.cli import main
-from lehr.files.locations import data_home
 
 ROOT = Path(__file__).parents[1]
 LEHR = [sys.executable, "-m", "lehr"]
 
 
-def needs_data(name):
-    return pytest.mark.skipif(not (data_home() / name).is_dir(), reason=f"LEHR_DATA has no {name}/")
-
-
+needs_data = pytest.mark.needs_data
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 

@@ -25,6 +25,8 @@ VALUES = st.recursive(
     max_leaves=5,
 )
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @given(st.lists(VALUES, min_size=1, max_size=1) | TEXT)
 def test_a_mappings_value_is_read_back_as_it_is(value):
@@ -63,6 +65,7 @@ def test_what_a_config_cannot_hold_is_refused(call, message):
         call()
 
 
+@pytest.mark.slow
 def test_a_run_takes_mappings_and_gives_a_dataframe(tiny, monkeypatch):
     path = write_graph(Path("it's, a graph.tsv")).absolute()
     run = library.train(*tiny, {"data": {"path": path}, "run_dir": "a,b"}).resume({"trainer.max_steps": 16})
@@ -85,6 +88,7 @@ print(json.dumps([[run.path.name for run in runs] for runs in (sweep.runs, sweep
 """
 
 
+@pytest.mark.slow
 def test_a_script_without_a_main_guard_cross_validates_and_reports(tiny, lehr):
     write("study.py", SCRIPT)
     done = subprocess.run([sys.executable, "study.py", *tiny], capture_output=True, text=True)
@@ -100,6 +104,7 @@ def test_a_script_without_a_main_guard_cross_validates_and_reports(tiny, lehr):
     assert json.loads(json.dumps(report.groups())) == lehr("report", "run", "--json").json()
 
 
+@pytest.mark.slow
 def test_a_sweep_of_a_notebooks_own_class_says_why_it_cannot_run():
     write("conf/model/own.yaml", "_target_: __main__.Own\n")
     with pytest.raises(InputError, match="Move the class into a module"):

@@ -1,6 +1,7 @@
 """Every family, stopped and resumed, is bit for bit the run that was left alone."""
 
 import multiprocessing
+from itertools import product
 
 import pytest
 import torch
@@ -21,6 +22,8 @@ SETTINGS = {
     "two_ranks": ["trainer=ddp", "trainer.accelerator=cpu"],
     "bf16": ["trainer.precision=bf16-mixed"],
 }
+QUICK = [("plain", family) for family in ("transe", "trajectory", "bert", "vqvae", "vq_transformer")]
+CASES = [pytest.param(*case, marks=[pytest.mark.slow] * (case not in QUICK)) for case in product(SETTINGS, FAMILIES)]
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
@@ -29,14 +32,14 @@ def test_every_model_is_under_contract():
     assert sorted(FAMILIES) == Catalog().options("model")
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize(("setting", "family"), CASES)
 def test_contract(family, setting, tmp_path):
     settings = [each for each in SETTINGS[setting] if family != "vqgan" or "accumulate" not in each]
     check_contract([*FAMILIES[family](tmp_path), *settings], tmp_path)
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -51,12 +54,14 @@ def test_contract_with_each_option_of_transe(options, tmp_path):
     check_contract([*FAMILIES["transe"](tmp_path), *options.split()], tmp_path)
 
 
+@pytest.mark.slow
 @needs_gpu
 @pytest.mark.parametrize("family", FAMILIES)
 def test_contract_on_a_gpu(family, tmp_path):
     check_contract([*FAMILIES[family](tmp_path), "trainer=gpu"], tmp_path)
 
 
+@pytest.mark.slow
 def test_the_contract_catches_a_model_with_hidden_state(tmp_path, monkeypatch):
     losses = TransE.losses
 
@@ -69,6 +74,7 @@ def test_the_contract_catches_a_model_with_hidden_state(tmp_path, monkeypatch):
         check_contract(FAMILIES["transe"](tmp_path), tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("steps", "note"), [(2, "at step 2, after the SIGTERM at step 1\\."), (6, "at step 6, after the SIGTERM at step 4")]
 )

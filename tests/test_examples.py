@@ -12,6 +12,8 @@ from support import ROOT
 
 CLASSIFIER, GAN = ROOT / "examples/plain_classifier", ROOT / "examples/plain_gan"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("folder", [CLASSIFIER, GAN], ids=lambda folder: folder.name)
 def test_they_know_nothing_of_lehr(folder):

@@ -77,6 +77,7 @@ def write_program(path, script):
     Path(path).chmod(0o755)
 
 
+@pytest.mark.slow
 @needs_make
 def test_a_fresh_checkout_gets_the_tested_torch_once_from_a_python_that_works(checkout, monkeypatch):
     write_program("programs/python3.11", "exit 127")  # as a version manager's shim does
@@ -86,6 +87,7 @@ def test_a_fresh_checkout_gets_the_tested_torch_once_from_a_python_that_works(ch
     assert "Installing" not in make("train")
 
 
+@pytest.mark.slow
 @needs_make
 def test_a_users_torch_and_its_cuda_packages_are_kept_wherever_the_programs_lie(checkout):
     own_environment("2.9.1+cu126")
@@ -93,6 +95,7 @@ def test_a_users_torch_and_its_cuda_packages_are_kept_wherever_the_programs_lie(
     assert "trained with 2.9.1+cu126 12" in make("train")
 
 
+@pytest.mark.slow
 @needs_make
 def test_a_torch_that_is_too_old_is_refused_and_not_replaced(checkout):
     own_environment("2.5.0")
@@ -127,6 +130,7 @@ def test_the_gpu_check_gets_its_peers_if_there_is_a_gpu_and_runs_without_them(ch
     assert "ran experiments/gpu_check.py" in printed and ("timed alone" in printed) == (not pip_works)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="no actionlint")
 def test_the_workflow_passes_actionlint():
     done = subprocess.run(["actionlint", ROOT / ".github/workflows/ci.yml"], capture_output=True, text=True)

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from lehr.files.locations import data_home
 from released.signatures import MODULES
 from support import ROOT, commands, walkers, write_graph, write_labelled, write_rows, write_text
 from transcripts import agrees, has_examples, run_examples
@@ -17,7 +16,6 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHORTENED = [page for page in PAGES if commands(page)]
 WORKED = [page for page in PAGES if has_examples(page) and page.name != "tutorial.md"]  # which has a test of its own
 SHORTER = {
-    "data=umls": [],
     "data=images": ["data.size=8"],
     "data=tracks": [],
     "data=text": [],
@@ -27,6 +25,10 @@ SHORTER = {
         for name in ("image_classifier", "vqvae", "vqgan", "vq_transformer", "maskgit")
     },
 }
+
+
+def slow_but_for_the_readme(pages):
+    return [pytest.param(page, marks=[pytest.mark.slow] * (page.name != "README.md")) for page in pages]
 
 
 def shortened(words):
@@ -44,7 +46,7 @@ def shortened(words):
     return [*words, "trainer.max_steps=2", "logger=none"]
 
 
-@pytest.mark.parametrize("page", WORKED, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", slow_but_for_the_readme(WORKED), ids=lambda page: page.name)
 def test_a_pages_examples_print_what_it_shows(page):
     if "@hydra.main" in page.read_text() and sys.version_info >= (3, 14):
         pytest.skip("@hydra.main fails on Python 3.14")
@@ -70,10 +72,9 @@ def test_an_example_may_differ_only_in_times_and_a_little_in_fractions(shown, is
     assert agrees(shown, "Read 12 rows in 0.2 s.\nSplitting (2 s)\n\n  loss  0.512\nDone.\n") == is_right
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", SHORTENED, ids=lambda page: page.name)
 def test_a_pages_commands_work_in_order(lehr, page):
-    if "data=umls" in page.read_text() and not (data_home() / "umls").is_dir():
-        pytest.skip("LEHR_DATA has no umls/")
     write_graph(Path("graph.csv"))
     write_graph(Path("more.csv"), seed=1)
     write_rows("tracks.txt", walkers())

@@ -11,6 +11,8 @@ from support import ROOT, logged, record, write_graph
 
 DISTMULT, CLASSIFIER = ROOT / "examples/distmult", ROOT / "examples/classifier"
 
+pytestmark = pytest.mark.slow
+
 
 def test_distmult_learns_and_needs_its_folder_to_be_opened(lehr):
     lehr("train", "model=distmult", "--config-dir", DISTMULT, "trainer.max_steps=100", "logger=none", "run_dir=run")

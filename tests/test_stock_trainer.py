@@ -38,9 +38,13 @@ from support import checkpoint, logged, record, write_graph
 QUIET = {"accelerator": "cpu", "enable_progress_bar": False, "enable_model_summary": False}
 BARE = QUIET | {"logger": False, "enable_checkpointing": False}
 
-pytestmark = pytest.mark.filterwarnings("ignore::pytorch_lightning.utilities.warnings.PossibleUserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::pytorch_lightning.utilities.warnings.PossibleUserWarning"),
+    pytest.mark.usefixtures("undrawn"),
+]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_is_fitted_loaded_and_tested_with_the_same_figures(tmp_path, family):
     names = {"trajectory": ["lr", "kl_weight"]}.get(family, ["lr"])
@@ -60,6 +64,7 @@ def test_a_family_is_fitted_loaded_and_tested_with_the_same_figures(tmp_path, fa
     assert pl.Trainer(**BARE).test(type(model).load_from_checkpoint("alone.ckpt"), data, verbose=False) == [tested]
 
 
+@pytest.mark.slow
 def test_a_task_made_by_hand_counts_epochs_and_feeds_stock_callbacks(tmp_path):
     data = Triples(write_graph(tmp_path / "graph.tsv"), batch_size=50)
     model, keep = TransE(data.splits.info, dim=8), pl.callbacks.ModelCheckpoint("kept", monitor="val/mrr", mode="max")
@@ -74,6 +79,7 @@ def test_a_task_made_by_hand_counts_epochs_and_feeds_stock_callbacks(tmp_path):
     assert library.load("fitted").evaluate() == {k: v for k, v in run.metrics.items() if k.startswith("test/")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_forward_gives_what_the_family_is_measured_by(tmp_path, family):
     run = library.train(*FAMILIES[family](tmp_path), "trainer.max_steps=2", "trainer=cpu", "logger=none", "run_dir=run")
@@ -109,6 +115,7 @@ def test_forward_gives_what_the_family_is_measured_by(tmp_path, family):
     torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.slow
 def test_loading_a_run_changes_no_global_state(tiny):
     library.train(*tiny)
     torch.set_deterministic_debug_mode("default")
@@ -144,6 +151,7 @@ def instrumented(folder, lightning=pl, model=WithMetrics, data=Data):
     return module
 
 
+@pytest.mark.slow
 def test_the_instruments_and_schedules_work_on_a_plain_module_and_resume():
     alone = instrumented("alone")
     for step in (2, 3, 5):

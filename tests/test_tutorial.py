@@ -12,6 +12,7 @@ from support import ROOT, config, record
 from transcripts import agrees, run_examples
 
 
+@pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows_and_its_table_has_students_intervals():
     examples = run_examples(ROOT / "docs/tutorial.md")
     for example in examples:

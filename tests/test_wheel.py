@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support import ROOT, record
 
 SCRIPT = """
@@ -21,6 +23,8 @@ for example in ("distmult", "classifier"):
 assert main(["train", "experiment=transe_umls", "--cfg"]) == main(["wandb-sweep", "sweep=bert"]) == 0
 assert main(["report", ".", "--html", "report.html"]) == 0
 """
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_wheel_runs_everything_outside_the_checkout_and_writes_nothing_into_itself(tmp_path):

@@ -52,10 +52,10 @@ jobs:
         run: make train
       - name: Lint, and run all tests
         if: matrix.everything
-        run: make lint test
+        run: make lint docs test-all
       - name: Run the portable tests, with make
         if: runner.os != 'Windows' && !matrix.everything
-        run: make test ARGS="$PORTABLE_TESTS"
+        run: make test-all ARGS="$PORTABLE_TESTS"
 
       - name: Train, without make
         if: runner.os == 'Windows'

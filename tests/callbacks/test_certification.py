@@ -79,6 +79,7 @@ def test_under_a_stock_trainer_the_curve_counts_examples_that_are_right_and_far_
     assert metrics["test/certified/mean_radius"] == pytest.approx((2 * most + 0.45) / 5, abs=0.015)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("noise", "norm"), [("gaussian", float), ("discrete", int)])
 def test_eval_certifies_with_the_noise_that_the_run_was_trained_with(lehr, tmp_path, noise, norm):
     noisy = [f"data.noise={noise}", "data.noise_level=0.2", "data.test_fraction=0.2", "model.shift=0", "model.width=8"]
@@ -91,6 +92,7 @@ def test_eval_certifies_with_the_noise_that_the_run_was_trained_with(lehr, tmp_p
     assert lehr("eval", "run", "certify=out", "samples=300", "examples=5", "--json").json() == metrics
 
 
+@pytest.mark.slow
 def test_a_plain_module_trains_with_noise_resumes_exactly_and_is_certified(lehr, tmp_path):
     check_contract([*MOONS, "callbacks=[default,input_noise]"], tmp_path, [PLAIN])
     assert (
@@ -121,6 +123,7 @@ def test_training_inputs_get_new_noise_each_time():
     assert float((first - second).std()) == pytest.approx(0.3 * math.sqrt(2), rel=0.05)
 
 
+@pytest.mark.slow
 def test_what_is_no_classifier_of_real_numbers_is_refused(lehr, tiny):
     assert "real numbers" in lehr("train", *tiny, "callbacks=[default,input_noise]", "run_dir=noisy", code=2).err
     lehr("train", *tiny)

@@ -17,7 +17,7 @@ from lehr.tasks.image import ImageClassifier
 from lehr.testing import check_contract
 from support import record
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("undrawn")]
 
 ENSEMBLE = "callbacks=[default,ensemble]"
 
@@ -86,6 +86,7 @@ def test_the_figures_are_those_of_the_members_predictions():
     assert metrics["val/ensemble/disagreement"] > 0 and metrics["val/ensemble/nll"] < metrics["val/member/nll"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "more", ["optimizer=muon monitor.metric=val/ensemble/nll", "trainer=ddp trainer.accelerator=cpu"]
 )
@@ -107,10 +108,12 @@ def test_each_validation_loader_has_its_own_figures():
     assert sum(trainer.callback_metrics[f"val/ensemble/accuracy/loader_{k}"] for k in range(3)) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_a_plain_module_resumes_exactly(tmp_path):
     check_contract([*MOONS, ENSEMBLE], tmp_path, [PLAIN])
 
 
+@pytest.mark.slow
 def test_layers_whose_rows_are_tokens_are_refused_with_those_that_would_do(lehr, tmp_path):
     text = [*FAMILIES["text_classifier"](tmp_path), ENSEMBLE, "logger=none", "trainer.max_steps=2", "run_dir=run"]
     assert "encoder.output" in lehr("train", *text, code=2).err.partition("`layers`")[2]
@@ -118,12 +121,14 @@ def test_layers_whose_rows_are_tokens_are_refused_with_those_that_would_do(lehr,
     assert "test/ensemble/disagreement" in record()["metrics"]
 
 
+@pytest.mark.slow
 def test_what_is_no_classifier_is_refused(lehr, tiny):
     assert "no linear or convolutional layer" in lehr.refuses("train", *tiny, ENSEMBLE)
     with pytest.raises(InputError, match="must call that part, and get such scores"):
         fit(Fitted(mlp(classes=1), lambda z, y: (z[:, 0] - y).square().mean()), points(), BatchEnsemble(), max_steps=1)
 
 
+@pytest.mark.slow
 def test_its_metrics_can_be_monitored_only_in_a_run_that_has_it(lehr, tmp_path):
     train = ["train", *FAMILIES["image_classifier"](tmp_path), "trainer.max_steps=1", "logger=none", "run_dir=run"]
     assert "no such validation metric" in lehr.refuses(*train, "monitor.metric=val/member/nll")

@@ -163,6 +163,7 @@ def forked(action):
     return code
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_run_resumes_exactly_from_every_batch(name):
     expected = fit(CASES[name], "alone", kind=KeepingAll)
@@ -172,6 +173,7 @@ def test_a_run_resumes_exactly_from_every_batch(name):
         fit(CASES[name], folder, options={"minutes": 60}).assert_equals(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "interval"), [("accumulation", 1), ("attributes", 1), ("gan", 3), ("validation_inside_epochs", None)]
 )
@@ -183,6 +185,7 @@ def test_a_run_that_crashes_in_every_batch_ends_as_one_that_saves_nothing_on_its
     fit(CASES[name], "run", options=options).assert_equals(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["epoch_scheduler", "attributes"])
 def test_any_logger_hears_just_the_lines_that_follow_the_checkpoint(name):
     class Counting(KeepingAll):
@@ -197,6 +200,7 @@ def test_any_logger_hears_just_the_lines_that_follow_the_checkpoint(name):
         assert rest.lines == alone.lines[count:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [4, 6])
 @pytest.mark.parametrize("name", ["plateau", "attributes", "stream", "manual_accumulation"])
 def test_a_run_that_max_steps_has_ended_can_be_extended(name, steps):
@@ -205,6 +209,7 @@ def test_a_run_that_max_steps_has_ended_can_be_extended(name, steps):
     fit(CASES[name], "run", max_epochs=5).assert_equals(expected)
 
 
+@pytest.mark.slow
 def test_a_run_that_max_epochs_has_ended_can_be_extended():
     fit(CASES["plateau"], "run", max_epochs=2)
     fit(CASES["plateau"], "run", max_epochs=4).assert_equals(fit(CASES["plateau"], "alone", max_epochs=4))
@@ -235,6 +240,7 @@ def test_resuming_late_in_an_epoch_loads_only_what_is_left(workers):
     assert sorted(map(int, Path("loaded").read_text().split())) == list(range(72, 80))
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_exactly():
     chosen = CASES["validation_inside_epochs"]
     kill = At(7, lambda: signal.raise_signal(signal.SIGKILL))
@@ -243,6 +249,7 @@ def test_a_killed_run_resumes_exactly():
     fit(chosen, "run").assert_equals(fit(chosen, "alone"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "number", "batch", "step"),
     [
@@ -284,6 +291,7 @@ def test_the_signal_handlers_are_left_as_they_were():
         assert handlers() == before
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(caplog):
     with pytest.raises(Crash):
         fit(case(), "run", At(5))
@@ -464,6 +472,7 @@ UNUSUAL = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", UNUSUAL)
 def test_rarer_setups_resume_exactly_too(name):
     warnings.filterwarnings("ignore", ".*takes dataloader_iter")
@@ -554,6 +563,7 @@ def on_two_ranks():
     run("stopped", At(3, lambda: signal.raise_signal(signal.SIGTERM)), options={"minutes": 60})
 
 
+@pytest.mark.slow
 def test_two_ranks_resume_exactly_and_stop_together():
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}

@@ -13,6 +13,7 @@ from support import ROOT, checkpoint, logged, record, write_graph
 
 MODELS = FAMILIES | {"classifier": lambda folder: ["model=classifier", "data.count=400", "model.width=4"]}
 del MODELS["vqgan"]  # it has no one loss, whose curvature could be taken
+del MODELS["distmult"]  # it differs from ComplEx only in a formula that has fewer terms
 OWN = {"classifier": [ROOT / "examples/classifier"]}
 LIGHT_CURVATURE = ["callbacks.curvature.max_probes=2", "callbacks.curvature.eigenvalue_iterations=2"]
 EVERYTHING = [
@@ -32,6 +33,7 @@ def weights(run="run", name="last"):
     return checkpoint(run, name)["state_dict"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_curvature_is_finite_and_leaves_training_alone(lehr, tmp_path, model):
     common = [
@@ -50,6 +52,7 @@ def test_curvature_is_finite_and_leaves_training_alone(lehr, tmp_path, model):
     assert len(layers) > 1 and sum(layers) == pytest.approx(line["curvature/trace"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_all_instruments_together_resume_exactly(tmp_path, model):
     noise = ["data.noise=poisson"] * model.startswith("vq")
@@ -60,10 +63,12 @@ def test_all_instruments_together_resume_exactly(tmp_path, model):
     )
 
 
+@pytest.mark.slow
 def test_the_first_order_instruments_resume_exactly_with_two_optimizers(tmp_path):
     check_contract([*FAMILIES["vqgan"](tmp_path), "callbacks=[default,ema,gradient_noise,quantization]"], tmp_path)
 
 
+@pytest.mark.slow
 def test_all_instruments_resume_exactly_under_ddp_and_send_few_bytes(tmp_path, monkeypatch):
     sent, all_gather = [], dist.all_gather
     monkeypatch.setattr(
@@ -75,6 +80,7 @@ def test_all_instruments_resume_exactly_under_ddp_and_send_few_bytes(tmp_path, m
     assert logged("alone", "quantization/bytes")[2] == sent[0].nbytes
 
 
+@pytest.mark.slow
 def test_the_weight_average_has_its_closed_form_and_is_what_is_used(lehr, tiny):
     steps = []
     for step in range(4):
@@ -94,6 +100,7 @@ def test_the_weight_average_has_its_closed_form_and_is_what_is_used(lehr, tiny):
     )
 
 
+@pytest.mark.slow
 def test_gradient_noise_has_its_scheduled_variance(lehr, tiny):
     common = [*tiny, "model.dim=500", "optimizer=sgd", "optimizer.lr=1", "callbacks=[default,gradient_noise]"]
     lehr("train", *common, "trainer.max_steps=0", "run_dir=start")
@@ -121,6 +128,7 @@ def test_a_pairing_that_cannot_work_is_refused(lehr, tiny, option):
     assert "model.sparse=false" in lehr.refuses("train", *tiny, "model.sparse=true", option)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_a_run_merged_with_itself_is_unchanged(lehr, tmp_path, model):
     lehr("train", *flags(model), *MODELS[model](tmp_path), "trainer.max_steps=2", "logger=none", "run_dir=run")
@@ -129,6 +137,7 @@ def test_a_run_merged_with_itself_is_unchanged(lehr, tmp_path, model):
     assert record("new")["metrics"] == record()["metrics"]
 
 
+@pytest.mark.slow
 def test_mean_crossover_and_mismatches(lehr, tiny):
     for seed in (0, 1):
         lehr("train", *tiny, "model.dim=100", f"seed={seed}", f"run_dir={seed}")

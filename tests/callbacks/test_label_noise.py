@@ -12,7 +12,7 @@ from lehr.errors import InputError
 from lehr.testing import check_contract
 from support import logged
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("undrawn")]
 
 NOISY = "callbacks=[default,label_noise]"
 
@@ -50,6 +50,7 @@ def test_a_table_memorises_every_wrong_label_and_a_model_of_the_class_none(sees,
     assert found == [12, memorised, 12 - memorised, memorised / 12]
 
 
+@pytest.mark.slow
 def test_texts_keep_their_own_flipped_labels_though_a_batch_is_sorted(lehr, tmp_path):
     lehr("train", *FAMILIES["text_classifier"](tmp_path), "trainer.max_steps=1", "logger=none", "run_dir=run")
     run, noise, seen = library.load("run"), LabelNoise(0.5), []
@@ -72,12 +73,14 @@ def test_a_collate_that_sorts_and_renumbers_and_a_sampler_that_holds_out_are_res
     assert (given != torch.arange(30) % 3).sum() == 6 and set(given.tolist()) == {0, 1, 2}
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly_with_workers_and_two_ranks(tmp_path):
     more = ["data.num_workers=1", "trainer=ddp", "trainer.accelerator=cpu"]
     check_contract([*FAMILIES["image_classifier"](tmp_path), NOISY, *more], tmp_path)
     assert logged("alone", "label_noise/wrong")[4] == round(0.2 * 36)
 
 
+@pytest.mark.slow
 def test_a_plain_module_resumes_exactly(tmp_path):
     check_contract([*MOONS, NOISY], tmp_path, [PLAIN])
 

@@ -15,7 +15,7 @@ from lehr.errors import InputError
 from lehr.testing import check_contract
 from support import logged
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("undrawn")]
 
 PRIORITISED = "callbacks=[default,prioritised]"
 
@@ -61,6 +61,7 @@ def test_with_beta_at_one_the_mean_gradient_has_no_bias():
     assert (torch.stack(module.gradients[3:]).mean(0) - whole).norm() < 0.05 * whole.norm()
 
 
+@pytest.mark.slow
 def test_texts_get_their_own_priorities_though_a_batch_is_sorted(lehr, tmp_path):
     still = [
         "model.dropout=0",
@@ -76,6 +77,7 @@ def test_texts_get_their_own_priorities_though_a_batch_is_sorted(lehr, tmp_path)
     torch.testing.assert_close(state["priorities"][batch.texts.numbers].float(), errors, atol=1e-6, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", ["trainer.accumulate_grad_batches=2", "trainer=ddp trainer.accelerator=cpu"])
 def test_a_task_resumes_exactly_beside_the_other_instruments(tmp_path, more):
     together = "callbacks=[default,prioritised,label_noise,input_noise,ensemble,ema]"
@@ -83,6 +85,7 @@ def test_a_task_resumes_exactly_beside_the_other_instruments(tmp_path, more):
     assert logged("alone", "priority/beta")[10] == 1 and logged("alone", "priority/effective_share")[10] < 1
 
 
+@pytest.mark.slow
 def test_a_plain_module_resumes_exactly(tmp_path):
     check_contract([*MOONS, PRIORITISED], tmp_path, [PLAIN])
 
@@ -101,6 +104,7 @@ def test_a_collate_that_sorts_is_refused_and_one_that_does_not_is_taken():
         fit(Fitted(mlp()), DataLoader(points(), 8, collate_fn=sorting), PrioritisedSampling(), max_steps=5)
 
 
+@pytest.mark.slow
 def test_a_loss_that_weights_would_reach_only_in_part_is_refused(lehr, tiny):
     module = Fitted(mlp(), lambda scores, labels: cross_entropy(scores, labels) + module.network[0].weight.norm())
     with pytest.raises(InputError, match=r"the loss reaches network\.0\.weight past it"):

@@ -20,9 +20,11 @@ from lehr.testing import check_contract, stopping_at
 from support import checkpoint, logged, record
 
 opacus = pytest.importorskip("opacus")
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("undrawn")]
 
 PRIVATE = ["callbacks=[default,privacy]", "callbacks.privacy.accountant=rdp"]
+FIXED_NOISE = [*PRIVATE, "callbacks.privacy.epsilon=null", "callbacks.privacy.noise_multiplier=1.0"]
+"""Opacus's search for the noise of a target takes seconds, at every resume."""
 
 
 class Words(nn.Module):
@@ -95,6 +97,7 @@ def almost_without_noise(**options):
     return privacy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize(("batch_size", "accumulated"), [(6, 1), (1, 3)])
 def test_a_step_is_the_sum_of_each_examples_clipped_gradient(case, batch_size, accumulated):
@@ -138,6 +141,7 @@ def test_examples_are_sampled_independently_across_ranks_and_accumulation():
     assert float(taken.sum(1).var()) == pytest.approx(50 * rate * (1 - rate), rel=0.1)
 
 
+@pytest.mark.slow
 def test_epsilon_is_opacus_own_reaches_the_target_and_counts_the_steps_after_the_best(lehr):
     worst = ["monitor.metric=val/epsilon", "trainer.max_steps=12", "trainer.val_check_interval=6", "logger=none"]
     arguments = ["train", "-cd", PLAIN, *MOONS, *worst, "callbacks=[default,privacy]", "run_dir=run"]
@@ -159,6 +163,7 @@ def test_epsilon_is_opacus_own_reaches_the_target_and_counts_the_steps_after_the
     assert record()["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_a_stock_trainer_keeps_the_account_and_will_not_pass_the_target():
     def train(steps):
         torch.manual_seed(0)
@@ -174,6 +179,7 @@ def test_a_stock_trainer_keeps_the_account_and_will_not_pass_the_target():
         train(9)
 
 
+@pytest.mark.slow
 def test_objects_that_are_fitted_again_for_longer_leave_their_run_finished():
     def train(steps):
         given = {"callbacks": [DifferentialPrivacy(3.0, accountant="rdp")], "logger": False, "run_dir": "run"}
@@ -185,6 +191,7 @@ def test_objects_that_are_fitted_again_for_longer_leave_their_run_finished():
     assert record()["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_a_run_with_a_noise_multiplier_can_be_extended(lehr):
     given = ["callbacks.privacy.epsilon=null", "callbacks.privacy.noise_multiplier=2", "trainer.max_steps=3"]
     lehr("train", "-cd", PLAIN, *MOONS, *PRIVATE, *given, "logger=none", "run_dir=run")
@@ -194,23 +201,27 @@ def test_a_run_with_a_noise_multiplier_can_be_extended(lehr):
     assert record()["metrics"]["test/epsilon"] == pytest.approx(accountant.get_epsilon(1e-5))
 
 
+@pytest.mark.slow
 def test_the_recipe_takes_whole_batches(lehr):
     few = ["data=glyphs", "data.count=72", "data.batch_size=4", "trainer.max_steps=1", "logger=none", "run_dir=run"]
     lehr("train", "experiment=private_fashion_mnist", "callbacks.privacy.accountant=rdp", *few)
     assert checkpoint()["callbacks"]["DifferentialPrivacy"]["way"] == "mean"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["image_classifier", "text_classifier", "transe"])
 def test_a_family_resumes_exactly(tmp_path, model):
-    check_contract([*FAMILIES[model](tmp_path), *PRIVATE, "trainer.accumulate_grad_batches=2"], tmp_path)
+    check_contract([*FAMILIES[model](tmp_path), *FIXED_NOISE, "trainer.accumulate_grad_batches=2"], tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", ["", "callbacks.privacy.one_by_one=true"])
 def test_two_ranks_resume_exactly_and_stay_in_step(tmp_path, more):
     ranks = ["trainer.devices=2", "trainer.accelerator=cpu", "data.batch_size=4"]
-    check_contract([*FAMILIES["image_classifier"](tmp_path), *PRIVATE, *ranks, *more.split()], tmp_path)
+    check_contract([*FAMILIES["image_classifier"](tmp_path), *FIXED_NOISE, *ranks, *more.split()], tmp_path)
 
 
+@pytest.mark.slow
 def test_a_plain_module_resumes_exactly(tmp_path):
     check_contract([*MOONS, *PRIVATE], tmp_path, [PLAIN])
 
@@ -280,6 +291,7 @@ def test_what_changes_during_training_stops_it(change, reason):
         fit(module, points(), almost_without_noise(), max_steps=160)
 
 
+@pytest.mark.slow
 def test_under_a_stock_trainer_no_step_is_left_out_of_the_account():
     privacy, module, loader = DifferentialPrivacy(3.0, accountant="rdp"), Fitted(mlp()), DataLoader(points(), 8)
     saver = ModelCheckpoint("saved", "{step}", every_n_train_steps=2, save_top_k=-1)
@@ -319,6 +331,7 @@ def test_it_takes_one_way_to_set_the_noise_and_names_its_extra(lehr, tiny, monke
     assert "lehr[privacy]" in lehr.refuses("train", *tiny, *PRIVATE)
 
 
+@pytest.mark.slow
 def test_opacus_is_imported_only_when_asked_for_and_leaves_logging_alone():
     script = "import sys, logging, lehr.callbacks as c; assert 'opacus' not in sys.modules; c.DifferentialPrivacy(1.0)"
     subprocess.run([sys.executable, "-c", f"{script}; assert not logging.getLogger().handlers"], check=True)

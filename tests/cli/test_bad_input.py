@@ -6,6 +6,8 @@ import pytest
 
 from support import ROOT
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.mark.parametrize(
     ("arguments", "expected"),

@@ -58,6 +58,7 @@ def files(folder="runs"):
     return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_row_has_the_folder_status_step_metric_and_age(lehr):
     amend_record("runs/wide", started="2020-01-01T00:00:00+00:00")
     *_, oldest, total = lehr("runs").out.splitlines()

@@ -6,6 +6,8 @@ from PIL import Image
 
 from support import record, walkers, write_rows, write_shapes
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_shows_what_training_reads_and_makes_no_run(lehr, tiny):
     found = lehr("inspect", *tiny[:2], "--json").json()

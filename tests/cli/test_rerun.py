@@ -19,7 +19,7 @@ from support import ROOT, checkpoint, config, logged, record, write, write_graph
 
 SHORT = ["trainer.max_steps=4", "logger=none", "run_dir=run"]
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = [pytest.mark.usefixtures("undrawn"), pytest.mark.slow]
 
 
 def assert_same_weights(first, second):

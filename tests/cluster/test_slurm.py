@@ -36,6 +36,8 @@ class Held(pl.Callback):
 """
 SLURM = ["-m", "launcher=slurm", "launcher.cpus_per_task=1", "launcher.mem_gb=1"]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def held(tiny):

@@ -6,6 +6,8 @@ from lehr.config import Catalog, compose
 from lehr.errors import InputError
 from lehr.training.plan import check
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def composed(*arguments, folders=()):
     return compose(arguments, Catalog(folders))
@@ -39,6 +41,7 @@ def test_another_optimizer_does_not_keep_the_replaced_ones_keys():
     assert "betas" not in optimizer and optimizer["lr"] == 0.3
 
 
+@pytest.mark.slow
 def test_a_schedule_can_be_added_replaced_and_removed():
     folders = own_file(
         "experiment/x.yaml",
@@ -84,6 +87,7 @@ def test_a_users_file_wins_over_the_built_in_one():
     assert composed(folders=folders)["optimizer"]["eps"] == 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "choice",
     [

@@ -14,6 +14,7 @@ from support import config, record, write_graph
 ODD = "${oc.env:HOME}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("typed", "folder"), [(f"r/{ODD}", f"r/{ODD}"), ("r/\\${seed}", "r/${seed}"), ("r/${seed}", "r/0")]
 )
@@ -23,6 +24,7 @@ def test_a_run_goes_where_it_was_told(lehr, tiny, typed, folder):
     assert "has finished" in lehr("train", *tiny, f"run_dir={folder}").err and lehr("eval", folder).out
 
 
+@pytest.mark.slow
 def test_a_run_and_its_data_may_move_to_a_folder_that_looks_like_an_interpolation(lehr, tiny):
     lehr("train", *tiny, "run_dir=alone")
     with stopping_at(6):
@@ -36,6 +38,7 @@ def test_a_run_and_its_data_may_move_to_a_folder_that_looks_like_an_interpolatio
     assert lehr("eval", run).out and lehr("predict", run, "head=e1", "relation=r0").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [[], ["hydra.job.chdir=true"], ["-m", "seed=1,2"]])
 def test_the_working_directory_may_look_like_an_interpolation(lehr, tiny, monkeypatch, more):
     Path("a${b}").mkdir()
@@ -53,6 +56,7 @@ def test_a_stored_path_never_reads_the_environment(lehr, tiny, monkeypatch):
     assert "${oc.env:PLACE}/graph.tsv" in lehr.refuses("resume", "run", "trainer.max_steps=14")
 
 
+@pytest.mark.slow
 def test_a_name_may_have_quotes(lehr, tiny):
     path = Path("graph.tsv")
     path.write_text(path.read_text().replace("e1\t", '"q"\t').replace("e1\n", '"q"\n'))
@@ -79,6 +83,7 @@ def test_items_need_no_quotes(text, value):
     assert structure(text) == value
 
 
+@pytest.mark.slow
 def test_a_list_is_a_list_only_where_one_is_wanted(lehr, tiny):
     lehr("train", *tiny, "logger=wandb", "logger.tags=[=1+1,東京]", "logger.group=[東京]")
     assert (config()["logger"]["tags"], config()["logger"]["group"]) == (["=1+1", "東京"], "[東京]")

@@ -9,6 +9,8 @@ from lehr.core.ensemble import Ensemble
 from lehr.core.muon import Muon, orthogonalised
 from lehr.testing import check_contract
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.mark.parametrize("shape", [(6, 20), (20, 6)])
 def test_the_iteration_applies_its_polynomial_to_the_singular_values(shape):
@@ -53,6 +55,7 @@ def test_an_ensembles_factors_are_not_orthogonalised():
     assert [names[weight] for weight in group["params"]] == ["0.weight", "1.weight"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["transe", "trajectory", "text_classifier", "vqvae"])
 def test_any_model_resumes_exactly_under_it(family, tmp_path):
     check_contract([*FAMILIES[family](tmp_path), "optimizer=muon"], tmp_path)

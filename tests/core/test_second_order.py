@@ -5,6 +5,7 @@ from lehr.core.adahessian import AdaHessian
 from lehr.core.hessian import Hessian
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", [1, -1])
 def test_trace_and_top_eigenvalue_against_the_exact_hessian(sign):
     inputs, targets = torch.randn(30, 3), torch.randn(30, 2)

@@ -16,6 +16,8 @@ from support import config, record
 H100, GTX = ("NVIDIA H100", (9, 0)), ("NVIDIA GeForce GTX 1080", (6, 1))
 needs_sh = pytest.mark.skipif(sys.platform == "win32", reason="its nvidia-smi is a shell script")
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.fixture(autouse=True)
 def _no_gpu(monkeypatch):
@@ -141,6 +143,7 @@ def test_a_broken_driver_is_quoted_and_an_absent_gpu_is_no_news():
     assert unused_gpu(TrainerSettings()) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("value", "mode"), [("null", 2), ("true", 2), ("warn", 1), ("false", 0)])
 def test_determinism_is_strict_unless_traded(lehr, tiny, value, mode):
     lehr("train", *tiny, f"trainer.deterministic={value}")
@@ -153,6 +156,7 @@ def test_on_a_macs_gpu_it_is_strict_only_if_asked(mac):
         assert torch.get_deterministic_debug_mode() == mode
 
 
+@pytest.mark.slow
 def test_a_run_may_go_on_with_other_determinism(lehr, tiny):
     lehr("train", *tiny)
     lehr("resume", "run", "trainer.max_steps=14", "trainer.deterministic=false")

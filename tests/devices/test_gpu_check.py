@@ -10,6 +10,8 @@ import pytest
 from lehr.training import gpus
 from support import ROOT, record, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def gpu_check(monkeypatch, tmp_path):

@@ -15,7 +15,10 @@ from lehr.core import Task
 from lehr.core.optimizers import SGD
 from support import checkpoint
 
+pytestmark = pytest.mark.usefixtures("undrawn")
 
+
+@pytest.mark.slow
 @pytest.mark.parametrize("accumulated", [1, 2])
 def test_sparse_gradients_travel_as_dense_messages_and_give_the_dense_result(lehr, monkeypatch, accumulated):
     sent, all_gather = [], dist.all_gather

@@ -61,6 +61,7 @@ def trained_on_both(on_device, lehr, case):
     return {step: seen.steps[step] for step in (2, 3, 4, 5, 7)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [*FAMILIES, *VARIANTS])
 def test_a_model_gives_the_cpus_figures_and_a_step_waits_once(on_device, lehr, case):
     waits = trained_on_both(on_device, lehr, case)
@@ -71,6 +72,7 @@ def test_a_model_gives_the_cpus_figures_and_a_step_waits_once(on_device, lehr, c
     assert all(len(step) == optimizers for step in waits.values()), waits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "instruments",
     ["privacy] callbacks.privacy.accountant=rdp", "ensemble,label_noise,input_noise,prioritised]"],
@@ -80,11 +82,13 @@ def test_the_instruments_that_change_batches_give_the_cpus_figures(on_device, le
     trained_on_both(on_device, lehr, f"image_classifier callbacks=[default,{instruments}")
 
 
+@pytest.mark.slow
 def test_sparse_updates_also_wait_for_their_numbers_of_rows(on_device, lehr):
     waits = trained_on_both(on_device, lehr, "transe model.sparse=true model.unit_norm=true")
     assert [wait.split()[0] for wait in waits[3]] == ["_unique2", "_coalesce", "_coalesce", "_to_copy"]
 
 
+@pytest.mark.slow
 def test_a_run_on_the_device_resumes_exactly(on_device, tmp_path):
     arguments = [*FAMILIES["transe"](tmp_path), "trainer=simulated", "callbacks=[default,ema]"]
     on_device(lambda: check_contract(arguments, tmp_path, [CONF]))
@@ -156,6 +160,7 @@ def test_a_step_keeps_no_differences_for_its_backward_pass(on_device, is_shared)
     assert on_device(kept)[0] < 64 * 100 * 64 / 4
 
 
+@pytest.mark.slow
 def test_ranking_never_holds_a_whole_batchs_scores(on_device):
     triples = torch.randint(50_000, (256, 3)) * torch.tensor([1, 0, 1])
     model = TransE(Graph([""] * 50_000, [""], *[triples] * 3), dim=2)

@@ -92,12 +92,14 @@ def warned(monkeypatch):
     return messages
 
 
+@pytest.mark.slow
 def test_kernels_run_without_their_cache_and_say_so_once(unwritable_cache, warned):
     assert doubling_kernel() == doubling_kernel() == 42
     assert len(warned) == 1 and "LEHR_CACHE" in warned[0] and str(unwritable_cache) in warned[0]
     assert [path.name for path in Path("source").iterdir()] == ["double.py"]
 
 
+@pytest.mark.slow
 def test_kernels_run_with_a_damaged_cache_and_say_what_to_delete(tmp_path, monkeypatch, warned):
     monkeypatch.setenv("LEHR_CACHE", str(tmp_path / "cache"))
     assert doubling_kernel() == 42 and not warned
@@ -110,6 +112,7 @@ def halve(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "file"),
     [("bert", "text/*/train.tokens"), ("vqvae", "images/*/images"), ("vq_transformer", "codes/*/codes")],

@@ -24,12 +24,14 @@ def no_flock(request, monkeypatch):
     monkeypatch.setattr(locks, "LEASE_SECONDS", 2.0)
 
 
+@pytest.mark.slow
 def test_without_flock_a_living_holder_keeps_its_lock(no_flock):
     with locks.holding(Path("lock")), pytest.raises(filelock.Timeout):
         locks.acquire(Path("lock"), 0)
     locks.acquire(Path("lock"), 0).release()
 
 
+@pytest.mark.slow
 def test_without_flock_a_job_that_died_on_another_node_does_not_block_its_run(no_flock, monkeypatch):
     def die_holding():
         monkeypatch.setattr("socket.gethostname", lambda: "another-node")

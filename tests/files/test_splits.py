@@ -169,6 +169,7 @@ def test_arrays_are_named_alike(caplog):
     assert [len(splits.train), len(splits.val), len(splits.test)] == [5, 2, 3] and "d.npz: weights" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_run_from_before_the_rule_opens_and_says_why_it_cannot_go_on(lehr):
     """It is made here as the first release made it: with the classes Training and Testing."""
     for folder in ("Training/a", "Training/b", "Testing/a"):
@@ -187,6 +188,7 @@ def as_released(line):
     Path("run/run.json").write_text(json.dumps({key: value for key, value in record.items() if key != "reading"}))
 
 
+@pytest.mark.slow
 def test_such_a_run_keeps_the_reading_that_it_had_of_an_ambiguous_file(lehr, tiny):
     Path("graph.tsv").write_text("drug\teffect\tgene\n" + Path("graph.tsv").read_text())
     lehr("train", *tiny, "data.header=false")
@@ -195,6 +197,7 @@ def test_such_a_run_keeps_the_reading_that_it_had_of_an_ambiguous_file(lehr, tin
     lehr("resume", "run", "trainer.max_steps=14")
 
 
+@pytest.mark.slow
 def test_such_a_run_is_not_tested_on_what_it_trained_on(lehr, tiny):
     graph = Path("graph.tsv").read_text()
     Path("graph.tsv").write_text("0\t1\t2\n" + graph)
@@ -204,6 +207,7 @@ def test_such_a_run_is_not_tested_on_what_it_trained_on(lehr, tiny):
     assert lehr("eval", "run", "--json").json() == before
 
 
+@pytest.mark.slow
 def test_such_a_graph_is_tested_on_its_own_copy_if_its_names_have_changed(lehr, tiny):
     rows = [line.split() for line in Path("graph.tsv").read_text().splitlines()]
     lehr("train", *tiny)

@@ -203,6 +203,7 @@ def read_as_quoted(content):
         return read(content, quoting=True)
 
 
+@pytest.mark.slow
 @often
 @given(
     tables,
@@ -216,6 +217,7 @@ def test_whatever_the_csv_module_writes_is_read_back(rows, dialect, delimiter, e
     assert read_as_quoted(output.getvalue().encode(encoding)) == rows
 
 
+@pytest.mark.slow
 @often
 @given(tables, st.sampled_from(",;\t|"), st.booleans())
 def test_whatever_pandas_writes_is_read_back(rows, delimiter, index):

@@ -52,6 +52,7 @@ def test_counts_without_metadata_are_refused(count_vae):
         count_vae.CountVAE("counts.csv", None, "line", genes=10, latent=2)
 
 
+@pytest.mark.slow
 def test_the_codes_separate_the_simulated_lines(lehr):
     metrics = train(lehr, "trainer.max_epochs=12")
     assert metrics["test/accuracy"] > 0.9 and metrics["test/commonest_accuracy"] < 0.5
@@ -66,6 +67,7 @@ def test_the_codes_separate_the_real_cell_lines(lehr):
     assert metrics["test/accuracy"] > 0.9 and metrics["test/commonest_accuracy"] < 0.55
 
 
+@pytest.mark.slow
 def test_the_contract(tmp_path):
     check_contract(["model=count_vae", "model.genes=10"], tmp_path, [FOLDER])
 

@@ -44,6 +44,7 @@ def test_a_chunk_that_is_not_whole_hops_is_refused(denoising):
         denoising.Denoiser()(torch.zeros(1, 100))
 
 
+@pytest.mark.slow
 def test_the_streamed_output_is_cleaner_than_the_input(lehr):
     short = ["model.sounds=256", "model.batch_size=8", "trainer.max_epochs=3"]
     lehr("train", "--config-dir", FOLDER, "model=denoising", *short, "seed=1", "logger=none", "run_dir=run")
@@ -53,5 +54,6 @@ def test_the_streamed_output_is_cleaner_than_the_input(lehr):
     assert Path("run/denoising.png").is_file()
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly(tmp_path):
     check_contract(["model=denoising", "model.width=4", "model.sounds=16", "model.batch_size=4"], tmp_path, [FOLDER])

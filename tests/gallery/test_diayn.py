@@ -46,6 +46,7 @@ def test_an_advantage_compares_what_follows_with_episodes_of_the_same_skill(diay
     assert diayn.advantages(rewards, torch.tensor([0, 1, 0])).tolist() == [[-3, 0, 3], [-2, 0, 2]]
 
 
+@pytest.mark.slow
 def test_the_discriminator_tells_the_skills_apart(lehr, diayn, tmp_path):
     short = ["trainer.max_steps=200", "trainer.val_check_interval=200", "seed=1", "logger=none", "run_dir=run"]
     lehr("train", "--config-dir", FOLDER, "model=diayn", *short)
@@ -62,6 +63,7 @@ def test_the_discriminator_tells_the_skills_apart(lehr, diayn, tmp_path):
     assert bits == pytest.approx(metrics["test/bits"], abs=0.25)
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly_though_the_world_is_random(tmp_path):
     tiny = ["model.skills=2", "model.horizon=2", "model.width=8", "trainer.limit_train_batches=3"]
     check_contract(["model=diayn", *tiny], tmp_path, [FOLDER])

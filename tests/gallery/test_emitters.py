@@ -35,6 +35,7 @@ def test_maximum_likelihood_on_a_grid_attains_the_bound_over_a_background(emitte
     torch.testing.assert_close(errors.square().mean(0), emitters.cramer_rao(position, photons)[0], rtol=0.08, atol=0)
 
 
+@pytest.mark.slow
 def test_the_emitters_are_found_with_an_error_near_the_bound(lehr):
     short = ["model.frames=4000", "model.batch_size=8", "trainer.max_steps=900"]
     lehr("train", "--config-dir", FOLDER, "model=emitters", *short, "seed=1", "logger=none", "run_dir=run")
@@ -44,5 +45,6 @@ def test_the_emitters_are_found_with_an_error_near_the_bound(lehr):
     assert Path("run/emitters.png").is_file()
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly(tmp_path):
     check_contract(["model=emitters", "model.width=4", "model.frames=64"], tmp_path, [FOLDER])

@@ -62,6 +62,7 @@ def test_the_exact_posterior_is_the_one_that_the_energy_defines(hmc):
     assert constant == pytest.approx(constant[0], abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_draws_have_the_exact_posterior(lehr):
     metrics = train(lehr, "model.warmup=100", "model.keep=150", "trainer.max_steps=250")
     assert metrics["test/mean_error"] < 0.06 and metrics["test/covariance_error"] < 0.1
@@ -74,5 +75,6 @@ def test_the_draws_have_the_exact_posterior(lehr):
     assert Path("run/hmc.png").is_file()
 
 
+@pytest.mark.slow
 def test_the_contract(tmp_path):
     check_contract(["model=hmc", "model.chains=4", "model.warmup=5", "model.keep=5"], tmp_path, [FOLDER])

@@ -51,6 +51,7 @@ def test_dice_ignores_the_names_and_counts_the_worse_direction(instances):
     assert merged.item() == pytest.approx((2 * 3 / 7 + 2 * 1 / 5) / 2)
 
 
+@pytest.mark.slow
 def test_clusters_recover_the_shapes_far_better_than_their_places_do(lehr, tmp_path):
     short = ["trainer.max_steps=100", "model.count=1600", "model.held_out=100", "seed=1"]
     lehr("train", "--config-dir", FOLDER, "model=instances", *short, "logger=none", "run_dir=run")
@@ -59,5 +60,6 @@ def test_clusters_recover_the_shapes_far_better_than_their_places_do(lehr, tmp_p
     assert (tmp_path / "run" / "instances.png").is_file()
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly(tmp_path):
     check_contract(["model=instances", "model.width=4", "model.count=48", "model.held_out=3"], tmp_path, [FOLDER])

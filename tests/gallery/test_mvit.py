@@ -40,6 +40,7 @@ def test_with_strides_it_equals_a_plain_slow_version(mvit):
     torch.testing.assert_close(fast, torch.cat(heads, dim=1).view(1, 4, 3, 4, 10))
 
 
+@pytest.mark.slow
 def test_it_tells_the_direction_from_the_motion(lehr, mvit, tmp_path):
     short = ["trainer.max_steps=250", "trainer.val_check_interval=250", "model.dim=8", "model.lr=0.004"]
     lehr(
@@ -63,5 +64,6 @@ def test_it_tells_the_direction_from_the_motion(lehr, mvit, tmp_path):
     assert (mvit.VELOCITIES[backwards] == -mvit.VELOCITIES[labels]).all(1).float().mean() > 0.75
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly(tmp_path):
     check_contract(["model=mvit", "model.dim=2", "model.count=48", "model.held_out=8"], tmp_path, [FOLDER])

@@ -52,6 +52,7 @@ def test_newtons_method_finds_the_multiplier_that_bracketing_finds(nmf):
     torch.testing.assert_close(nmf.update_parts(x, amounts, parts, 1)[0], row(mu))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beta", [0, 0.5, 1, 1.5, 2])
 def test_it_reaches_the_loss_of_scikit_learn(nmf, beta):
     x, _ = nmf.simulate(samples=30, rank=3, bands=20)
@@ -70,6 +71,7 @@ def test_a_beta_above_2_is_refused(nmf):
         nmf.NMF(beta=3)
 
 
+@pytest.mark.slow
 def test_training_never_raises_the_loss_and_finds_the_planted_parts(lehr):
     metrics = train(lehr, "model.samples=150", "trainer.max_steps=300")
     losses = list(logged(key="train/loss").values())
@@ -79,5 +81,6 @@ def test_training_never_raises_the_loss_and_finds_the_planted_parts(lehr):
     assert Path("run/nmf.png").is_file()
 
 
+@pytest.mark.slow
 def test_the_contract(tmp_path):
     check_contract(["model=nmf", "model.samples=8"], tmp_path, [FOLDER])

@@ -40,6 +40,7 @@ def test_the_conditionals_are_those_of_the_enumerated_distribution(potts, small)
     torch.testing.assert_close(potts.pseudo_loss(sequences, fields, couplings), -expected.log().mean())
 
 
+@pytest.mark.slow
 def test_gibbs_sampling_draws_from_the_enumerated_distribution(potts, small):
     fields, couplings, _, probabilities = small
     drawn = potts.gibbs(20_000, fields, couplings, torch.Generator().manual_seed(0))
@@ -58,6 +59,7 @@ def test_mutual_information_is_that_of_scikit_learn(potts):
     torch.testing.assert_close(potts.mutual_information(sequences), torch.tensor(expected))
 
 
+@pytest.mark.slow
 def test_couplings_find_the_planted_contacts_that_mutual_information_misses(lehr):
     metrics = train(lehr, "model.sequences=4000", "trainer.max_epochs=15")
     assert metrics["test/couplings_precision"] > 0.92
@@ -65,5 +67,6 @@ def test_couplings_find_the_planted_contacts_that_mutual_information_misses(lehr
     assert Path("run/potts.png").is_file()
 
 
+@pytest.mark.slow
 def test_the_contract(tmp_path):
     check_contract(["model=potts", "model.sites=5", "model.contacts=4", "model.sequences=1500"], tmp_path, [FOLDER])

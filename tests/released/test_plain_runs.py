@@ -37,6 +37,7 @@ def trials():
     return [(*trial.params.values(), trial.value) for trial in study.trials]
 
 
+@pytest.mark.slow
 def test_a_search_in_a_hydra_application_takes_more_trials():
     shutil.copytree(HERE / "plain/application", "run")
     before = trials()

@@ -137,6 +137,7 @@ def test_a_value_that_is_not_finite_leaves_a_gap():
     assert '"y": [0.1, null, 0.3]' in Path("a.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_figure_is_a_column_wide_with_real_fonts_and_a_legend_beside_the_curves(odd_runs):
     write_run("runs/other", ["data.name=Other"], 0.3, fingerprint="g")
     figure = report("runs", "odd").plot("a.png", ["val/mrr", "schedule/lr"])

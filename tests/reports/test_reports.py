@@ -88,6 +88,7 @@ def test_text_stays_text(lehr, odd_run):
     assert r"=1+1 \<b\>\|\&\_50%" in lehr("report", "runs", "--markdown").out
 
 
+@pytest.mark.slow
 def test_a_report_does_not_import_torch():
     command = [
         sys.executable,
@@ -106,6 +107,7 @@ def test_a_report_does_not_import_torch():
     assert "lehr.reports.page" in imports and "torch" not in imports.replace("array_api_compat", "")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(shutil.which("chromium") is None, reason="no chromium")
 def test_the_page_draws_and_sorts_offline(lehr, odd_run):
     from matplotlib.figure import Figure
@@ -131,6 +133,7 @@ def test_the_page_draws_and_sorts_offline(lehr, odd_run):
         assert not faults
 
 
+@pytest.mark.slow
 def test_every_panel_of_the_dashboard_shows_what_the_runs_logged(lehr, tiny):
     for lr in (0.01, 0.02):
         lehr("train", *tiny, "logger=wandb", f"optimizer.lr={lr}", f"run_dir=real/{lr}")

@@ -86,6 +86,7 @@ def exported(lehr, run):
     return load_file(f"{run}-out/model.safetensors")
 
 
+@pytest.mark.slow
 def test_each_refusal_of_the_hub_has_its_own_message(lehr, command, hub, monkeypatch):
     assert "lab/other is neither a model's folder nor a model on" in refusal(
         lehr, *command, "model.pretrained=lab/other"
@@ -108,6 +109,7 @@ def test_a_mirrors_bare_404_means_that_a_file_is_missing(lehr, command, hub):
     assert f"cannot find config.json for {NAME} on {hub.url}" in refusal(lehr, *command)
 
 
+@pytest.mark.slow
 def test_without_a_connection_only_what_was_downloaded_serves(lehr, command, hub, monkeypatch):
     lehr(*command, "run_dir=before")
     hub.close()
@@ -123,6 +125,7 @@ def test_without_a_connection_only_what_was_downloaded_serves(lehr, command, hub
     lehr("predict", "after", "text=a [MASK]")
 
 
+@pytest.mark.slow
 def test_a_cut_download_is_named_and_leaves_nothing_behind(lehr, command, hub):
     hub.cuts = {"model.safetensors": 100}
     assert f"the download of model.safetensors of {NAME} broke off" in refusal(lehr, *command)
@@ -156,6 +159,7 @@ def test_an_index_may_name_only_files_beside_it(lehr, command):
     assert "its weight_map must name a file beside it" in refusal(lehr, *command, "model.pretrained=sharded")
 
 
+@pytest.mark.slow
 def test_a_revision_gives_the_weights_and_the_tokenizer_and_is_recorded(lehr, command, hub):
     write_model("second", tokens=[*TOKENS, "river"], width=12)
     second = hub.publish("second", "v2")
@@ -173,6 +177,7 @@ def test_a_revision_gives_the_weights_and_the_tokenizer_and_is_recorded(lehr, co
     assert "a name on the hub" in refusal(lehr, *command, "model.pretrained=null", "model.revision=v2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("revision", ["null", "main"])
 def test_repeating_the_command_resumes_after_the_branch_has_moved_and_offline(lehr, command, hub, revision):
     command = [*command, f"model.revision={revision}"]

@@ -18,6 +18,8 @@ from lehr.testing import stopping_at
 from services.mock_wandb import KEY, MockWandb
 from support import logged, record, start_training, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def server(_no_account_and_no_other_host, monkeypatch):

@@ -22,6 +22,8 @@ DAMAGES = {
     "from_another_run": lambda path: shutil.copy(Path("other", path.name), path),
 }
 
+pytestmark = [pytest.mark.usefixtures("undrawn"), pytest.mark.slow]
+
 
 @pytest.fixture
 def stopped(lehr, tiny):

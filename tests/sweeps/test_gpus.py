@@ -25,6 +25,7 @@ def job(number):
     return Job(number, str(number), [], None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "launcher",
     [
@@ -80,6 +81,7 @@ def test_the_driver_counts_the_gpus(monkeypatch):
     assert gpus.visible() == ["0", "1"]
 
 
+@pytest.mark.slow
 def test_the_server_that_jobs_are_forked_from_does_not_start_cuda():
     """CUDA reads its variable once, and does not survive a fork."""
     script = """

@@ -46,6 +46,7 @@ def test_a_trials_other_runs_wait_for_its_first_and_all_count():
     assert jobs.ended(5, Outcome("finished", [9.0])) == Outcome("failed")
 
 
+@pytest.mark.slow
 def test_a_killed_search_over_seeds_resumes_prunes_and_agrees_with_its_report(lehr, tiny):
     search = [*tiny, *SEARCH, "sweep.trials=5", "sweep.seeds=2", "sweep.startup_trials=1", "seed=5"]
     sweep = subprocess.Popen([*LEHR, "train", "-m", *search], start_new_session=True)
@@ -72,6 +73,7 @@ def test_a_killed_search_over_seeds_resumes_prunes_and_agrees_with_its_report(le
     assert (float(preset["optimizer"]["lr"]), int(preset["seed"])) == (its["optimizer"]["lr"], 5)
 
 
+@pytest.mark.slow
 def test_side_by_side_and_with_hydras_keys_a_trial_runs_every_fold_and_seed(lehr, tiny):
     search = [SEARCH[1], "hydra/sweeper=lehr", "hydra.sweeper.n_trials=1", "launcher.n_jobs=2", "sweep.seeds=2"]
     lehr("train", "-m", *tiny, *search, "data.folds=2", "data.fold=range(2)")

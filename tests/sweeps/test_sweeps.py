@@ -27,6 +27,8 @@ from support import LEHR, checkpoint, config, logged, needs_data, record, wait_f
 
 SLOW = ["trainer.max_steps=400", "trainer.val_check_interval=50", "trainer.log_every_n_steps=50"]
 
+pytestmark = pytest.mark.slow
+
 
 def statuses(sweep="run"):
     return [record(path.parent)["status"] for path in sorted(Path(sweep).glob("*/run.json"))]

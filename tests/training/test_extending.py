@@ -12,7 +12,7 @@ from support import checkpoint, config, logged, record, write
 
 LONGER = ["resume", "run", "trainer.max_steps=24"]
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = [pytest.mark.usefixtures("undrawn"), pytest.mark.slow]
 
 
 @pytest.fixture

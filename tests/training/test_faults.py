@@ -12,6 +12,8 @@ from lehr.tasks.graph import TransE
 from lehr.testing import assert_same_run, stopping_at
 from support import LEHR, checkpoint, record
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 @pytest.fixture
 def interrupted(lehr, tiny):
@@ -21,6 +23,7 @@ def interrupted(lehr, tiny):
         lehr("train", *tiny, code=143)
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_last_good_checkpoint(lehr, interrupted):
     good = Path("run/checkpoints/last.ckpt").read_bytes()
 
@@ -53,6 +56,7 @@ def flip_a_weight(content):
     return content.replace(weights, bytes([weights[0] ^ 1]) + weights[1:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda content: content[:500], lambda content: b"", flip_a_weight])
 def test_a_damaged_last_checkpoint_falls_back_with_a_warning(lehr, interrupted, damage):
     last = Path("run/checkpoints/last.ckpt")
@@ -126,6 +130,7 @@ class MakesAFolder:
         return os.mkdir, ("made",)
 
 
+@pytest.mark.slow
 def test_a_stored_checkpoint_is_data(lehr, tiny):
     lehr("train", *tiny)
     content = checkpoint() | {"extra": MakesAFolder()}
@@ -137,6 +142,7 @@ def test_a_stored_checkpoint_is_data(lehr, tiny):
     assert not Path("made").exists()
 
 
+@pytest.mark.slow
 def test_a_newer_format_is_refused(lehr, tiny):
     lehr("train", *tiny)
     Path("run/run.json").write_text(json.dumps(record() | {"format": 2}))
@@ -145,6 +151,7 @@ def test_a_newer_format_is_refused(lehr, tiny):
     assert "format 2" in lehr.refuses("train", *tiny)
 
 
+@pytest.mark.slow
 def test_no_secret_is_stored_or_logged(tiny):
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in ("init", "commit --allow-empty -m x", "remote add origin https://tok3n@git.invalid/hidd3n.git"):
@@ -169,6 +176,7 @@ def test_running_out_of_memory_in_training_is_recorded(lehr, tiny):
     assert record()["status"] == "failed" and record()["error"].startswith("the machine ran out of memory")
 
 
+@pytest.mark.slow
 def test_a_run_names_its_device_and_why_it_is_no_gpu(lehr, tiny, monkeypatch):
     monkeypatch.setattr("lehr.training.gpus.why_none_is_found", lambda: "the driver is too old.")
     monkeypatch.setattr("lehr.training.gpus.cuda_count", lambda: 0)

@@ -38,6 +38,7 @@ def mine():
     return ["-cd", "conf", "model=mine", "data=mine", "logger=none", "trainer.max_epochs=2"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_starts_from_a_runs_best_weights_and_stands_without_it(lehr, tmp_path, family):
     common = [*FAMILIES[family](tmp_path), "logger=none", "trainer.max_steps=4"]
@@ -58,6 +59,7 @@ def test_every_family_starts_from_a_runs_best_weights_and_stands_without_it(lehr
     assert lehr("eval", "run").out
 
 
+@pytest.mark.slow
 def test_a_graph_that_has_grown_keeps_its_old_entities_and_relations_vectors(lehr, tiny):
     lehr("train", *tiny, "model.reciprocal=true", "run_dir=parent")
     Path("graph.tsv").write_text("".join(f"a{n}\tq\te{n}\n" for n in range(6)) + Path("graph.tsv").read_text())
@@ -82,6 +84,7 @@ def test_a_graph_that_has_grown_keeps_its_old_entities_and_relations_vectors(leh
         assert new.relations.weight[[here, 4 + here]].equal(old.relations.weight[[place, 3 + place]])
 
 
+@pytest.mark.slow
 def test_bert_keeps_its_words_under_another_vocabulary_and_its_positions_when_they_grow(lehr, tmp_path):
     common = [*FAMILIES["bert"](tmp_path), "logger=none"]
     lehr("train", *common, "trainer.max_steps=3", "run_dir=parent")
@@ -94,6 +97,7 @@ def test_bert_keeps_its_words_under_another_vocabulary_and_its_positions_when_th
     assert new.encoder.positions.weight[:16].equal(old.encoder.positions.weight)
 
 
+@pytest.mark.slow
 def test_what_fits_nothing_is_refused_with_the_reason(lehr, tiny, mine):
     lehr("train", *tiny, "run_dir=parent")
     assert "trained with model.dim=8" in lehr.refuses("train", *tiny, "model.dim=6", "init_from=parent")
@@ -104,6 +108,7 @@ def test_what_fits_nothing_is_refused_with_the_reason(lehr, tiny, mine):
     assert "init_from" in lehr.refuses("train", *tiny, "init_form=parent")
 
 
+@pytest.mark.slow
 def test_a_bias_that_fits_by_chance_is_no_match_and_another_folds_parent_is_named(lehr, tmp_path):
     common = [*FAMILIES["bert"](tmp_path), "logger=none", UNTRAINED]
     lehr("train", *common, "run_dir=parent")
@@ -113,6 +118,7 @@ def test_a_bias_that_fits_by_chance_is_no_match_and_another_folds_parent_is_name
     assert "may have trained" not in lehr("train", *fold, "init_from=fold", "run_dir=run").err
 
 
+@pytest.mark.slow
 def test_a_report_tells_runs_apart_by_what_they_began_with_and_went_through(lehr, tiny):
     def groups(*paths):
         return sorted(sorted(group["runs"]) for group in lehr("report", *paths, "--json").json())
@@ -142,6 +148,7 @@ def test_rows_without_names_are_taken_in_order_with_a_warning(lehr, tiny):
     assert weights()["entities.weight"].equal(vectors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["lightning", "network", "compiled"])
 def test_a_plain_module_starts_from_any_checkpoint_with_a_new_head(lehr, mine, form):
     theirs = plain.Classifier()
@@ -159,6 +166,7 @@ def test_a_plain_module_starts_from_any_checkpoint_with_a_new_head(lehr, mine, f
     assert weights()["net.0.weight"].equal(theirs.net[0].weight) and weights()["net.4.bias"].shape == (3,)
 
 
+@pytest.mark.slow
 def test_both_ranks_start_from_the_parent(lehr, mine):
     lehr("train", *mine, "run_dir=parent")
     two = ["trainer.devices=2", "trainer.accelerator=cpu", "model.sync_dist=true"]
@@ -166,6 +174,7 @@ def test_both_ranks_start_from_the_parent(lehr, mine):
     assert changed(weights("parent"), weights()) == {"net.4.weight", "net.4.bias"}
 
 
+@pytest.mark.slow
 def test_a_frozen_batch_norm_keeps_its_statistics_through_validations_and_a_resume(lehr, mine):
     lehr("train", *mine, UNTRAINED, "run_dir=start")
     lehr("train", *mine, "freeze=[net.0,net.1]", "run_dir=alone")
@@ -176,6 +185,7 @@ def test_a_frozen_batch_norm_keeps_its_statistics_through_validations_and_a_resu
     assert_same_run(Path("alone"), Path("run"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "part", "more"),
     [
@@ -195,6 +205,7 @@ def test_a_tasks_frozen_part_stays_and_the_rest_trains(lehr, tmp_path, family, p
     assert moved and not [name for name in moved if name.startswith(part)]
 
 
+@pytest.mark.slow
 def test_a_pattern_that_matches_nothing_lists_the_names(lehr, tiny, mine):
     assert "entities.weight, relations.weight" in lehr.refuses("train", *tiny, "freeze=[entity]")
     assert "net.0.{weight,bias}" in lehr.refuses("train", *mine, "optimizer.groups=[{match:head,lr:0.1}]")
@@ -213,6 +224,7 @@ def test_patterns():
     assert listed(names) == "a.*.x.{weight,bias}, ab.weight"
 
 
+@pytest.mark.slow
 def test_groups_step_at_their_own_rate_and_decay(lehr, tiny):
     """One step of SGD moves a weight by the rate times its gradient and decay."""
     common = [*tiny, "optimizer=sgd", "optimizer.lr=0.5", "optimizer.momentum=0", "schedule@schedules.lr=constant"]
@@ -226,6 +238,7 @@ def test_groups_step_at_their_own_rate_and_decay(lehr, tiny):
     assert config()["optimizer"]["groups"] == [{"match": ["relations"], "lr": 0.05, "weight_decay": 0.2}]
 
 
+@pytest.mark.slow
 def test_a_plain_modules_own_scheduler_moves_each_group_and_the_run_resumes(lehr, mine):
     grouped = [*mine, "optimizer.groups=[{match:net.0,lr:0.004},{match:'*.bias',weight_decay:0.1}]"]
     lehr("train", *grouped, "run_dir=alone")

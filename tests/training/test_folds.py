@@ -216,6 +216,7 @@ def test_the_default_data_has_folds_that_no_seed_changes(option):
     assert first.fingerprint == splits("data.fold=0", "seed=1").fingerprint != splits("data.fold=1").fingerprint
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["transe", "trajectory", "bert", "text_classifier", "vqvae"])
 def test_a_fold_is_inspected_resumed_and_evaluated_as_it_was_trained(lehr, tmp_path, family):
     arguments = [*FAMILIES[family](tmp_path), "data.folds=3", "data.fold=1"]
@@ -265,6 +266,7 @@ def test_a_run_without_folds_is_the_same_as_one_from_before_them():
     assert not [key for key in defining(compose([], Catalog())) if "fold" in key]
 
 
+@pytest.mark.slow
 def test_all_folds_of_a_users_datamodule_are_run_and_pooled(lehr):
     arguments = ["-cd", ROOT / "examples/classifier", "model=classifier", *SHORT, "data.folds=2"]
     lehr("train", "-m", *arguments, "data.fold=range(2)", "run_dir=run")
@@ -303,6 +305,7 @@ def data_of(cls, model=plain_modules.Classifier, *arguments):
     return build_data(check(compose(["model=own", "data=own", *arguments], catalog), catalog))
 
 
+@pytest.mark.slow
 def test_a_subclass_gets_stratified_folds_of_its_training_set_without_code():
     folds = [data_of(Numbers, plain_modules.Classifier, "data.folds=3", f"data.fold={n}").splits for n in range(3)]
     parts = [[part[torch.arange(len(part))][0].tolist() for part in (each.train, each.val)] for each in folds]
@@ -322,6 +325,7 @@ def test_a_dataset_may_name_its_classes_and_groups():
         assert sorted(Counter(n // 2 for n in val).values()) == [2, 2, 2] and sum(n < 4 for n in val) == 2
 
 
+@pytest.mark.slow
 def test_a_datamodule_keeps_its_own_fold():
     assert data_of(WithOwnFold, plain_modules.Classifier, "data.fold=7").fold == 7
     with pytest.raises(InputError, match=r"has its own data\.fold"):
@@ -341,6 +345,7 @@ class BySampler(AtRandom):
         return DataLoader(range(40), 4, sampler=SubsetRandomSampler(self.train.indices))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [AtRandom, BySampler])
 def test_a_plain_datamodules_folds_partition_its_training_set_whatever_the_seed(cls):
     folds = [data_of(cls, plain_modules.Classifier, "data.folds=3", f"data.fold={n}", f"seed={n}") for n in range(3)]
@@ -352,6 +357,7 @@ def test_a_plain_datamodules_folds_partition_its_training_set_whatever_the_seed(
         assert_partition(both, folds[0].train.indices)
 
 
+@pytest.mark.slow
 def test_a_plain_fold_resumes_exactly_and_evaluates(lehr):
     folder = ["-cd", ROOT / "examples/plain_classifier"]
     arguments = [*folder, "model=mlp", "data=moons", "data.count=200", "data.folds=4", "data.fold=3", "logger=none"]

@@ -74,6 +74,7 @@ def test_a_callback_gives_the_mode_of_the_metric_that_is_named():
     assert isinstance(library.load("run").model(), Classifier)
 
 
+@pytest.mark.slow
 def test_a_modules_own_checkpoints_lie_apart_and_supply_the_metric(lehr):
     class Saving(Classifier):
         def configure_callbacks(self):
@@ -118,6 +119,7 @@ def test_late_layers_and_a_random_split_are_the_runs_own_when_it_is_loaded():
     assert run.evaluate("split=val") == {"val_loss": run.metrics["val_loss"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["test_lightning_habits.Late", "plain_modules.GAN"])
 def test_plain_runs_are_averaged(lehr, monkeypatch, model):
     monkeypatch.syspath_prepend(Path(__file__).parent)
@@ -154,6 +156,7 @@ def test_a_pruned_module_is_warned_of_and_still_resumes(capfd):
     assert fit(**pruning()).status == "finished" and record()["step"] == 9
 
 
+@pytest.mark.slow
 def test_calls_meant_for_a_logger_do_not_end_the_run(capfd):
     class Talking(Classifier):
         def on_train_epoch_end(self):

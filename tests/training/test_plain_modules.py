@@ -21,6 +21,8 @@ from support import ROOT, checkpoint, logged, record, start_training
 
 CPU = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
 
+pytestmark = pytest.mark.slow
+
 
 def write(name, content):
     Path("conf", name).parent.mkdir(parents=True, exist_ok=True)

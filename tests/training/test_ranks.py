@@ -27,6 +27,7 @@ def torchrun(*options):
     return [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--master-port={port}", *options]
 
 
+@pytest.mark.slow
 def test_two_ranks_evaluate_an_uneven_set_as_one_process_does(lehr, tiny):
     tiny.remove("run_dir=run")
     lehr("train", *tiny, *TWO, "data.eval_batch_size=3", "logger=wandb")
@@ -39,6 +40,7 @@ def test_two_ranks_evaluate_an_uneven_set_as_one_process_does(lehr, tiny):
     assert one_batch_for_two_ranks == pytest.approx(alone, rel=1e-12)
 
 
+@pytest.mark.slow
 def test_two_nodes_under_torchrun_make_the_run_of_two_devices(lehr, tiny):
     launch = torchrun("--nnodes=2")
     Path("elsewhere").mkdir()  # the second node shares no working folder with the first
@@ -53,6 +55,7 @@ def test_two_nodes_under_torchrun_make_the_run_of_two_devices(lehr, tiny):
     assert logged(key="val/mrr") == logged("devices", "val/mrr")
 
 
+@pytest.mark.slow
 def test_every_model_under_torchrun_makes_the_run_of_two_devices(lehr, tmp_path):
     short = ["trainer.max_steps=4", "trainer.val_check_interval=2", "trainer.accelerator=cpu", "logger=none"]
     commands = {name: ["train", *arguments(tmp_path), *short] for name, arguments in FAMILIES.items()}
@@ -65,6 +68,7 @@ def test_every_model_under_torchrun_makes_the_run_of_two_devices(lehr, tmp_path)
         assert_same_run(Path(name), Path("launched", name))
 
 
+@pytest.mark.slow
 def test_ranks_meet_in_a_temporary_folder_with_a_space(tiny):
     with tempfile.TemporaryDirectory(prefix="a b%20") as folder:
         subprocess.run([*LEHR, "train", *tiny, *TWO], env=os.environ | {"TMPDIR": folder}, check=True, timeout=300)

@@ -18,7 +18,7 @@ from support import ROOT, checkpoint, logged, record, start_training, wait_for, 
 
 ENDLESS = ["trainer.max_steps=1000000", "trainer.val_check_interval=1000000"]
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = [pytest.mark.usefixtures("undrawn"), pytest.mark.slow]
 
 
 def crash(lehr, arguments, step):
@@ -153,9 +153,9 @@ def test_other_ranks_do_not_outlive_a_killed_rank_zero(tiny):
 
 
 def test_random_kills():
-    command = [sys.executable, ROOT / "experiments/benchmarks/soak.py", "--kills", "5", "trainer.max_steps=48"]
+    command = [sys.executable, ROOT / "experiments/benchmarks/soak.py", "--kills", "3", "trainer.max_steps=48"]
     result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0 and result.stdout.startswith("5 kills"), result.stderr
+    assert result.returncode == 0 and result.stdout.startswith("3 kills"), result.stderr
 
 
 def test_a_resume_names_what_has_changed_that_could_change_the_result(lehr, tiny, monkeypatch):

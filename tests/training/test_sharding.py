@@ -15,6 +15,8 @@ from support import checkpoint, logged, record, write
 TWO = ["trainer.devices=2", "trainer.accelerator=cpu", "logger=none"]
 EIGHT = ["trainer.max_steps=8", "trainer.val_check_interval=4", "trainer.log_every_n_steps=2"]
 
+pytestmark = [pytest.mark.usefixtures("undrawn"), pytest.mark.slow]
+
 
 def by_layer(layer):
     """A strategy of the user's own, which makes each such layer a unit that is gathered by itself."""

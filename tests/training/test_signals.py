@@ -18,7 +18,7 @@ from support import LEHR, checkpoint, logged, record, start_training, wait_for
 ENDLESS = ["trainer.max_steps=1000000", "trainer.val_check_interval=1000000"]
 SIGNALS = [signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGINT]
 
-pytestmark = pytest.mark.usefixtures("undrawn")
+pytestmark = [pytest.mark.usefixtures("undrawn"), pytest.mark.slow]
 
 
 @pytest.fixture

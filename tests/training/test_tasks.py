@@ -39,6 +39,8 @@ class TwoOptimizers(TransE):
         return torch.optim.Adam(self.entities.parameters(), 1e-3), torch.optim.SGD(self.relations.parameters(), 0.5)
 """
 
+pytestmark = [pytest.mark.usefixtures("undrawn"), pytest.mark.slow]
+
 
 @pytest.fixture
 def own(tiny):

@@ -8,6 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from lehr.testing import stopping_at
 from support import logged, record, wandb_leet
 
+pytestmark = pytest.mark.slow
+
 
 def offline_runs():
     return sorted(Path("run/wandb").glob("offline-run-*"))

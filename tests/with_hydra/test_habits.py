@@ -17,7 +17,10 @@ from lehr.testing import assert_same_run
 from lehr.training.plan import check
 from support import LEHR, ROOT, config, record, wait_for, write
 
+pytestmark = pytest.mark.usefixtures("undrawn")
 
+
+@pytest.mark.slow
 def test_run_dir(lehr, tiny):
     lehr("train", *tiny, "hydra.run.dir=é, a/${name}_${model.dim}/${now:%Y}")
     assert record(f"é, a/transe_8/{date.today().year}")["status"] == "finished" and not Path("run").exists()
@@ -26,6 +29,7 @@ def test_run_dir(lehr, tiny):
     assert record("out/mine")["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_a_callback_may_write_to_hydras_output_dir(lehr, tiny):
     keep = ["callbacks.keep._target_=pytorch_lightning.callbacks.ModelCheckpoint", "callbacks.keep.save_top_k=-1"]
     lehr("train", *tiny[:-1], *keep, "callbacks.keep.dirpath=${hydra:runtime.output_dir}/kept")
@@ -33,6 +37,7 @@ def test_a_callback_may_write_to_hydras_output_dir(lehr, tiny):
     assert list(run.glob("kept/*.ckpt")) and config(run)["callbacks"]["keep"]["dirpath"] == "<run>/kept"
 
 
+@pytest.mark.slow
 def test_a_setting_that_lehr_does_not_act_on_is_named(lehr, tiny):
     err = lehr("train", *tiny, "hydra/hydra_logging=none", "hydra.output_subdir=.hydra").err
     assert "does not act on hydra.hydra_logging" in err and Path("run/.hydra/overrides.yaml").exists()
@@ -73,6 +78,7 @@ def test_deleting_keys():
     assert checked("~trainer.val_check_interval")["trainer"]["val_check_interval"] is None  # its default is 250
 
 
+@pytest.mark.slow
 def test_cfg_and_info(lehr):
     shown = yaml.safe_load(lehr("train", "--cfg", "job", "--resolve", "model=bert", "seed=4").out)
     assert (
@@ -95,6 +101,7 @@ def test_composing_leaves_no_resolver_behind():
     assert not any(map(OmegaConf.has_resolver, ("now", "hydra", "base")))
 
 
+@pytest.mark.slow
 def test_own_groups_and_an_own_root(lehr, tiny):
     write("conf/sizes/small.yaml", "dim: 4\n")
     write("conf/sizes/large.yaml", "dim: 6\n")
@@ -111,6 +118,7 @@ def test_own_groups_and_an_own_root(lehr, tiny):
     assert "sede" in lehr.refuses("train", *own, "sizes=large", "+sede=3")
 
 
+@pytest.mark.slow
 def test_a_group_may_be_a_link():
     write("elsewhere/fast.yaml", "# @package _global_\nseed: 5")
     Path("conf").mkdir()
@@ -118,11 +126,13 @@ def test_a_group_may_be_a_link():
     assert compose(["experiment=fast"], Catalog(["conf"]))["seed"] == 5
 
 
+@pytest.mark.slow
 def test_a_copy_of_lehrs_root_config_still_sees_lehrs_groups(lehr):
     write("conf/train.yaml", (ROOT / "conf/train.yaml").read_text().replace("model: transe", "model: bert"))
     assert compose(["optimizer=sgd"], Catalog(["conf"])) == compose(["model=bert", "optimizer=sgd"], Catalog())
 
 
+@pytest.mark.slow
 def test_joblib_runs_the_jobs_and_passes_a_signal_on(lehr, tiny):
     slow = [*tiny, "trainer.max_steps=600", "trainer.val_check_interval=50", "trainer.threads=1"]
     joblib = ["-m", "seed=0,1", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.sweep.dir=grid"]
@@ -143,6 +153,7 @@ def test_the_basic_sweepers_params_make_a_grid():
     assert Space.of(["experiment=seeds"], Catalog(["conf"])).grid() == [["seed=0"], ["seed=1"]]
 
 
+@pytest.mark.slow
 def test_the_plugins_keys_search_lehrs_models_too(lehr, tiny):
     search = ["hydra/sweeper=lehr", "hydra.sweeper.n_trials=3", "hydra/sweeper/sampler=random"]
     lehr("train", "-m", *tiny, *search, "+hydra.sweeper.params.optimizer.lr=interval(0.001,0.1)", "model.p=1,2")
@@ -152,6 +163,7 @@ def test_the_plugins_keys_search_lehrs_models_too(lehr, tiny):
     assert config("again")["optimizer"]["lr"] == best["best_params"]["optimizer.lr"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "expected"),
     [

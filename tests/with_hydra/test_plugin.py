@@ -48,6 +48,8 @@ print("after", sorted(name for name in sys.modules if name.partition(".")[0] in 
 SEARCH = ["-m", "hydra/sweeper=lehr", "hydra.sweep.dir=sweep", "hydra.sweeper.sampler.seed=1"]
 RANGE = "x=interval(-5,5)"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def application(monkeypatch):

@@ -23,6 +23,8 @@ CONFIGS = ["--config-dir", "configs"]
 SHORT = [*CONFIGS, "trainer.max_epochs=3", "data.count=300"]
 TOKEN = "tok-4f9c81d2e7ab"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):

@@ -40,6 +40,7 @@ def test_shuffling_keeps_every_degree_and_little_else():
     assert splitting.count_shared(mixed, graph.train, count) < 0.15 * len(mixed)
 
 
+@pytest.mark.slow
 def test_a_model_beats_both_baselines_and_the_shuffled_one_learns_no_real_triple(lehr):
     short = ["model=complex", "model.dim=16", "model.filter_negatives=true", "trainer.max_steps=60", "logger=none"]
     lehr("train", *short, "run_dir=run")
@@ -79,6 +80,7 @@ def write_graph_with_false_triples():
         write(f"graph/{name}.txt", "\n".join(lines))
 
 
+@pytest.mark.slow
 def test_accuracy_follows_from_the_scores_and_the_exported_thresholds(lehr, tiny):
     write_graph_with_false_triples()
     said = lehr("train", *tiny, "data.path=graph", "monitor.metric=val/accuracy").err
@@ -93,6 +95,7 @@ def test_accuracy_follows_from_the_scores_and_the_exported_thresholds(lehr, tiny
     assert lehr("eval", "run", "--json").json()["test/accuracy"] == pytest.approx(np.mean(right))
 
 
+@pytest.mark.slow
 def test_the_baseline_counts_only_what_was_trained_on_when_another_file_is_tested(lehr, tiny):
     write_graph_with_false_triples()
     lehr("train", *tiny, "data.path=graph")
@@ -100,6 +103,7 @@ def test_the_baseline_counts_only_what_was_trained_on_when_another_file_is_teste
     assert again["test/baseline_mrr"] == pytest.approx(record()["metrics"]["test/baseline_mrr"])
 
 
+@pytest.mark.slow
 def test_false_triples_change_no_fingerprint_and_bad_ones_stop_no_run(lehr, tiny):
     write_graph_with_false_triples()
     lehr("train", *tiny, "data.path=graph")

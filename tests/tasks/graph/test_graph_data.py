@@ -77,6 +77,7 @@ def test_faulty_files_are_refused(text, message):
         load("g.csv")
 
 
+@pytest.mark.slow
 def test_an_unknown_header_or_an_unusual_order_is_asked_about(lehr, tiny):
     rows = [line.split() for line in Path("graph.tsv").read_text().splitlines()]
     write_rows("graph.tsv", [("drug", "gene", "effect"), *((head, tail, relation) for head, relation, tail in rows)])

@@ -42,6 +42,7 @@ def losses_and_gradients(model, triples, path=nullcontext):
         return losses, [each.to_dense() for each in torch.autograd.grad(3 * losses["loss"], list(model.parameters()))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("loss", LOSSES)
 @given(st.integers(1, 9), st.integers(1, 40), st.integers(1, 20), st.sets(st.sampled_from(SWITCHES)), st.booleans())
@@ -132,6 +133,7 @@ def ranks_of(model, triples):
     return model.ranks(model.queries(questions), questions.answers, known).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 @given(st.integers(2, 80), st.integers(1, 60), st.integers(1, 5))
 @torch.no_grad()

@@ -109,6 +109,7 @@ def test_the_whole_tuned_path_gives_the_plain_paths_gradients(shared):
     torch.testing.assert_close(*gradients)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("anchor", [False, True])
 def test_the_sampled_sum_is_an_unbiased_estimate_of_the_whole(shared, anchor):
@@ -173,5 +174,6 @@ def test_resampling_equals_its_twin_and_draws_nothing_from_an_empty_row():
     torch.testing.assert_close(*found)
 
 
+@pytest.mark.slow
 def test_hard_negatives_are_refused_with_a_loss_that_cannot_weigh_them(lehr, tiny):
     assert "needs model.loss=sampled_softmax" in lehr.refuses("train", *tiny, "model.hard_negatives=2")

@@ -33,6 +33,7 @@ def rows_of(path, **dialect):
         return list(csv.DictReader(file, **dialect))
 
 
+@pytest.mark.slow
 def test_a_triple_scores_as_it_does_among_tails_and_among_relations(lehr, run, model):
     (row,) = lehr("predict", run, "head=France", "relation=capital", "tail=Paris", "--json").json()
     assert row == {"score": model.score_triple("France", "capital", "Paris"), "known": True}
@@ -43,6 +44,7 @@ def test_a_triple_scores_as_it_does_among_tails_and_among_relations(lehr, run, m
     assert relations[0] == pytest.approx(row | {"label": "capital"}) and not relations[1]["known"]
 
 
+@pytest.mark.slow
 def test_neighbours_are_the_nearest_by_cosine_or_by_the_models_distance(lehr, tiny, run, model):
     vectors = model.entities.weight.detach().numpy()
     vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -108,6 +110,7 @@ def test_each_question_can_be_asked_for_a_file(lehr, run, model, text, ask, sing
     assert found == [*answers, dict.fromkeys(expected.columns), *answers]
 
 
+@pytest.mark.slow
 def test_what_cannot_be_answered_is_refused_and_nothing_is_lost(lehr, run, model):
     write("pairs.csv", "Peru,Lima\nSpain,Madrid\n")
     write("ragged.csv", "Peru,capital,Lima\n" * 5000 + "Peru,capital\n")

@@ -71,6 +71,7 @@ def numpy_scores(folder, file="relations"):
     return -np.linalg.norm(moved[:, :, None] - e, settings["p"], axis=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["transe", "complex", "distmult", "rotate", "rotate model.p=1", "tucker"])
 @pytest.mark.parametrize("reciprocal", [False, True])
 def test_mrr_follows_from_the_exported_files(lehr, tmp_path, case, reciprocal):
@@ -137,6 +138,7 @@ def test_a_model_with_no_measure_and_no_scores_is_told_so():
         type("Own", (LinkPredictor,), {"query": DistMult.query})(GRAPH)(TRIPLES)
 
 
+@pytest.mark.slow
 def test_a_margin_that_the_loss_has_no_use_for_is_named(lehr, tiny):
     assert "model.margin does nothing" in lehr("train", *tiny, "model.loss=cross_entropy", "model.margin=2").err
 

@@ -11,6 +11,8 @@ import pytest
 from lehr.files.locations import data_home
 from support import checkpoint, needs_data, record
 
+pytestmark = pytest.mark.slow
+
 
 def exported(folder):
     names = [Path(folder, f"{kind}.txt").read_text().splitlines() for kind in ("entities", "relations")]

@@ -18,6 +18,7 @@ def data_of(entities, held_out, **options):
     return data
 
 
+@pytest.mark.slow
 def test_a_million_entities_validate_on_a_fixed_sample_in_short_batches():
     data = data_of(1_000_000, 150_000)
     val, whole = data.splits.val, data_of(1_000_000, 150_000, val_sample="all").splits
@@ -46,6 +47,7 @@ def test_the_filter_knows_the_triples_outside_the_sample():
     assert count == 5 and rank_sum <= 10
 
 
+@pytest.mark.slow
 def test_a_run_says_that_it_samples_and_eval_ranks_all_if_asked(lehr, tiny):
     write_graph(Path("graph.tsv"), count=250)
     last = ["trainer.val_check_interval=12"]

@@ -13,6 +13,7 @@ from support import write_shapes
 SMALL = "model=image_classifier data=images data.size=8 model.width=4 logger=none trainer=cpu data.batch_size=8"
 
 
+@pytest.mark.slow
 def test_it_learns_shapes_and_labels_files(lehr):
     keys = [f"data.path={write_shapes('shapes.npz', 80)}", "data.test_fraction=0.25", "trainer.max_steps=120"]
     run = library.train(*SMALL.split(), *keys, "run_dir=run")
@@ -35,6 +36,7 @@ def test_it_learns_shapes_and_labels_files(lehr):
     assert len(both) == 2 and sum(row["score"] for row in both) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_it_needs_classes_and_refuses_unknown_ones(lehr):
     np.savez("bare.npz", images=np.ones((30, 8, 8), np.uint8) * 9)
     assert "two classes" in lehr.refuses("train", *SMALL.split(), "data.path=bare.npz")

@@ -63,6 +63,7 @@ def test_the_reported_loss_is_that_of_coding_in_a_random_order():
     assert float(found) == pytest.approx(exact, rel=0.015)
 
 
+@pytest.mark.slow
 def test_with_a_pass_for_each_code_and_much_noise_samples_follow_the_model():
     model, grids = model_for(), list(itertools.product(range(3), repeat=4))
     orders = list(itertools.permutations(range(4)))
@@ -84,6 +85,7 @@ def test_greedy_passes_keep_the_surest_codes_as_a_plain_loop_does(guidance):
     assert found.equal(codes)
 
 
+@pytest.mark.slow
 def test_a_region_is_filled_whatever_was_in_it_and_the_rest_stays(lehr):
     library.train(*FAMILIES["maskgit"](Path.cwd()), *QUICK, "run_dir=run")
     image, hole = np.random.default_rng(0).integers(256, size=(8, 8), dtype=np.uint8), np.zeros((8, 8), bool)
@@ -103,6 +105,7 @@ def test_a_region_is_filled_whatever_was_in_it_and_the_rest_stays(lehr):
     assert "is an input" in lehr.refuses("predict", "run", "image=image.png", "mask=mask.png", "out=mask.png")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["vq_transformer", "maskgit"])
 def test_samples_go_into_single_files_and_codes_are_printed_on_request(lehr, family):
     run = library.train(*FAMILIES[family](Path.cwd()), *QUICK, "run_dir=run")
@@ -128,6 +131,7 @@ def test_a_sparse_condition_gives_its_share_of_blocks_and_nothing_else(side, kno
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["vq_transformer", "maskgit"])
 def test_samples_come_to_honour_a_sparse_condition(lehr, family):
     levels = np.random.default_rng(0).integers(2, size=(200, 1, 1), dtype=np.uint8)

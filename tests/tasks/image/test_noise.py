@@ -26,6 +26,7 @@ def test_a_fourier_mode_has_its_norm_and_only_its_conjugate(mode):
     assert found == {(mode[0] % 6, mode[1] % 7), (-mode[0] % 6, -mode[1] % 7)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "metric"), [("vqvae", "psnr"), ("vq_transformer", "loss")])
 def test_noise_is_for_training_alone_and_eval_draws_its_curves(lehr, tmp_path, model, metric):
     common = [*FAMILIES[model](tmp_path), "trainer.max_steps=40", "model.width=16", "logger=none"]
@@ -42,11 +43,13 @@ def test_noise_is_for_training_alone_and_eval_draws_its_curves(lehr, tmp_path, m
     assert len(Path("out/fourier.csv").read_text().splitlines()) == 1 + 9 * 9
 
 
+@pytest.mark.slow
 def test_other_data_has_no_robustness_curves(lehr, tiny):
     lehr("train", *tiny)
     assert "as images do" in lehr.refuses("eval", "run", "robustness=out")
 
 
+@pytest.mark.slow
 def test_workers_never_run_the_first_stage_which_may_be_on_a_gpu(lehr, tmp_path, monkeypatch):
     encode = VQVAE.encode
 

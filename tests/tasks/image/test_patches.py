@@ -54,6 +54,7 @@ def test_a_size_scales_the_images_before_they_are_cut():
     assert (len(splits.train), splits.info.size, splits.info.read_size) == (16, 8, 16)
 
 
+@pytest.mark.slow
 def test_a_reconstruction_has_its_images_size_and_each_patchs_pixels(lehr):
     run = library.train("model=vqvae", *TINY.split(), "model.width=4", "trainer.max_steps=2", "run_dir=run")
     lehr("predict", "run", "input=large", "out=decoded")
@@ -67,6 +68,7 @@ def test_a_reconstruction_has_its_images_size_and_each_patchs_pixels(lehr):
     assert "2.png is 9 × 16, too small" in lehr.refuses("train", "model=vqvae", *TINY.split(), "data.patch_size=12")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("region", [np.s_[5:8, 11:13], np.s_[2:19, 3:27], np.s_[::7, ::5]])
 def test_a_hole_of_any_size_is_filled_at_the_images_own_scale(lehr, region):
     lehr("train", "model=vqvae", *TINY.split(), "model.width=4", "trainer.max_steps=2", "run_dir=stage")
@@ -81,6 +83,7 @@ def test_a_hole_of_any_size_is_filled_at_the_images_own_scale(lehr, region):
     assert (is_changed == hole).all()
 
 
+@pytest.mark.slow
 def test_a_generator_on_patches_resumes_exactly(tmp_path):
     keys = "model=maskgit model.layers=1 model.width=8 model.condition=sparse model.known_side=2 data.num_workers=1"
     stage = "first_stage.model.width=4 first_stage.trainer.max_steps=3"

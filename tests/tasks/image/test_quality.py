@@ -98,6 +98,7 @@ def test_a_resnet_gives_the_features_of_transformers(name):
     torch.testing.assert_close(ours.embed(images), peer(images).pooler_output.flatten(1), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_runs_figures_are_those_of_its_judges_features():
     judge = train("image_classifier", "run_dir=judge").model().requires_grad_(False)
     run = train("vqvae", "model.judge=judge", "data.eval_batch_size=5", "model.test_samples=6", "run_dir=run")
@@ -112,6 +113,7 @@ def test_a_runs_figures_are_those_of_its_judges_features():
     assert "val/feature_distance" not in run.metrics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["vq_transformer", "maskgit"])
 def test_a_published_judge_learns_the_classes_and_can_choose_the_checkpoint(lehr, family):
     write_dinov2()
@@ -126,6 +128,7 @@ def test_a_published_judge_learns_the_classes_and_can_choose_the_checkpoint(lehr
     assert "no longer there" in lehr.refuses("eval", "run")
 
 
+@pytest.mark.slow
 def test_a_report_compares_like_with_like(lehr):
     write_dinov2()
     for name, keys in {"a": ["seed=1"], "b": ["seed=2"], "c": ["model.test_samples=6"]}.items():
@@ -137,12 +140,14 @@ def test_a_report_compares_like_with_like(lehr):
     assert report.count("judged by") == 3 and report.count("on 12 images") == 2
 
 
+@pytest.mark.slow
 def test_the_nearest_training_image_of_a_copy_is_its_original():
     images = train("vqvae").datamodule().splits.train
     copies = images[torch.tensor([7, 2])].images
     assert measures.nearest_images(copies + 0.001, images).equal(copies)
 
 
+@pytest.mark.slow
 def test_a_judge_that_cannot_serve_is_refused_before_training(lehr):
     def refusal(*keys):
         return lehr.refuses("train", *FAMILIES["vqvae"](Path.cwd()), *QUICK, *keys, "run_dir=never")
@@ -160,6 +165,7 @@ def test_a_judge_that_cannot_serve_is_refused_before_training(lehr):
     assert "cannot take features" in refusal("model.judge=dino") and not Path("never").exists()
 
 
+@pytest.mark.slow
 def test_a_judge_that_has_changed_is_not_taken_for_the_old_one(lehr):
     train("image_classifier", "run_dir=judge")
     train("vqvae", "model.judge=judge", "run_dir=run")
@@ -171,6 +177,7 @@ def test_a_judge_that_has_changed_is_not_taken_for_the_old_one(lehr):
     assert "another config" in lehr.refuses("resume", "run", "trainer.max_steps=5", "model.judge=judge")
 
 
+@pytest.mark.slow
 def test_a_judge_may_move_and_keeps_its_best_checkpoint(lehr):
     write_dinov2()
     keys = ["model.judge=dino", "model.val_samples=2", "monitor.metric=val/feature_distance"]
@@ -181,6 +188,7 @@ def test_a_judge_may_move_and_keeps_its_best_checkpoint(lehr):
     assert record()["step"] == 5 and record()["metrics"]["val/feature_samples"] == 2
 
 
+@pytest.mark.slow
 def test_without_the_hub_a_run_trains_and_says_what_it_lacks(lehr, monkeypatch):
     def unreachable(*_):
         raise hub.NoAnswer("cannot reach the hub.")

@@ -140,6 +140,7 @@ def small(tmp_path):
     return [*FAMILIES["vq_transformer"](tmp_path), "trainer.max_steps=3", "logger=none", "run_dir=run"]
 
 
+@pytest.mark.slow
 def test_a_named_first_stage_is_copied_frozen_and_encoded_once(lehr, small, tmp_path, monkeypatch):
     lehr("train", *FAMILIES["vqvae"](tmp_path), "trainer.max_steps=3", "logger=none", "run_dir=stage")
     weights = checkpoint("stage", "best")["state_dict"]
@@ -158,6 +159,7 @@ def test_a_named_first_stage_is_copied_frozen_and_encoded_once(lehr, small, tmp_
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "argument"),
     [
@@ -176,6 +178,7 @@ def test_each_condition_trains_and_predicts(lehr, small, kind, argument):
     assert "does not apply" in lehr.refuses("predict", "run", "label=lying")
 
 
+@pytest.mark.slow
 def test_samples_are_of_the_class_asked_for_and_repeat_by_seed(lehr, small):
     stage = ["first_stage.model.width=16", "first_stage.trainer.max_steps=150", "first_stage.optimizer.lr=0.01"]
     lehr(
@@ -202,6 +205,7 @@ def test_samples_are_of_the_class_asked_for_and_repeat_by_seed(lehr, small):
     assert json.loads(Path("out/config.json").read_text())["classes"] == ["lying", "standing"]
 
 
+@pytest.mark.slow
 def test_bad_input(lehr, small):
     assert "model.pkeep=1.5" in lehr.refuses("train", *small, "model.pkeep=1.5")
     assert "reaches model.pkeep=" in lehr.refuses(

@@ -48,6 +48,7 @@ def test_both_gradients_are_those_of_the_papers_two_losses():
         torch.testing.assert_close(weight.grad, torch.autograd.grad(own, weight, retain_graph=True)[0], msg=name)
 
 
+@pytest.mark.slow
 def test_a_batch_is_one_step_and_the_discriminator_joins_when_it_is_told():
     train("vqgan", "model.adversarial_start=3", "trainer.max_epochs=2", "run_dir=run")
     steps = record()["step"]
@@ -57,6 +58,7 @@ def test_a_batch_is_one_step_and_the_discriminator_joins_when_it_is_told():
     assert counts == [steps, steps - 3]
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly_with_a_classifiers_features_and_a_scheduled_weight(tmp_path):
     train("image_classifier", "trainer.max_steps=2", "run_dir=features")
     schedule = ["schedule@schedules.adversarial_weight=linear", "schedules.adversarial_weight.finish=0.1"]
@@ -65,6 +67,7 @@ def test_it_resumes_exactly_with_a_classifiers_features_and_a_scheduled_weight(t
     assert min(logged("alone", "train/perceptual").values()) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["vq_transformer", "maskgit"])
 def test_it_is_a_first_stage_that_needs_its_features_no_more(lehr, family):
     train("image_classifier", "trainer.max_steps=2", "run_dir=features")
@@ -81,6 +84,7 @@ def test_it_is_a_first_stage_that_needs_its_features_no_more(lehr, family):
         assert not any("discriminator" in key for key in load_file(f"{name}-export/model.safetensors"))
 
 
+@pytest.mark.slow
 def test_a_run_that_ends_before_its_discriminator_says_so_and_robustness_takes_psnr(lehr):
     keys = [*FAMILIES["vqgan"](Path.cwd()), *QUICK, "model.adversarial_start=2", "trainer.max_steps=2", "run_dir=run"]
     assert "no discriminator" in lehr("train", *keys).err

@@ -76,6 +76,7 @@ def test_metrics_equal_their_formulas_and_statistics_stay_in_float32():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quantizer", ["ema", "gradient", "fsq"])
 def test_each_quantizer_learns(lehr, tmp_path, quantizer):
     options = [f"model.quantizer={quantizer}", "model.width=16", "trainer.max_steps=300", "optimizer.lr=0.01"]

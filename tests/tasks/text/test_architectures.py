@@ -46,6 +46,7 @@ def exported(lehr, run, out="out"):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", NATIVE + OTHERS)
 def test_logits_equal_transformers_both_ways(lehr, masked, kind):
     peer = write_published(kind)
@@ -60,6 +61,7 @@ def test_logits_equal_transformers_both_ways(lehr, masked, kind):
     assert isinstance(task.encoder, Encoder) == (kind in NATIVE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["modernbert", "roberta", "distilbert"])
 def test_a_model_from_scratch_is_exported_and_loaded_again(lehr, masked, architecture):
     sizes = ["model.width=16", "model.heads=2", "model.positions=200", "optimizer.lr=0.1"]
@@ -98,6 +100,7 @@ def test_the_head_of_another_architecture_runs_at_masked_positions_only(lehr, ma
     assert rows == [task.batch_weight] and task.batch_weight < 4 * 32 / 3
 
 
+@pytest.mark.slow
 def test_what_does_not_fit_another_architecture_is_refused(lehr, masked, monkeypatch):
     write_published("mpnet")
     again = [*masked, "model.pretrained=published", "run_dir=run"]
@@ -115,6 +118,7 @@ def test_what_does_not_fit_another_architecture_is_refused(lehr, masked, monkeyp
     assert "lehr[transformers]" in lehr.refuses("train", *again)
 
 
+@pytest.mark.slow
 def test_a_run_is_a_published_model(lehr, masked):
     lehr("train", *masked, "model.width=16", "model.architecture=modernbert", "run_dir=first")
     data = ["data=labelled_text", f"data.path={write_labelled('l.csv')}", "logger=none", "trainer.max_steps=0"]
@@ -138,6 +142,7 @@ def test_of_two_spellings_the_special_one_counts():
     assert SpecialIds.of(type(byte_level()).from_str(json.dumps(tokenizer))) == (1, 3, 0, 2, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [byte_level, sentence_piece, lambda: sentence_piece(split=False)])
 def test_words_are_those_of_berts_tokenizer(lehr, masked, make):
     """But for its spaces, each stretch that is masked as one reads as one of BERT's words."""

@@ -56,6 +56,7 @@ def assert_logits_equal_transformers(run, name):
         torch.testing.assert_close(task.encoder.logits(features), expected, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_logits_equal_transformers_before_and_after_training(lehr, published, monkeypatch):
     common = [
         "model=bert",
@@ -95,6 +96,7 @@ def test_the_published_model_gives_its_known_answer(lehr, published):
     assert record()["metrics"]["test/accuracy"] == pytest.approx(0.355, abs=2 * 0.012)
 
 
+@pytest.mark.slow
 def test_the_fill_mask_pipeline_agrees_with_predict(lehr, small):
     from transformers import pipeline
 
@@ -118,6 +120,7 @@ def test_the_in_place_loss_equals_its_twin(monkeypatch):
     torch.testing.assert_close(*[(total, torch.autograd.grad(total / 3, inputs)) for total in results])
 
 
+@pytest.mark.slow
 def test_evaluation_is_the_same_for_every_run_and_batch_size(lehr, small):
     lehr("train", *small, "data.test_fraction=0.4")
     lehr(
@@ -145,6 +148,7 @@ def test_a_corpus_shorter_than_a_block_trains(lehr, small):
     assert len(logged(key="train/loss")) == 4 and Path("run/media/examples.csv").exists()
 
 
+@pytest.mark.slow
 def test_the_validation_loss_falls_on_pythons_documentation(lehr):
     lehr(
         "train",
@@ -167,6 +171,7 @@ def test_eval_tests_another_file_whole(lehr, small):
     assert "0 training, 0 validation and 1 test" in lehr("eval", "run", "data.path=other.txt").err
 
 
+@pytest.mark.slow
 def test_bad_input(lehr, small):
     assert "16 positions" in lehr.refuses("train", *small, "data.seq_len=17")
     assert "multiple of model.heads" in lehr.refuses("train", *small, "model.heads=3")
@@ -179,6 +184,7 @@ def test_bad_input(lehr, small):
     assert "16 positions" in lehr.refuses("predict", "run", "text=" + "cat " * 20 + "[MASK]")
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_loaded_strictly(lehr, small):
     lehr("train", *small)
     lehr("export", "run", "out=out")

@@ -43,6 +43,7 @@ def assert_the_pipeline_agrees(lehr, kind, pairs):
             )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "pooling"),
     [(kind, pooling) for kind in NATIVE for pooling in ("mean", "first")] + [(kind, "null") for kind in OTHERS],
@@ -54,6 +55,7 @@ def test_the_export_of_each_architecture_gives_the_same_probabilities(lehr, arch
     assert_the_pipeline_agrees(lehr, "single", pairs=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
@@ -106,6 +108,7 @@ def predictions(run, k):
     return test, library.load(run).predict(input="q.csv", **{"k": k} if k else {})
 
 
+@pytest.mark.slow
 def test_metrics_and_mistakes_equal_a_plain_count(lehr):
     lehr(
         "train",
@@ -166,6 +169,7 @@ def test_the_figures_of_several_labels_equal_a_plain_count(lehr):
     assert len(read_csv("run/media/mistakes.csv")) == (truths != guesses).any(1).sum() > 0
 
 
+@pytest.mark.slow
 def test_eval_tests_another_table_whole_with_the_runs_labels(lehr):
     lehr("train", *SMALL, *write_targets("single"), "trainer.max_steps=2")
     write_csv("other.csv", [("text", "label"), ("the river", "idle"), ("a cat", "idle")])
@@ -174,6 +178,7 @@ def test_eval_tests_another_table_whole_with_the_runs_labels(lehr):
     assert "line 2: the run knows no label 'idel'" in lehr.refuses("eval", "run", "data.path=other.csv")
 
 
+@pytest.mark.slow
 def test_settings_that_would_do_nothing_are_refused(lehr):
     assert "nothing for a number" in lehr.refuses(
         "train", *SMALL, *write_targets("number"), "model.label_smoothing=0.1"

@@ -14,6 +14,8 @@ from tasks.text.published import write_published
 
 TEXTS = ["The cat sees the river, often.", "Nobody", "=A café [SEP] owner", "The cat", "Nobody likes"]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _small_pieces(monkeypatch):

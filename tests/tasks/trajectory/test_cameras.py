@@ -48,6 +48,7 @@ def with_kinds(heading="class", spell=str):
     return [("frame", "id", "x", "y", heading), *rows]
 
 
+@pytest.mark.slow
 def test_pixels_and_metres_train_the_same_weights_and_give_the_same_forecasts(lehr):
     train(lehr, write_rows("m.txt", ROWS), steps=40, run="m")
     train(lehr, write_rows("px.txt", in_pixels(ROWS)), "data.unit=px", steps=40, run="px")
@@ -61,6 +62,7 @@ def test_pixels_and_metres_train_the_same_weights_and_give_the_same_forecasts(le
     assert pixels["test/coverage_90"] == metres["test/coverage_90"] and "test/ade_px" not in metres
 
 
+@pytest.mark.slow
 def test_a_run_in_metres_takes_pixels_by_their_pace_or_by_a_scale(lehr):
     train(lehr, write_rows("m.txt", ROWS))
     asked = ["predict", "run", f"input={write_rows('px.txt', in_pixels(ROWS))}", "unit=px", "--json"]
@@ -80,6 +82,7 @@ def test_a_run_in_metres_takes_pixels_by_their_pace_or_by_a_scale(lehr):
     assert tested[0]["test/ade_px"] == pytest.approx(37.3 * tested[1]["test/ade"], rel=0.01)
 
 
+@pytest.mark.slow
 def test_another_cameras_pixels_are_warned_of(lehr):
     train(lehr, write_rows("px.txt", [("frame", "id", "x [px]", "y [px]"), *in_pixels(ROWS)]))
     assert "set scale=" in lehr("predict", "run", f"input={write_rows('near.txt', in_pixels(ROWS, 200))}").err
@@ -169,6 +172,7 @@ def test_a_background_that_breaks_off_within_its_pixels_is_refused_by_name():
         load(write_rows("t.txt", ROWS), background=Path("scene.png"))
 
 
+@pytest.mark.slow
 def test_forecasts_through_a_homography_are_in_the_picture_and_on_the_ground(lehr):
     inline = f"homography={json.dumps(MATRIX.tolist(), separators=(',', ':'))}"
     train(lehr, write_rows("seen.txt", in_perspective(ROWS)), f"data.{inline}")
@@ -188,6 +192,7 @@ def test_a_picture_is_drawn_from_the_forecasts_of_the_table():
     assert model.predict(Path(path), picture=Path("p.png")).table.rows and Path("p.png").exists() and len(calls) == 1
 
 
+@pytest.mark.slow
 def test_plots_lie_over_the_picture(lehr):
     def green(path):
         red, green, _ = np.asarray(Image.open(path).convert("RGB")).astype(int).T
@@ -235,6 +240,7 @@ def test_stanford_drones_labels_are_classes():
     assert load(write_rows("annotations.txt", rows, " "), class_column="auto").info.kinds == ("biker", "cart")
 
 
+@pytest.mark.slow
 def test_the_class_conditions_the_model_and_splits_the_metrics(lehr):
     """Nothing in their past tells those who are about to stop from the others."""
     Path("d").mkdir()

@@ -119,6 +119,7 @@ def test_the_smallest_region_of_one_gaussian_is_the_chi_squared_law():
     assert found.tolist() == pytest.approx(chi2(2).cdf(distances), abs=0.006)
 
 
+@pytest.mark.slow
 def test_regions_hold_a_mixtures_own_samples_as_often_as_they_say():
     forecast = mixture([[0, 0], [3, 1], [-1, 0]], [[0.2, 0.1], [1, 2], [3, 3]], [0.5, 0.3, 0.2], 20_000)
     drawn = torch.multinomial(forecast.log_prior[0].exp(), 20_000, replacement=True)
@@ -146,6 +147,7 @@ def test_the_figures_equal_a_plain_loop_over_windows():
     assert {name: found[name] for name in expected} == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_central_forecast_learns_the_median_of_a_fork():
     """After the same past, three in five go straight on, and the others turn by different amounts."""
     turns = torch.tensor([0, 0, 0, 0.2, 0.4]).repeat(8)
@@ -199,6 +201,7 @@ def run(lehr, tmp_path):
     lehr("train", *FAMILIES["trajectory"](tmp_path), "trainer.max_steps=3", "logger=none", "run_dir=run")
 
 
+@pytest.mark.slow
 def test_it_learns_the_synthetic_crowd_under_the_default_schedules(lehr):
     shorter = ["data.steps=600", "trainer.max_steps=200", "schedules.lr.stepsize=100", "data.batch_size=64"]
     assert "synthetic" in lehr("train", "model=trajectory", *shorter, "logger=none", "run_dir=run").err
@@ -207,6 +210,7 @@ def test_it_learns_the_synthetic_crowd_under_the_default_schedules(lehr):
     assert logged(key="schedule/lr")[100] == pytest.approx(0.003) and Path("run/media/forecasts.png").exists()
 
 
+@pytest.mark.slow
 def test_predict_forecasts_everyone_in_the_last_frame(lehr, run):
     rows = [(f, "walker", 5e5 + f / 20, 4e6) for f in range(0, 200, 10)] + [(190, "=new", 5e5, 4e6), (50, "gone", 0, 0)]
     lehr("predict", "run", f"input={write_rows('in.txt', rows)}", "out=new/out.csv", "picture=out.png")
@@ -224,6 +228,7 @@ def test_predict_forecasts_everyone_in_the_last_frame(lehr, run):
     assert "nowhere" in lehr.refuses("predict", "run", "input=nowhere.txt")
 
 
+@pytest.mark.slow
 def test_predict_answers_in_the_inputs_unit_for_thousands(lehr, run):
     rows = [(f, i, 100 * (i % 50) + 40 * f, 100 * (i // 50)) for f in range(3) for i in range(2500)]
     lehr("predict", "run", f"input={write_rows('in.txt', rows)}", "unit=0.01", "out=out.csv")
@@ -231,6 +236,7 @@ def test_predict_answers_in_the_inputs_unit_for_thousands(lehr, run):
     assert len(written) == 2500 * 20 * 12 and written[-12, 3:5] == pytest.approx((4900 + 120, 4900), abs=20)
 
 
+@pytest.mark.slow
 def test_plain_torch_loads_the_export(lehr, run):
     lehr("export", "run", "out=out")
     rows = lehr(
@@ -246,6 +252,7 @@ def test_plain_torch_loads_the_export(lehr, run):
     assert [*map(float, printed.split())] == pytest.approx([rows[11]["x"], rows[11]["y"]], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_eval_tests_another_file_whole(lehr, run):
     result = lehr("eval", "run", f"data.path={write_rows('other.txt', walkers(people=2))}", "--json")
     assert "22 test windows" in result.err and result.json()["test/constant_velocity_ade"] > 0

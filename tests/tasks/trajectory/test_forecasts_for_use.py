@@ -15,6 +15,8 @@ from support import needs_data, walkers, write_rows
 
 BRIEF = ["trainer.max_steps=3", "logger=none"]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(lehr, tmp_path):
