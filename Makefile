@@ -32,7 +32,7 @@ test: .venv/installed-dev ## Run the quick tests, which need no published data
 test-all: .venv/installed-dev ## Run the slow tests too; those on published data need LEHR_DATA
 	$(PYTEST) $(ARGS)
 
-docs: .venv/installed-docs ## Build the manual into site/; a broken link fails it
+docs: .venv/installed-dev ## Build the manual into site/; a broken link fails it
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build $(ARGS)
 	@echo "To read and search it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory site"
 
@@ -52,7 +52,7 @@ gpu-check: .venv/installed ## Check each family on a GPU: against the CPU, after
 reproduce: .venv/installed ## Run the recipes and studies, resumably, and print ours beside the published figures
 	$(BIN)/python experiments/reproduce.py $(ARGS)
 
-pins: .venv/installed-dev .venv/installed-bench .venv/installed-docs ## Write constraints.txt from .venv, without torch and its GPU packages
+pins: .venv/installed-dev .venv/installed-bench ## Write constraints.txt from .venv, without torch and its GPU packages
 	$(BIN)/python -m pip freeze --exclude-editable | grep -Eiv '^(torch[= ]|nvidia|cuda|(pytorch.)?triton)' > constraints.txt
 
 environment:
