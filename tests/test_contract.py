@@ -23,7 +23,13 @@ SETTINGS = {
     "bf16": ["trainer.precision=bf16-mixed"],
 }
 QUICK = [("plain", family) for family in ("transe", "trajectory", "bert", "vqvae", "vq_transformer")]
-CASES = [pytest.param(*case, marks=[pytest.mark.slow] * (case not in QUICK)) for case in product(SETTINGS, FAMILIES)]
+LIKE_ANOTHER = ("distmult", "rotate", "vqvae")
+"""Only their formulas set the first two apart from ComplEx, and both generators train a VQ-VAE as their first stage."""
+CASES = [
+    pytest.param(setting, family, marks=[pytest.mark.slow] * ((setting, family) not in QUICK))
+    for setting, family in product(SETTINGS, FAMILIES)
+    if setting in ("plain", "bf16") or family not in LIKE_ANOTHER
+]
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
