@@ -14,6 +14,7 @@ from lehr.callbacks import BatchEnsemble
 from lehr.core.ensemble import Ensemble
 from lehr.errors import InputError
 from lehr.tasks.image import ImageClassifier
+from lehr.tasks.image.data import Glyphs
 from lehr.testing import check_contract
 from support import record
 
@@ -134,3 +135,16 @@ def test_its_metrics_can_be_monitored_only_in_a_run_that_has_it(lehr, tmp_path):
     assert "no such validation metric" in lehr.refuses(*train, "monitor.metric=val/member/nll")
     lehr(*train, ENSEMBLE, "monitor.metric=val/member/nll")
     assert "holds a run with another config" in lehr.refuses(*train)
+
+
+class OwnEnsemble(BatchEnsemble):
+    pass
+
+
+@pytest.mark.slow
+def test_a_run_that_monitored_a_subclasss_metric_opens_without_that_callback():
+    data = Glyphs(count=72)
+    model = ImageClassifier(data.splits.info, width=2, network="tanh")
+    options = {"monitor": "val/ensemble/nll", "mode": "min", "max_steps": 2, "logger": False, "run_dir": "run"}
+    run = library.fit(model, data, callbacks=[OwnEnsemble()], **options)
+    torch.testing.assert_close(run.model().state_dict(), model.state_dict(), rtol=0, atol=0)

@@ -29,6 +29,7 @@ from lehr.training.certifying import CertificationOptions
 from lehr.training.hydra_job import as_hydra_job
 from lehr.training.plan import Plan, check
 from lehr.training.restoring import restore
+from lehr.training.settings import Monitor
 from lehr.values import is_under
 
 log = logging.getLogger(__name__)
@@ -149,9 +150,11 @@ def _checkpoint(folder: RunFolder, name: str) -> Checkpoint:
 
 def stored_plan(folder: RunFolder, catalog: Catalog) -> Plan:
     config = folder.read_own_config() | {"run_dir": str(folder.path), "logger": None}
-    return check(
-        objects.for_use(config, catalog) if folder.read_record()["command"] == objects.COMMAND else config, catalog
-    )
+    if folder.read_record()["command"] != objects.COMMAND:
+        return check(config, catalog)
+    # The monitor is not checked again, as its metric may be of a callback that has gone.
+    plan = check(objects.for_use(config, catalog) | {"monitor": {"metric": None, "mode": "min"}}, catalog)
+    return replace(plan, monitor=Monitor(**config["monitor"]))
 
 
 @torch.no_grad()
