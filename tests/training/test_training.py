@@ -11,7 +11,7 @@ from lehr.storage.folder import RunFolder
 from lehr.tasks.graph import TransE
 from support import LEHR, checkpoint, logged, record
 
-pytestmark = [pytest.mark.usefixtures("undrawn"), pytest.mark.slow]
+pytestmark = pytest.mark.slow
 
 
 def test_a_run_leaves_the_documented_folder(lehr, tiny):
