@@ -61,7 +61,7 @@ def test_a_pages_examples_print_what_it_shows(page):
         ("Read 12 rows in 31 s.\nloss 0.49\n...", True),
         ("...\nloss ...\n...\nDone.\n...", True),
         ("Read 13 rows in 0.2 s.\n...", False),
-        ("...\nloss 0.7\n...", False),
+        ("...\nloss 1.2\n...", False),
         ("...\nlost 0.512\n...", False),
         ("Read 12 rows in 0.2 s.\nDone.", False),
         ("...\nloss 0.512", False),
