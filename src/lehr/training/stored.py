@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import torch
 
-from lehr.config import Catalog, amend
+from lehr.config import Catalog, Config, amend
 from lehr.config.overrides import Override
 from lehr.config.signatures import bind_text, parameters_of, take_options
 from lehr.core import Examples, Prediction, Task, streams
@@ -149,7 +149,7 @@ def _checkpoint(folder: RunFolder, name: str) -> Checkpoint:
 
 
 def stored_plan(folder: RunFolder, catalog: Catalog) -> Plan:
-    config = folder.read_own_config() | {"run_dir": str(folder.path), "logger": None}
+    config: Config = folder.read_own_config() | {"run_dir": str(folder.path), "logger": None}
     if folder.read_record()["command"] != objects.COMMAND:
         return check(config, catalog)
     # The monitor is not checked again, as its metric may be of a callback that has gone.
