@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from released.signatures import MODULES
-from support import ROOT, commands, walkers, write_graph, write_labelled, write_rows, write_text
+from support import ROOT, commands
 from transcripts import agrees, has_examples, run_examples
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -17,8 +17,6 @@ SHORTENED = [page for page in PAGES if commands(page)]
 WORKED = [page for page in PAGES if has_examples(page) and page.name != "tutorial.md"]  # which has a test of its own
 SHORTER = {
     "data=images": ["data.size=8"],
-    "data=tracks": [],
-    "data=text": [],
     "model=trajectory": ["data.steps=300"],
     **{
         f"model={name}": ["data.count=72"]
@@ -32,13 +30,11 @@ def slow_but_for_the_readme(pages):
 
 
 def shortened(words):
-    if words[0] == "resume":
-        return [re.sub(r"max_steps=\d+", "max_steps=3", word) for word in words]
     if words[0] != "train":
         return words
     if any(word.startswith("experiment=") and word != "experiment=best" for word in words):
         return [*words, "--cfg"]  # a recipe's data alone takes long to prepare
-    words = [re.sub(r"trials=\d+", "trials=2", word) for word in words if not word.startswith("trainer.max_")]
+    words = [word for word in words if not word.startswith("trainer.max_")]
     words += next((more for sign, more in SHORTER.items() if sign in words), [])
     if {"model=vq_transformer", "model=maskgit"} & set(words):
         is_named = any(word.startswith("model.first_stage=") for word in words)
@@ -75,11 +71,6 @@ def test_an_example_may_differ_only_in_times_and_a_little_in_fractions(shown, is
 @pytest.mark.slow
 @pytest.mark.parametrize("page", SHORTENED, ids=lambda page: page.name)
 def test_a_pages_commands_work_in_order(lehr, page):
-    write_graph(Path("graph.csv"))
-    write_graph(Path("more.csv"), seed=1)
-    write_rows("tracks.txt", walkers())
-    write_text("corpus.txt")
-    write_labelled("reviews.csv")
     Path("examples").symlink_to(ROOT / "examples")
     Path("photos").mkdir()
     for shade in range(6):
