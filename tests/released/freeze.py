@@ -11,8 +11,6 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).absolute().parent
-MODULES = ["lehr", "lehr.core", "lehr.callbacks", "lehr.testing"]
-MODULES += [f"lehr.tasks.{family}" for family in ("graph", "trajectory", "text", "image")]
 
 
 def public_interface():
@@ -23,6 +21,7 @@ def public_interface():
     from lehr.runs import merging, plan, stored
     from lehr.sweeps.space import SweepSettings
     from lehr.training.certifying import CertificationOptions
+    from released.signatures import MODULES
 
     catalog = Catalog()
     names = {f"option {group}={option}" for group in catalog.groups for option in catalog.options(group)}
