@@ -6,7 +6,6 @@ Stop it at any time; it carries on where it was.
 import argparse
 import json
 import re
-import statistics
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -67,20 +66,14 @@ def lines_of(name: str, out: Path) -> Iterator[results.Line]:
         }
 
 
-def summary(line: results.Line, metric: str) -> str:
-    values = line["metrics"].get(metric)
-    if not values:
-        return "not measured"
-    return f"{statistics.fmean(values):.4f}" + (f" ± {statistics.stdev(values):.4f}" if len(values) > 1 else "")
-
-
 def show(name: str, lines: list[results.Line]) -> None:
     if STUDIES[name].by == ("data.scene",):  # papers give the mean over the scenes
         lines = [tables.pooled(lines)]
     for line in lines:
         title = " ".join(str(part).removeprefix("lehr.core.schedules.") for part in (name, *line["setting"]) if part)
         for metric, published in STUDIES[name].published.items():
-            print(f"{title:<40} {metric:<25} {summary(line, metric):<19}{published or 'none'}")
+            ours = tables.averaged(line["metrics"].get(metric, ()), 4) or "not measured"
+            print(f"{title:<40} {metric:<25} {ours:<19}{published or 'none'}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -34,13 +34,17 @@ def pooled(lines: Sequence[Line]) -> Line:
     return lines[0] | {"setting": [], "metrics": metrics}
 
 
-def cell(line: Line, metric: str, digits: int = 3, percent: bool = False, spread: bool = False) -> str:
+def averaged(values: Sequence[float], digits: int, unit: str = "", spread: bool = True) -> str:
     """The mean over seeds, and with `spread` their standard deviation."""
-    values = [value * (100 if percent else 1) for value in line["metrics"].get(f"test/{metric}", ())]
     if not values:
         return ""
-    mean = f"{statistics.fmean(values):.{digits}f}{'%' * percent}"
+    mean = f"{statistics.fmean(values):.{digits}f}{unit}"
     return f"{mean} ± {statistics.stdev(values):.{digits}f}" if spread and len(values) > 1 else mean
+
+
+def cell(line: Line, metric: str, digits: int = 3, percent: bool = False, spread: bool = False) -> str:
+    values = [value * (100 if percent else 1) for value in line["metrics"].get(f"test/{metric}", ())]
+    return averaged(values, digits, "%" * percent, spread)
 
 
 def seeds(line: Line) -> str:
