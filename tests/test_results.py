@@ -30,7 +30,7 @@ def test_the_readmes_first_paragraph_gives_the_whole_range_of_speeds(reproduce):
 def test_a_run_of_under_five_minutes_has_three_seeds_and_none_is_the_one_for_tuning(reproduce):
     for line in reproduce.results.read():
         if "study" in line:
-            assert 0 not in line["seeds"] and (len(line["seeds"]) == 3 or min(line["minutes"]) > 4.5), line["study"]
+            assert 0 not in line["seeds"] and (len(line["seeds"]) == 3 or min(line["minutes"]) > 5), line["study"]
 
 
 def test_a_cell_is_the_mean_and_the_deviation_of_each_seeds_mean_over_scenes(reproduce):
