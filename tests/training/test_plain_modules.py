@@ -284,3 +284,13 @@ def test_environments_that_a_module_holds_go_on_where_they_were(lehr, tmp_path):
     shown = ["trainer.max_steps=60", "callbacks.progress.line_seconds=1e-9", "logger=none"]
     said = lehr("train", "-cd", "conf", "model=balancing", *shown).err
     assert "may not resume" not in said and "train/reward 1.0000" in said
+
+
+def test_a_built_in_model_that_fit_trained_answers_the_command_line(lehr):
+    from lehr.tasks.graph import TransE
+    from lehr.tasks.graph.data import Geography
+
+    data = Geography(batch_size=64)
+    run = library.fit(TransE(data.load().info, dim=8), data, "logger=none", run_dir="run", max_steps=2)
+    answer = lehr("predict", "run", "head=Kyiv", "relation=city_in", "--json").json()
+    assert answer == run.predict(head="Kyiv", relation="city_in") and len(answer) == 10

@@ -38,6 +38,7 @@ GROUPS = (
 ROOT_CONFIG = "train"
 
 _TARGET = re.compile(r"""_target_["']?\s*:\s*["']?([\w.]+)""")
+_IN_A_FAMILY = re.compile(r"^(lehr\.tasks\.\w+)\.\w+(\.\w+)$")
 _OF_TORCH = re.compile(r"torch\.(nn|optim|optim\.lr_scheduler)\.[A-Z]\w+")
 _OF_THE_TRAINER = re.compile(
     r"(pytorch_lightning|lightning\.pytorch)\.(callbacks|loggers|profilers|strategies)\.[A-Z]\w+"
@@ -174,7 +175,9 @@ class Catalog:
         Besides those in `targets`, it may name torch's layers and optimizers, a Trainer's parts, and a project's own.
         """
         pattern = _OF_THE_TRAINER if key.startswith(("callbacks.", "logger", "trainer.")) else _OF_TORCH
-        return target in self.targets or bool(pattern.fullmatch(target)) or self._is_class_of_the_project(target)
+        # `lehr.fit` names a built-in model by its module, and Lehr's files name it by its package.
+        is_named = target in self.targets or _IN_A_FAMILY.sub(r"\1\2", target) in self.targets
+        return is_named or bool(pattern.fullmatch(target)) or self._is_class_of_the_project(target)
 
     def _is_class_of_the_project(self, target: str) -> bool:
         homes = (self.root, self.root / "src") if self.root else ()
