@@ -11,7 +11,7 @@ from scipy import stats
 
 from lehr import Report
 from reports.written import ODD, set_value, write_run
-from support import logged, wandb_leet
+from support import logged, record, wandb_leet
 
 SCORES = {0.01: [0.50, 0.52, 0.55], 0.1: [0.30, 0.33, 0.31]}
 
@@ -79,6 +79,12 @@ def test_other_data_is_never_pooled_and_runs_without_a_result_stand_apart(lehr):
         line in result.err for line in ("failed: runs/failed", "pruned: runs/pruned", "unreadable: runs/finished")
     )
     assert "no such folder" in lehr.refuses("report", "nowhere")
+
+
+def test_a_run_whose_process_has_gone_is_called_killed(lehr):
+    write_run("runs/gone", ["seed=8"], 0.9, "running")
+    Path("runs/gone/run.json").write_text(json.dumps(record("runs/gone") | {"command": ["lehr", "train"]}))
+    assert "killed: runs/gone (at step 20)" in lehr("report", "runs", "--json").err
 
 
 def test_text_stays_text(lehr, odd_run):

@@ -9,7 +9,7 @@ from typing import Any
 from lehr.config import Config
 from lehr.errors import InputError
 from lehr.storage.folder import RunFolder
-from lehr.storage.listing import never_started, walk
+from lehr.storage.listing import look_at, never_started, walk
 from lehr.values import flatten
 
 
@@ -57,7 +57,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Apart:
-    """A run that has no result: failed, pruned, interrupted, running or unreadable."""
+    """A run that has no result, with its status as `lehr runs` gives it."""
 
     path: Path
     status: str
@@ -84,7 +84,7 @@ def find_runs(paths: Sequence[Path | str]) -> tuple[list[Run], list[Apart]]:
             finished.append(run)
         else:
             reason = str(run.record.get("error") or f"at step {run.record['step']}")
-            apart.append(Apart(path, run.record["status"], reason.splitlines()[0]))
+            apart.append(Apart(path, look_at(path).status, reason.splitlines()[0]))
     if not finished and not apart:
         raise InputError(f"there are no runs in {', '.join(map(str, paths))}.")
     return finished, apart
