@@ -223,12 +223,8 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
 
         With `automatic_optimization` off, as several optimizers need, each of them takes a step on that loss.
         """
-        accumulated, optimizers = self.trainer.accumulate_grad_batches, self.trainer.optimizers
-        batch_number = self.global_step * accumulated + batch_idx % accumulated
-        # A single batch is overfitted with the same masks and negatives each time.
-        batch_number *= self.trainer.overfit_batches != 1  # type: ignore[attr-defined]
-        streams.reseed(self.seed, "step", self.global_rank, batch_number, device=self.device)
-        losses = self.optimizer_recipe.losses(lambda: self.losses(batch), optimizers[0])
+        self._reseed_for(batch_idx)
+        losses = self.optimizer_recipe.losses(lambda: self.losses(batch), self.trainer.optimizers[0])
         self.latest_losses = {name: value.detach() for name, value in losses.items()}
         loss = losses["loss"] if (weight := self.weight_in_step()) is None else weight * losses["loss"]
         if not self.automatic_optimization:
@@ -237,6 +233,13 @@ class Task(rebuilding.RemembersArguments, LightningModule, ABC):
             for optimizer in wrapped if isinstance(wrapped := self.optimizers(), list) else [wrapped]:
                 optimizer.step()
         return loss
+
+    def _reseed_for(self, batch_idx: int) -> None:
+        accumulated = self.trainer.accumulate_grad_batches
+        batch_number = self.global_step * accumulated + batch_idx % accumulated
+        # A single batch is overfitted with the same masks and negatives each time.
+        batch_number *= self.trainer.overfit_batches != 1  # type: ignore[attr-defined]
+        streams.reseed(self.seed, "step", self.global_rank, batch_number, device=self.device)
 
     def weight_in_step(self) -> float | None:
         """The factor on this batch's loss: `batch_weight`, or None if the batch is its step's only one."""

@@ -9,7 +9,6 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from lehr.core import streams
 from lehr.core.adahessian import AdaHessian
 from lehr.errors import InputError
 from lehr.tasks.image import features, outputs
@@ -95,7 +94,7 @@ class VQGAN(VQVAE):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         # Task's step would minimise "loss" alone, and step the discriminator before it has joined.
-        streams.reseed(self.seed, "step", self.global_rank, self.global_step, device=self.device)
+        self._reseed_for(batch_idx)
         losses = self.losses(batch)
         self.latest_losses = {name: value.detach() for name, value in losses.items()}
         self.zero_grad()
