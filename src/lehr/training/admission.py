@@ -16,7 +16,7 @@ from lehr.storage.records import new_record
 from lehr.training import stages
 from lehr.training.assembly import Assembly
 from lehr.training.checkpointing import limits
-from lehr.training.plan import Plan, check
+from lehr.training.plan import Plan, check_stored
 from lehr.training.provenance import keep_uncommitted, provenance
 from lehr.values import differences, flatten, is_under, spelled
 
@@ -39,11 +39,9 @@ def admit(
     config: Config = _stored_config(folder, assembly, command) | {"logger": None, "run_dir": str(folder.path)}
     judges = _other_judges(config, assembly.plan.as_config())
     gone = {name: each for name, each in (config.get("callbacks") or {}).items() if name not in assembly.plan.callbacks}
-    # Checked anew, so that a key which is newer than the run gets its default. The monitor is left out of that, as its
-    # metric may be of a callback that has gone.
-    callbacks = (config.get("callbacks") or {}) | dict.fromkeys(gone)
-    stored = check(config | {"callbacks": callbacks, "monitor": {"metric": None, "mode": "min"}}, catalog)
-    config = stored.as_config() | {"monitor": config["monitor"]}
+    # Checked anew, so that a key which is newer than the run gets its default.
+    stored = check_stored(config | {"callbacks": (config.get("callbacks") or {}) | dict.fromkeys(gone)}, catalog)
+    config = stored.as_config()
     free_keys = (*free_keys, *READING_KEYS * assembly.has_splits)
     if changed := judges | differences(
         config | {"callbacks": config["callbacks"] | gone}, assembly.plan.as_config(), ignoring=free_keys

@@ -162,6 +162,12 @@ def check(config: Config, catalog: Catalog) -> Plan:
     return replace(_check(config, catalog), written=written)
 
 
+def check_stored(config: Config, catalog: Catalog) -> Plan:
+    """As `check`, but the monitor is taken as it is, since its metric may be of a callback that has gone."""
+    plan = check(config | {"monitor": {"metric": None, "mode": "min"}}, catalog)
+    return replace(plan, monitor=Monitor(**config["monitor"]))
+
+
 def _check(config: Config, catalog: Catalog) -> Plan:
     fine_tuning, config = FineTuning.taken_from(config)
     top = as_dataclass(_TopLevel, config | {"seed": 0} if config.get("seed") is None else config)

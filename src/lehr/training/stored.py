@@ -27,9 +27,8 @@ from lehr.training.admission import or_reads_differently
 from lehr.training.assembly import Assembly, assemble, assemble_stored, build_data, build_task, info_of, stored_info
 from lehr.training.certifying import CertificationOptions
 from lehr.training.hydra_job import as_hydra_job
-from lehr.training.plan import Plan, check
+from lehr.training.plan import Plan, check, check_stored
 from lehr.training.restoring import restore
-from lehr.training.settings import Monitor
 from lehr.values import is_under
 
 log = logging.getLogger(__name__)
@@ -152,9 +151,7 @@ def stored_plan(folder: RunFolder, catalog: Catalog) -> Plan:
     config: Config = folder.read_own_config() | {"run_dir": str(folder.path), "logger": None}
     if folder.read_record()["command"] != objects.COMMAND:
         return check(config, catalog)
-    # The monitor is not checked again, as its metric may be of a callback that has gone.
-    plan = check(objects.for_use(config, catalog) | {"monitor": {"metric": None, "mode": "min"}}, catalog)
-    return replace(plan, monitor=Monitor(**config["monitor"]))
+    return check_stored(objects.for_use(config, catalog), catalog)
 
 
 @torch.no_grad()
