@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import takewhile
+from pathlib import PurePath
 
 from lehr.config import Catalog
 from lehr.config.composition import SweepJob, as_preset
 from lehr.errors import InputError, LehrError, advice
 from lehr.files.atomic import write_output
 from lehr.processes import Worker, usable_cores
+from lehr.storage.configs import JUDGE_KEYS
 from lehr.storage.folder import RunFolder, defining
 from lehr.storage.metrics import read_metrics
 from lehr.storage.study import Trial
@@ -23,6 +25,7 @@ from lehr.sweeps.space import Space, job_config, without_sweep
 from lehr.sweeps.sweeper import Sweeper, digest
 from lehr.sweeps.training_jobs import PRELOAD, TrainingJob, check_jobs
 from lehr.sweeps.training_launchers import launcher_for, with_launcher_named
+from lehr.values import flatten
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +56,7 @@ class TrainingSweeper(Sweeper[TrainingJob]):
             run.refuse_if_foreign()
         if unread := (samples[0].config.get("hydra") or {}).get("unread"):
             log.warning("Lehr does not act on %s.", ", ".join(unread))
+        _warn_of_another_judge(samples[0])
         identity = {"sampler": self.search.settings.sampler_name if self.search else "grid"}
         for job in samples:
             identity[" ".join(job.own_arguments)] = digest(
@@ -124,3 +128,12 @@ class TrainingSweeper(Sweeper[TrainingJob]):
             flags, arguments = ["--config-dir", str(self.folder.preset_path.parents[1]), *flags], ["experiment=best"]
         what = "The best trial" if len(self.replicates) == 1 else "Its first run"
         log.info("%s is %s. To run it again: %s", what, best.name, shlex.join(["lehr", "train", *flags, *arguments]))
+
+
+def _warn_of_another_judge(job: TrainingJob) -> None:
+    """A judge's folder may move, so a judge is no part of a sweep's identity."""
+    with suppress(LehrError):  # the job itself reports a damaged run
+        stored, config = flatten(job.run.read_config()) if job.run.holds_run else {}, flatten(job.config)
+        for key in stored.keys() & JUDGE_KEYS:
+            if len({PurePath(str(each.get(key))).name.partition("@")[0] for each in (stored, config)}) > 1:
+                log.warning("Finished runs keep %s=%s. `lehr eval` can judge one anew.", key, stored[key])

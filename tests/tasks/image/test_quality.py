@@ -189,6 +189,15 @@ def test_a_judge_may_move_and_keeps_its_best_checkpoint(lehr):
 
 
 @pytest.mark.slow
+def test_a_sweep_that_is_given_another_judge_says_that_finished_runs_keep_theirs(lehr):
+    write_dinov2()
+    sweep = ["train", "-m", *FAMILIES["vqvae"](Path.cwd()), *QUICK, "data.test_fraction=0.3", "seed=1", "run_dir=sweep"]
+    lehr(*sweep, "model.judge=dino")
+    assert "Finished runs keep" not in lehr(*sweep, "model.judge=dino").err
+    assert f"Finished runs keep model.judge={Path('dino').absolute()}@" in lehr(*sweep, "model.judge=null").err
+
+
+@pytest.mark.slow
 def test_without_the_hub_a_run_trains_and_says_what_it_lacks(lehr, monkeypatch):
     def unreachable(*_):
         raise hub.NoAnswer("cannot reach the hub.")
