@@ -7,7 +7,7 @@ from pathlib import Path
 
 from measuring import FOUND
 
-BENCHMARKS = ("transe", "bert", "vq", "steps", "overheads", "scale")
+BENCHMARKS = ("transe", "bert", "vq", "steps", "overheads", "scale", "soak")
 
 
 def record() -> None:

@@ -43,7 +43,8 @@ def grid(folder: Path, logger: str, jobs: int = 20) -> None:
                 sizes.append(psutil.Process(sweep.pid).memory_info().rss / 2**20)
     assert len(sizes) == jobs
     show_cost(f"A grid of {jobs} one-step runs, for each, `logger={logger}`", (time.perf_counter() - began) / jobs, "s")
-    print(f"The sweep's own process holds {sizes[1]:.0f} MB at its second job, and {sizes[-2]:.0f} MB at its last")
+    if logger == "none":
+        show_cost(f"A grid of {jobs} one-step runs: the sweep's own process, at its largest", max(sizes[1:-1]), "MB")
 
 
 def seconds_of(*arguments: object) -> float:

@@ -75,17 +75,12 @@ def in_turns(folder: Path) -> None:
     then, now = paired_milliseconds([(own, unpacked_release(folder)), (own, SOURCE)], 4, folder)
     ratio = statistics.median(old / new for old, new in zip(then, now, strict=True))
     print(f"TransE at 64 negatives: {statistics.median(now):.1f} ms a step, {ratio:.2f}× {RELEASE} (wanted: 1.5×)")
-    dense, sparse = (training_in_turns(folder, f"{SHARED} model.sparse={each}".split()) for each in ("false", "true"))
-    sides = {
-        "dense Adam": (dense, SOURCE),
-        "sparse Adam": (sparse, SOURCE),
-        f"dense Adam, at {RELEASE}": (dense, folder / "release/src"),
-    }
-    for what, side in sides.items():
-        bare, whole = paired_milliseconds([(["-m", "bare_products"], SOURCE), side], 4, folder)
-        ratio = statistics.median(step / products for products, step in zip(bare, whole, strict=True))
-        figures = f"{statistics.median(whole):.1f} ms a step, {ratio:.2f}× its products' {statistics.median(bare):.1f}"
-        print(f"1,024 shared negatives, {what}: {figures} (wanted: at most 1.4×)", flush=True)
+    for what, is_sparse in {"dense Adam": "false", "sparse Adam": "true"}.items():
+        step = training_in_turns(folder, f"{SHARED} model.sparse={is_sparse}".split())
+        bare, whole = paired_milliseconds([(["-m", "bare_products"], SOURCE), (step, SOURCE)], 4, folder)
+        ratio = statistics.median(each / products for products, each in zip(bare, whole, strict=True))
+        show_cost(f"A step with 1,024 shared negatives and {what}", statistics.median(whole), "ms")
+        show_cost(f"A step with 1,024 shared negatives and {what}, over its bare matrix products", ratio, "times")
 
 
 def train_and_write_questions(folder: Path) -> None:

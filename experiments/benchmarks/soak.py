@@ -87,6 +87,16 @@ def soak(kills: int, arguments: list[str], folder: Path, seed: int = 0) -> Count
     return seen
 
 
+def soak_each(names: list[str], kills: int, overrides: list[str]) -> Counter[str]:
+    total = Counter[str]()
+    for name in names:
+        with tempfile.TemporaryDirectory() as scratch:
+            total.update(counts := soak(-(-kills // len(names)), [*MODELS[name], *overrides], Path(scratch)))
+        print(", ".join(f"{count} {what}" for what, count in counts.items()) + f" of {name}", flush=True)
+    print("Every run equals the undisturbed one.")
+    return total
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kills", type=int, default=300)
@@ -94,8 +104,4 @@ if __name__ == "__main__":
     options = parser.parse_intermixed_args()
     overrides = [word for word in options.words if word not in MODELS]
     chosen = [word.removeprefix("model=") for word in options.words if word.removeprefix("model=") in MODELS]
-    for name in (names := chosen or (["transe"] if overrides else list(MODELS))):
-        with tempfile.TemporaryDirectory() as scratch:
-            counts = soak(-(-options.kills // len(names)), [*MODELS[name], *overrides], Path(scratch))
-        print(", ".join(f"{count} {what}" for what, count in counts.items()) + f" of {name}", flush=True)
-    print("Every run equals the undisturbed one.")
+    soak_each(chosen or (["transe"] if overrides else list(MODELS)), options.kills, overrides)
