@@ -11,11 +11,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from figures import results, tables
+import numpy as np
+from figures import cells, results, tables
 from figures.studies import STUDIES, Study
 
 import lehr
 from lehr.cli import main as lehr_command
+from lehr.files.atomic import write_atomically
 from lehr.reports.finding import Run, find_runs
 from lehr.values import flatten
 
@@ -36,12 +38,19 @@ def command(name: str, out: Path, seeds: str | None, overrides: Sequence[str]) -
 
 def measured(run: Run, study: Study) -> dict[str, float]:
     metrics = {name: value for name, value in run.metrics.items() if name.startswith("test/") or name == "val/loss"}
-    if not study.certified:
-        return metrics
-    if not (kept := run.folder.path / "certified.json").exists():
-        found = lehr.load(run.folder.path).evaluate({"certify": str(run.folder.path / "certified"), "examples": 500})
-        kept.write_text(json.dumps(found))
-    return json.loads(kept.read_text()) | metrics
+    logged = {f"{name}@{line['step']}": line[name] for line in run.folder.read_history() for name in line}
+    metrics |= {name: logged[name] for name in study.logged if name in logged}  # a shortened run lacks some
+    return certified(run.folder.path, study.radii) | metrics if study.radii else metrics
+
+
+def certified(run: Path, radii: Sequence[float]) -> dict[str, float]:
+    """It takes as long as the training, so its figures are kept beside the run's."""
+    if not (kept := run / "certified.json").exists():
+        found = lehr.load(run).evaluate({"certify": str(run / "certified"), "examples": 500, "trainer.threads": 1})
+        write_atomically(kept, json.dumps(found))
+    curve = np.loadtxt(run / "certified/accuracy.csv", delimiter=",", skiprows=1, ndmin=2)
+    at_radii = {f"test/certified/accuracy@{each}": curve[curve[:, 0] >= each, 1].max(initial=0) for each in radii}
+    return json.loads(kept.read_text("utf-8")) | at_radii
 
 
 def portable(value: object) -> object:
@@ -68,11 +77,11 @@ def lines_of(name: str, out: Path) -> Iterator[results.Line]:
 
 def show(name: str, lines: list[results.Line]) -> None:
     if STUDIES[name].by == ("data.scene",):  # papers give the mean over the scenes
-        lines = [tables.pooled(lines)]
+        lines = [cells.pooled(lines)]
     for line in lines:
         title = " ".join(str(part).removeprefix("lehr.core.schedules.") for part in (name, *line["setting"]) if part)
         for metric, published in STUDIES[name].published.items():
-            ours = tables.averaged(line["metrics"].get(metric, ()), 4) or "not measured"
+            ours = cells.averaged(line["metrics"].get(metric, ()), 4) or "not measured"
             print(f"{title:<40} {metric:<25} {ours:<19}{published or 'none'}")
 
 

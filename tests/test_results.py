@@ -23,7 +23,7 @@ def test_the_manuals_tables_are_those_of_the_raw_results(reproduce):
 
 
 def test_the_readmes_first_paragraph_gives_the_whole_range_of_speeds(reproduce):
-    ratios = [float(each) for row in reproduce.tables.speed_ranges() for each in re.findall(r"([\d.]+)×", row[2])]
+    ratios = list(map(float, re.findall(r"([\d.]+)×", reproduce.tables.markdown("speed.ranges"))))
     assert f"{min(ratios):g} to {max(ratios):g} times as fast" in (ROOT / "README.md").read_text("utf-8")
 
 
@@ -35,8 +35,8 @@ def test_a_run_of_under_five_minutes_has_three_seeds_and_none_is_the_one_for_tun
 
 def test_a_cell_is_the_mean_and_the_deviation_of_each_seeds_mean_over_scenes(reproduce):
     scenes = [{"metrics": {"test/ade": values}} for values in ([0.1, 0.2, 0.6], [0.3, 0.4, 0.2])]
-    assert reproduce.tables.cell(reproduce.tables.pooled(scenes), "ade", 2, spread=True) == "0.30 ± 0.10"
-    assert reproduce.tables.cell(scenes[1], "ade", 0, percent=True) == "30%"
+    assert reproduce.cells.cell(reproduce.cells.pooled(scenes), "ade", 2) == "0.30 ± 0.10"
+    assert reproduce.cells.cell(scenes[1], "ade", 0, percent=True, spread=False) == "30%"
 
 
 @pytest.mark.slow

@@ -13,14 +13,16 @@ class Study:
         arguments: of `lehr train -m`. `{NAME}` is the first run of the study NAME, which is then run before.
         published: by metric, the figure that is printed beside ours, or "" where there is none.
         by: the keys that tell its settings apart.
-        certified: whether each run's robustness is certified afterwards.
+        logged: further figures to keep from each run's log, as METRIC@STEP.
+        radii: at which each run's accuracy is certified afterwards.
     """
 
     arguments: str
     published: dict[str, str] = field(default_factory=dict)
     seeds: str = "1,2,3"
     by: tuple[str, ...] = ()
-    certified: bool = False
+    logged: tuple[str, ...] = ()
+    radii: tuple[float, ...] = ()
 
 
 def shown(*metrics: str) -> dict[str, str]:
@@ -61,11 +63,25 @@ RECIPES = {
     **recipe("text_classifier_banking77", {"test/accuracy": "0.937 (BERT, Casanueva et al. 2020)"}, seeds="3"),
 }
 
-SMALL_CLASSIFIER = (
-    "model=image_classifier data=fashion_mnist model.network=tanh model.width=16 data.batch_size=128 "
-    "trainer.max_steps=3000 trainer.val_check_interval=1000"
-)
+SMALL_NETWORK = "model=image_classifier data=fashion_mnist model.network=tanh model.width=16 data.batch_size=128"
+SMALL_CLASSIFIER = f"{SMALL_NETWORK} trainer.max_steps=3000 trainer.val_check_interval=1000"
 CERTIFIED = shown("certified/accuracy", "certified/abstained")
+MEMORISING = tuple(f"{name}@{step}" for step in (200, 500, 1000) for name in ("label_noise/memorised", "val/accuracy"))
+QUANTIZING = tuple(f"quantization/{name}@1000" for name in ("compression", "relative_error"))
+SHORT_BERT = (
+    "experiment=bert_wikitext2 model.layers=2 data.eval_blocks=1000 schedules.lr.warmup_steps=50 "
+    "trainer.max_steps=400 trainer.val_check_interval=400"
+)
+BERT_PARTS = {
+    "bert_adamw": "model.architecture=bert optimizer=adamw optimizer.lr=0.002",
+    "bert_muon": "model.architecture=bert optimizer.lr=0.004",
+    "modernbert_muon": "model.architecture=modernbert optimizer.lr=0.004",
+}
+ON_UMLS = {
+    "umls": "",
+    **{f"umls_{name}": f"callbacks=[default,{name}]" for name in ("ema", "quantization", "gradient_noise")},
+    "umls_adahessian": "optimizer=adahessian optimizer.lr=0.1 optimizer.eps=0.001",
+}
 COMPARISONS = {
     **recipe("bert_banking77", shown("loss"), seeds=ONE),
     **recipe(
@@ -82,31 +98,42 @@ COMPARISONS = {
     "small_classifier": Study(SMALL_CLASSIFIER, shown("accuracy")),
     "prioritised": Study(f"{SMALL_CLASSIFIER} callbacks=[default,prioritised]", shown("accuracy")),
     "ensemble": Study(f"{SMALL_CLASSIFIER} callbacks=[default,ensemble]", shown("accuracy", "member/accuracy")),
-    "gaussian_noise": Study(f"{SMALL_CLASSIFIER} data.noise=gaussian data.noise_level=0.25", CERTIFIED, certified=True),
-    "discrete_noise": Study(f"{SMALL_CLASSIFIER} data.noise=discrete data.noise_level=0.2", CERTIFIED, certified=True),
-    "umls": Study("data=umls", shown("mrr")),
+    "label_noise": Study(
+        f"{SMALL_NETWORK} callbacks=[default,label_noise] callbacks.label_noise.share=0.4 data.train_images=2000 "
+        "trainer.max_steps=1000 trainer.val_check_interval=100",
+        dict.fromkeys(MEMORISING, ""),
+        logged=MEMORISING,
+    ),
+    "gaussian_noise": Study(
+        f"{SMALL_CLASSIFIER} data.noise=gaussian data.noise_level=0.25", CERTIFIED, radii=(0, 0.25, 0.5)
+    ),
+    "discrete_noise": Study(
+        f"{SMALL_CLASSIFIER} data.noise=discrete data.noise_level=0.2", CERTIFIED, radii=(0, 1, 2, 3)
+    ),
+    **{name: Study(f"{SHORT_BERT} {more}", shown("loss")) for name, more in BERT_PARTS.items()},
     **{
-        f"umls_{name}": Study(f"data=umls callbacks=[default,{name}]", shown("mrr"))
-        for name in ("ema", "quantization", "gradient_noise")
+        name: Study(f"data=umls {more}", shown("mrr"), logged=QUANTIZING * ("quantization" in name))
+        for name, more in ON_UMLS.items()
     },
-    "umls_adahessian": Study("data=umls optimizer=adahessian optimizer.lr=0.1 optimizer.eps=0.001", shown("mrr")),
 }
 
+# Each example's metric, and the one that it logs to compare with. They were written with seed 1.
+EXAMPLES = {
+    "hashing": ("precision", "projection_precision"),
+    "count_vae": ("accuracy", "commonest_accuracy"),
+    "optical": ("accuracy", "flat_mask_accuracy"),
+    "nmf": ("loss", "planted_loss"),
+    "hmc": ("log_density", "exact_log_density"),
+    "potts": ("couplings_precision", "information_precision"),
+    "diayn": ("accuracy", "chance"),
+    "instances": ("dice", "dice_of_places"),
+    "denoising": ("snr", "noisy_snr"),
+    "emitters": ("error", "bound"),
+    "mvit": ("accuracy", "accuracy_of_one_frame"),
+}
 GALLERY = {
-    name: Study(f"--config-dir examples/{name} model={name}", shown(metric))
-    for name, metric in {
-        "hashing": "precision",
-        "count_vae": "accuracy",
-        "optical": "accuracy",
-        "nmf": "worst_cosine",
-        "hmc": "mean_error",
-        "potts": "loss",
-        "diayn": "accuracy",
-        "instances": "dice",
-        "denoising": "snr",
-        "emitters": "error",
-        "mvit": "accuracy",
-    }.items()
+    name: Study(f"--config-dir examples/{name} model={name}", shown(*metrics), seeds="2,3,4")
+    for name, metrics in EXAMPLES.items()
 }
 
 STUDIES = RECIPES | COMPARISONS | GALLERY
