@@ -70,3 +70,13 @@ def test_autocast_transforms_and_tracing_get_torchs_product(shapes):
     close(torch.func.vmap(layer)(inputs), exact)
     close(torch.export.export(layer, (inputs,)).module()(inputs), exact)
     assert not shapes
+
+
+@pytest.mark.parametrize(
+    ("is_amd", "vectors", "expected"), [(True, "AVX512", True), (True, "AVX2", False), (False, "AVX512", False)]
+)
+def test_onednn_is_for_amds_processors_with_avx512_alone(monkeypatch, is_amd, vectors, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"sse4a": is_amd}, raising=False)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
+    monkeypatch.setattr(torch.backends.mkl, "is_available", lambda: True)
+    assert products._onednn_beats_mkl.__wrapped__() is expected

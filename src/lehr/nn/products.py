@@ -1,4 +1,4 @@
-"""Matrix products by oneDNN on AMD's processors, where torch's usual library, MKL, leaves half the speed unused."""
+"""Matrix products by oneDNN on AMD's processors with AVX-512, half of whose speed torch's usual MKL leaves unused."""
 
 import functools
 from typing import Any
@@ -82,8 +82,7 @@ def _is_faster(inputs: Tensor, weight: Tensor) -> bool:
 
 @functools.cache
 def _onednn_beats_mkl() -> bool:
-    """Only AMD's processors have SSE4a. Older versions of torch cannot tell."""
+    """Only AMD's processors have SSE4a; older versions of torch cannot tell. On those with AVX2 alone, MKL is ahead."""
     capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    return (
-        bool(capabilities.get("sse4a")) and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    )
+    is_suited = bool(capabilities.get("sse4a")) and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_suited and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
