@@ -3,19 +3,47 @@
 And MaskGIT's sampling beside the causal transformer's, at the same size, for 49 and for 256 codes.
 """
 
-from measuring import apart, lehr_run, show
+import os
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from measuring import SOURCE, apart, paired_milliseconds, show, training_in_turns
 
 SETTINGS = "model=vq_transformer data.count=1800 first_stage.trainer.max_steps=5 model.test_samples=0"
 
 
-def gpt2_figures() -> tuple[float, float]:
-    import torch
-    from peers import calls_a_second, gpt2, gpt2_speed
+def peer() -> Any:
+    from peers import gpt2
 
-    model, start = gpt2(layers=4, width=128, heads=4, vocabulary=256, length=49), torch.randint(256, (64, 1))
-    training = gpt2_speed(model, 64, 45)
+    return gpt2(layers=4, width=128, heads=4, vocabulary=256, length=49)
+
+
+def gpt2_in_turns() -> None:
+    from peers import gpt2_speed
+
+    model, stretch = peer(), int(os.environ["STRETCH"])
+    while True:
+        print(64 * stretch / gpt2_speed(model, 64, stretch), flush=True)
+        sys.stdin.readline()
+
+
+def training_speeds() -> list[float]:
+    """Lehr's and the peer's. They differ by less than a shared machine drifts, so the two take turns."""
+    with tempfile.TemporaryDirectory() as name:
+        sides = [(training_in_turns(Path(name), SETTINGS.split()), SOURCE), (["-m", "bench_vq"], SOURCE)]
+        return [64_000 / statistics.median(times) for times in paired_milliseconds(sides, 2, Path(name))]
+
+
+def gpt2_sampling() -> float:
+    import torch
+    from peers import calls_a_second
+
+    model, start = peer().eval(), torch.randint(256, (64, 1))
     options = {"attention_mask": torch.ones_like(start), "max_new_tokens": 49, "do_sample": True, "top_k": None}
-    return training, 64 * calls_a_second(lambda: model.eval().generate(start, use_cache=True, **options), 10)
+    return 64 * calls_a_second(lambda: model.generate(start, use_cache=True, **options), 10)
 
 
 def lehr_sampling() -> float:
@@ -47,15 +75,9 @@ def sampling_speeds(size: int, count: int) -> list[float]:
 
 
 def main() -> None:
-    training, sampling = apart(gpt2_figures)
-    show(
-        "VQ-transformer, training images a second",
-        apart(lehr_run, SETTINGS, 60)["examples_per_second"],
-        "GPT-2",
-        training,
-        "1×",
-    )
-    show("VQ-transformer, sampled images a second", apart(lehr_sampling), "GPT-2", sampling, "1.6×")
+    ours, theirs = training_speeds()
+    show("VQ-transformer, training images a second", ours, "GPT-2", theirs, "1×")
+    show("VQ-transformer, sampled images a second", apart(lehr_sampling), "GPT-2", apart(gpt2_sampling), "1.6×")
     for size in (28, 64):
         for count in (1, 64):
             causal, parallel = apart(sampling_speeds, size, count)
@@ -66,3 +88,7 @@ def main() -> None:
                 causal,
                 "no bar",
             )
+
+
+if __name__ == "__main__":
+    gpt2_in_turns()
