@@ -3,14 +3,12 @@
 And MaskGIT's sampling beside the causal transformer's, at the same size, for 49 and for 256 codes.
 """
 
-import os
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from measuring import SOURCE, apart, paired_milliseconds, show, training_in_turns
+from measuring import SOURCE, apart, paired_milliseconds, show, take_turns, training_in_turns
 
 SETTINGS = "model=vq_transformer data.count=1800 first_stage.trainer.max_steps=5 model.test_samples=0"
 
@@ -22,12 +20,9 @@ def peer() -> Any:
 
 
 def gpt2_in_turns() -> None:
-    from peers import gpt2_speed
+    from peers import gpt2_step
 
-    model, stretch = peer(), int(os.environ["STRETCH"])
-    while True:
-        print(64 * stretch / gpt2_speed(model, 64, stretch), flush=True)
-        sys.stdin.readline()
+    take_turns(gpt2_step(peer(), 64))
 
 
 def training_speeds() -> list[float]:

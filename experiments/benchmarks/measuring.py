@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -44,6 +45,16 @@ def training_in_turns(folder: Path, arguments: list[str]) -> list[str]:
     (folder / "conf/callbacks/turns.yaml").write_text("turns:\n  _target_: taking_turns.TakingTurns\n")
     endless = ["trainer.max_steps=100000", "trainer.val_check_interval=100000", "trainer=cpu", "logger=none"]
     return ["-m", "lehr", "train", "-cd", "conf", "callbacks=[default,turns]", *endless, *arguments]
+
+
+def take_turns(step: Callable[[], object]) -> None:
+    """One side of `paired_milliseconds`, for work that has no Trainer."""
+    while True:
+        began = time.perf_counter()
+        for _ in range(int(os.environ["STRETCH"])):
+            step()
+        print(time.perf_counter() - began, flush=True)
+        sys.stdin.readline()
 
 
 def paired_milliseconds(commands: list[tuple[list[str], Path]], stretch: int, folder: Path) -> list[list[float]]:

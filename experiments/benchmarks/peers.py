@@ -67,7 +67,7 @@ def bert_speed(
     model = BertForMaskedLM(BertConfig(vocab_size=vocabulary, intermediate_size=4 * width, **sizes, **no_dropout))
     ids = torch.randint(1, vocabulary, (batch, length), device=device)
     labels = ids.where(torch.rand(ids.shape, device=device) < 0.15, -100)
-    return batch * _steps_a_second(model, lambda: model(input_ids=ids, labels=labels).loss, steps, device)
+    return batch * calls_a_second(_step(model, lambda: model(input_ids=ids, labels=labels).loss, device), steps, device)
 
 
 def fine_tuning_speed(name: str, steps: int, dropout: float) -> float:
@@ -86,7 +86,7 @@ def fine_tuning_speed(name: str, steps: int, dropout: float) -> float:
             for rows in torch.randperm(len(train), generator=torch.Generator().manual_seed(0)).split(32)
         ]
     )
-    return 32 * _steps_a_second(model, lambda: model(**next(batches)).loss, steps, "cpu")
+    return 32 * calls_a_second(_step(model, lambda: model(**next(batches)).loss, "cpu"), steps, "cpu")
 
 
 def gpt2(layers: int, width: int, heads: int, vocabulary: int, length: int) -> Any:
@@ -99,16 +99,20 @@ def gpt2(layers: int, width: int, heads: int, vocabulary: int, length: int) -> A
 
 
 def gpt2_speed(model: Any, batch: int, steps: int, device: str = "cpu") -> float:
+    return batch * calls_a_second(gpt2_step(model, batch, device), steps, device)
+
+
+def gpt2_step(model: Any, batch: int, device: str = "cpu") -> Callable[[], None]:
     codes = torch.randint(model.config.vocab_size, (batch, model.config.n_positions), device=device)
 
     def loss() -> torch.Tensor:
         logits = model(codes[:, :-1], use_cache=False).logits
         return torch.nn.functional.cross_entropy(logits.flatten(0, 1), codes[:, 1:].flatten())
 
-    return batch * _steps_a_second(model, loss, steps, device)
+    return _step(model, loss, device)
 
 
-def _steps_a_second(model: torch.nn.Module, loss: Callable[[], torch.Tensor], steps: int, device: str) -> float:
+def _step(model: torch.nn.Module, loss: Callable[[], torch.Tensor], device: str) -> Callable[[], None]:
     """With AdamW and clipping, as Lehr's presets have."""
     optimizer = torch.optim.AdamW(model.to(device).train().parameters(), fused=True)
 
@@ -118,4 +122,4 @@ def _steps_a_second(model: torch.nn.Module, loss: Callable[[], torch.Tensor], st
         optimizer.step()
         optimizer.zero_grad()
 
-    return calls_a_second(step, steps, device)
+    return step
