@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from lehr.nn.products import Linear
 
 _WORTH_RECOMPUTING = 2**22
+_SHORT = 64
 
 
 class KeyValueCache:
@@ -101,6 +102,9 @@ class Block(nn.Module):
             causal = causal and cache.length == 0
             keys, values = cache.extended(projected[:, :, 1:].permute(2, 0, 3, 1, 4))
         dropout = self.dropout.p if self.training else 0.0
+        is_short_training = queries.is_cpu and queries.requires_grad and keys.shape[2] <= _SHORT
+        if is_short_training and causal and visible is None and not dropout:
+            return _causal_attention(queries, keys, values).transpose(1, 2).flatten(2)
         return scaled_dot_product_attention(queries, keys, values, visible, dropout, causal).transpose(1, 2).flatten(2)
 
     def _feed_forward(self, states: Tensor) -> Tensor:
@@ -115,6 +119,14 @@ class Block(nn.Module):
             inner, gates = inner.chunk(2, -1)
             return self.contract(nn.functional.gelu(inner) * gates)
         return self.contract(nn.functional.gelu(inner))
+
+
+def _causal_attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """For short sequences, on which torch's fused kernel gains little from a CPU's second thread."""
+    length, size = queries.shape[2:]
+    future = queries.new_full((length, length), -torch.inf).triu(1)
+    scores = torch.baddbmm(future, queries.flatten(0, 1), keys.flatten(0, 1).mT, alpha=size**-0.5)
+    return (scores.softmax(2) @ values.flatten(0, 1)).view(queries.shape)
 
 
 def rotary_angles(length: int, head_width: int, base: float, device: torch.device) -> Tensor:
