@@ -53,7 +53,7 @@ def costs() -> Rows:
 
 def ranges() -> Rows:
     """From the least to the greatest ratio, over the processors and over a model's sizes."""
-    yield ["Work", "Beside", "Lehr is faster by"]
+    yield ["Work", "Beside", "Lehr's speed", "Processors measured"]
     for work, pattern in {
         "Training a graph model, with 1 negative": r"TransE, triples a second, 1 negative",
         "Training a graph model, with 64 negatives": r".*triples a second, 64 negatives",
@@ -63,7 +63,8 @@ def ranges() -> Rows:
     }.items():
         lines = [line for name, found in benchmarks().items() if re.fullmatch(pattern, name) for line in found.values()]
         ratios = [line["ratio"] for line in lines]
-        yield [work, lines[0]["peer"], f"{times(min(ratios))} to {times(max(ratios))}"]
+        span = " to ".join(dict.fromkeys(map(times, (min(ratios), max(ratios)))))
+        yield [work, lines[0]["peer"], span, str(len({line["cpu"] for line in lines}))]
 
 
 def resuming() -> Rows:
