@@ -38,8 +38,9 @@ def command(name: str, out: Path, seeds: str | None, overrides: Sequence[str]) -
 
 def measured(run: Run, study: Study) -> dict[str, float]:
     metrics = {name: value for name, value in run.metrics.items() if name.startswith("test/") or name == "val/loss"}
-    logged = {f"{name}@{line['step']}": line[name] for line in run.folder.read_history() for name in line}
-    metrics |= {name: logged[name] for name in study.logged if name in logged}  # a shortened run lacks some
+    if study.logged:
+        logged = {f"{name}@{line['step']}": line[name] for line in run.folder.read_history() for name in line}
+        metrics |= {name: logged[name] for name in study.logged if name in logged}  # a shortened run lacks some
     return certified(run.folder.path, study.radii) | metrics if study.radii else metrics
 
 

@@ -84,7 +84,8 @@ def find_runs(paths: Sequence[Path | str]) -> tuple[list[Run], list[Apart]]:
             finished.append(run)
         else:
             reason = str(run.record.get("error") or f"at step {run.record['step']}")
-            apart.append(Apart(path, look_at(path).status, reason.splitlines()[0]))
+            status = look_at(path).status if run.record["status"] == "running" else run.record["status"]
+            apart.append(Apart(path, status, reason.splitlines()[0]))
     if not finished and not apart:
         raise InputError(f"there are no runs in {', '.join(map(str, paths))}.")
     return finished, apart
