@@ -81,6 +81,7 @@ def in_turns(folder: Path) -> None:
         ratio = statistics.median(each / products for products, each in zip(bare, whole, strict=True))
         show_cost(f"A step with 1,024 shared negatives and {what}", statistics.median(whole), "ms")
         show_cost(f"A step with 1,024 shared negatives and {what}, over its bare matrix products", ratio, "times")
+    print("(wanted: at most 1.4 times the bare products)", flush=True)
 
 
 def train_and_write_questions(folder: Path) -> None:
