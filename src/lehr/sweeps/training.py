@@ -2,16 +2,17 @@
 
 import logging
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import takewhile
-from pathlib import PurePath
 
 from lehr.config import Catalog
 from lehr.config.composition import SweepJob, as_preset
 from lehr.errors import InputError, LehrError, advice
+from lehr.files import hub
 from lehr.files.atomic import write_output
 from lehr.processes import Worker, usable_cores
 from lehr.storage.configs import JUDGE_KEYS
@@ -135,5 +136,5 @@ def _warn_of_another_judge(job: TrainingJob) -> None:
     with suppress(LehrError):  # the job itself reports a damaged run
         stored, config = flatten(job.run.read_config()) if job.run.holds_run else {}, flatten(job.config)
         for key in stored.keys() & JUDGE_KEYS:
-            if len({PurePath(str(each.get(key))).name.partition("@")[0] for each in (stored, config)}) > 1:
+            if len({hub.absolute(re.sub(r"@[0-9a-f]{16,}$", "", str(each.get(key)))) for each in (stored, config)}) > 1:
                 log.warning("Finished runs keep %s=%s. `lehr eval` can judge one anew.", key, stored[key])

@@ -195,6 +195,8 @@ def test_a_sweep_that_is_given_another_judge_says_that_finished_runs_keep_theirs
     lehr(*sweep, "model.judge=dino")
     assert "Finished runs keep" not in lehr(*sweep, "model.judge=dino").err
     assert f"Finished runs keep model.judge={Path('dino').absolute()}@" in lehr(*sweep, "model.judge=null").err
+    shutil.copytree("dino", "other/dino")
+    assert "Finished runs keep" in lehr(*sweep, "model.judge=other/dino").err
 
 
 @pytest.mark.slow
