@@ -48,6 +48,20 @@ def test_both_gradients_are_those_of_the_papers_two_losses():
         torch.testing.assert_close(weight.grad, torch.autograd.grad(own, weight, retain_graph=True)[0], msg=name)
 
 
+@pytest.mark.parametrize(("overfitted", "different"), [(0, 3), (1, 1)])
+def test_each_step_has_its_own_draws_unless_one_batch_is_overfitted(monkeypatch, undrawn, overfitted, different):
+    draws, losses = set(), VQGAN.losses
+
+    def drawing(self, batch):
+        if self.training:
+            draws.add(torch.rand(()).item())
+        return losses(self, batch)
+
+    monkeypatch.setattr(VQGAN, "losses", drawing)
+    train("vqgan", f"trainer.overfit_batches={overfitted}", "trainer.max_steps=3", "run_dir=run")
+    assert len(draws) == different
+
+
 @pytest.mark.slow
 def test_a_batch_is_one_step_and_the_discriminator_joins_when_it_is_told():
     train("vqgan", "model.adversarial_start=3", "trainer.max_epochs=2", "run_dir=run")
