@@ -83,7 +83,7 @@ ON_UMLS = {
     "umls_adahessian": "optimizer=adahessian optimizer.lr=0.1 optimizer.eps=0.001",
 }
 COMPARISONS = {
-    **recipe("bert_banking77", shown("loss"), seeds=ONE),
+    **recipe("bert_banking77", shown("loss")),
     **recipe(
         "text_classifier_few_shot",
         shown("accuracy"),
