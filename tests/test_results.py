@@ -27,6 +27,24 @@ def test_the_readmes_first_paragraph_gives_the_whole_range_of_speeds(reproduce):
     assert f"{min(ratios):g} to {max(ratios):g} times as fast" in (ROOT / "README.md").read_text("utf-8")
 
 
+def test_the_readmes_results_are_those_of_the_raw_results(reproduce):
+    def mean(study, metric, digits, percent=False):
+        line = reproduce.cells.pooled(reproduce.cells.lines_of(study))
+        return reproduce.cells.cell(line, metric, digits, percent, spread=False)
+
+    expected = [
+        f"MRR {mean('complex_fb15k237', 'mrr', 3)} on FB15k-237 with ComplEx; {mean('transe_fb15k237', 'mrr', 3)} with",
+        f"{mean('trajectory_eth_ucy', 'min_ade', 3)} / {mean('trajectory_eth_ucy', 'min_fde', 3)} m on ETH/UCY",
+        f"validation loss {mean('bert_wikitext2', 'val/loss', 2)} on WikiText-2",
+        f"{mean('text_classifier_banking77', 'accuracy', 1, True)} on BANKING77",
+        f"{mean('image_classifier_fashion_mnist', 'accuracy', 1, True)} on Fashion-MNIST",
+        f"{mean('private_fashion_mnist', 'accuracy', 1, True)} with [differential privacy]",
+        f"PSNR {mean('vqvae_fashion_mnist', 'psnr', 1)} dB",
+        f"{mean('vq_transformer_fashion_mnist', 'loss', 2)} nats a code",
+    ]
+    assert not [text for text in expected if text not in (ROOT / "README.md").read_text("utf-8")]
+
+
 def test_a_run_of_under_five_minutes_has_three_seeds_and_none_is_the_one_for_tuning(reproduce):
     for line in reproduce.results.read():
         if "study" in line:
