@@ -48,7 +48,7 @@ def test_the_readmes_results_are_those_of_the_raw_results(reproduce):
 def test_a_run_of_under_five_minutes_has_three_seeds_and_none_is_the_one_for_tuning(reproduce):
     for line in reproduce.results.read():
         if "study" in line:
-            assert 0 not in line["seeds"] and (len(line["seeds"]) == 3 or min(line["minutes"]) > 5), line["study"]
+            assert 0 not in line["seeds"] and (len(line["seeds"]) >= 3 or min(line["minutes"]) > 5), line["study"]
 
 
 def test_a_cell_is_the_mean_and_the_deviation_of_each_seeds_mean_over_scenes(reproduce):

@@ -1,4 +1,8 @@
-"""The tables that compare settings with each other, and the gallery's."""
+"""The tables that compare settings with each other, the gallery's, and that of the GPU check's tolerances."""
+
+import statistics
+
+from gpu.families import FAMILIES
 
 from figures.cells import Rows, cell, effort, lines_of, one
 from figures.recipes import judged
@@ -86,3 +90,15 @@ def gallery() -> Rows:
         line, digits = one(name), {"nmf": 5, "hmc": 4, "denoising": 1}.get(name, 3)
         figures = (text for metric in metrics for text in (f"`{metric}`", cell(line, metric, digits)))
         yield [f"`{name}`", *figures, effort(line)[1]]
+
+
+def seeds() -> Rows:
+    yield ["Family", "Metric", "Mean", "Standard deviation"]
+    for name, family in FAMILIES.items():
+        values = one(f"short_{name}")["metrics"][family.metric]
+        yield [
+            f"`{name}`",
+            f"`{family.metric}`",
+            f"{statistics.fmean(values):#.3g}",
+            f"{statistics.stdev(values):#.2g}",
+        ]

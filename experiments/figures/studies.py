@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from gpu.families import FAMILIES, STEPS
+
 ONE = "1"  # for a run of over five minutes
 
 
@@ -136,4 +138,15 @@ GALLERY = {
     for name, metrics in EXAMPLES.items()
 }
 
-STUDIES = RECIPES | COMPARISONS | GALLERY
+# How far seeds differ in the runs of `make gpu-check`, which takes its tolerances from these.
+SHORT_RUNS = {
+    f"short_{name}": Study(
+        f"model={name} {family.always} {'model.first_stage={short_vqvae}' * family.first_stage} "
+        f"trainer.max_steps={STEPS} trainer.val_check_interval={STEPS // 3}",
+        {family.metric: ""},
+        seeds="1,2,3,4,5",
+    )
+    for name, family in FAMILIES.items()
+}
+
+STUDIES = RECIPES | COMPARISONS | GALLERY | SHORT_RUNS

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gpu.families import DEVIATIONS, FAMILIES, Peer
+from figures.cells import one
+from gpu.families import DEVIATIONS, FAMILIES, STEPS, Peer
 from gpu.processes import Failure, Processes
 
 from lehr.storage.folder import RunFolder
@@ -35,7 +36,7 @@ class Checks:
 
     @property
     def steps(self) -> int:
-        return 12 if self.is_tiny else 120
+        return 12 if self.is_tiny else STEPS
 
     def same_weights(self, name: str) -> str:
         """The CPU tests the checkpoint that the GPU has trained and tested."""
@@ -93,16 +94,14 @@ class Checks:
         family = FAMILIES[name]
         reference = self._run(f"{name}-on-cpu", *self._settings(name), "trainer.accelerator=cpu")
         expected = reference.read_record()["metrics"][family.metric]
-        return _compared(run, family.metric, expected, DEVIATIONS * family.seed_deviation)
+        deviation = statistics.stdev(one(f"short_{name}")["metrics"][family.metric])
+        return _compared(run, family.metric, expected, DEVIATIONS * deviation)
 
     def _settings(self, name: str, *more: str) -> list[str]:
         settings = [f"model={name}", *FAMILIES[name].always.split(), *more]
         settings += FAMILIES[name].tiny.split() * self.is_tiny
-        if name in (
-            "vq_transformer",
-            "maskgit",
-        ):  # all their runs share a first stage, so that their losses can be compared
-            settings += [f"model.first_stage={self._family_run('vqvae').path}", "model.test_samples=64"]
+        if FAMILIES[name].first_stage:  # all its runs share one, so that their losses can be compared
+            settings += [f"model.first_stage={self._family_run('vqvae').path}"]
         return settings
 
     def _family_run(self, name: str) -> RunFolder:

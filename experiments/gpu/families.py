@@ -12,6 +12,8 @@ from lehr.values import Config
 IN_FLOAT32, IN_TF32_OR_DISCRETE = 0.001, 0.01
 """How far a metric of the same weights may differ between devices, as a share of itself."""
 
+STEPS = 120
+
 DEVIATIONS = 6
 """How far a run may end from the CPU's. A GPU draws other random numbers, so its run is like another seed's."""
 
@@ -27,15 +29,15 @@ class Peer:
 
 @dataclass(frozen=True)
 class Family:
-    """`seed_deviation` is the metric's, over five seeds on the CPU. The strings override the family's preset."""
+    """The strings override the family's preset. With `first_stage`, it trains on the codes of a `vqvae` run."""
 
     metric: str
     rounding: float
-    seed_deviation: float
     timed: str
     tiny: str
     peer: Peer | None = None
     always: str = ""
+    first_stage: bool = False
 
 
 def pykeen_speed(config: Config, counts: dict[str, Any], steps: int, device: str) -> float:
@@ -61,26 +63,23 @@ FAMILIES = {
     "transe": Family(
         metric="test/mrr",
         rounding=IN_TF32_OR_DISCRETE,
-        seed_deviation=0.016,
         timed="model.dim=200 model.negatives=64 data.batch_size=1024",
         tiny="model.dim=8 model.negatives=4 data.batch_size=64",
         peer=Peer("PyKEEN", "pykeen", pykeen_speed),
     ),
     **{
-        name: Family("test/mrr", IN_TF32_OR_DISCRETE, deviation, timed="", tiny="model.dim=8 data.batch_size=64")
-        for name, deviation in {"complex": 0.011, "distmult": 0.0063, "rotate": 0.012, "tucker": 0.034}.items()
+        name: Family("test/mrr", IN_TF32_OR_DISCRETE, timed="", tiny="model.dim=8 data.batch_size=64")
+        for name in ("complex", "distmult", "rotate", "tucker")
     },
     "trajectory": Family(
         metric="test/min_ade",
         rounding=IN_TF32_OR_DISCRETE,
-        seed_deviation=0.0027,
         timed="",
         tiny="data.steps=300 data.batch_size=16 model.hidden=4 model.width=4",
     ),
     "bert": Family(
         metric="test/loss",
         rounding=IN_FLOAT32,
-        seed_deviation=0.011,
         timed="model.layers=4 model.width=256 model.vocab_size=30522 data.seq_len=128",
         tiny="model.layers=1 model.width=8 model.vocab_size=2000 data.seq_len=16 data.eval_blocks=8",
         peer=Peer("transformers", "transformers", bert_speed),
@@ -88,21 +87,18 @@ FAMILIES = {
     "text_classifier": Family(
         metric="test/loss",
         rounding=IN_FLOAT32,
-        seed_deviation=0.011,
         timed="model.layers=4 model.width=256",
         tiny="model.layers=1 model.width=8 data.seq_len=16",
     ),
     "vqvae": Family(
         metric="test/psnr",
         rounding=IN_TF32_OR_DISCRETE,
-        seed_deviation=0.66,
         timed="",
         tiny="data.count=144 data.batch_size=8 model.width=4 model.blocks=0",
     ),
     "vqgan": Family(
         metric="test/psnr",
         rounding=IN_TF32_OR_DISCRETE,
-        seed_deviation=1.5,
         timed="",
         tiny="data.count=144 data.batch_size=8 model.width=4 model.blocks=0 model.discriminator_width=2",
         always="model.adversarial_start=50",
@@ -110,23 +106,24 @@ FAMILIES = {
     "image_classifier": Family(
         metric="test/loss",
         rounding=IN_TF32_OR_DISCRETE,
-        seed_deviation=0.23,
         timed="",
         tiny="data.count=144 data.batch_size=8 model.width=2",
     ),
     "maskgit": Family(
         metric="test/loss",
         rounding=IN_FLOAT32,
-        seed_deviation=0.017,
         timed="",
         tiny="data.count=144 data.batch_size=8 model.layers=1 model.width=8",
+        always="model.test_samples=64",
+        first_stage=True,
     ),
     "vq_transformer": Family(
         metric="test/loss",
         rounding=IN_FLOAT32,
-        seed_deviation=0.0059,
         timed="",
         tiny="data.count=144 data.batch_size=8 model.layers=1 model.width=8",
         peer=Peer("GPT-2", "transformers", gpt2_speed),
+        always="model.test_samples=64",
+        first_stage=True,
     ),
 }
