@@ -96,9 +96,5 @@ def seeds() -> Rows:
     yield ["Family", "Metric", "Mean", "Standard deviation"]
     for name, family in FAMILIES.items():
         values = one(f"short_{name}")["metrics"][family.metric]
-        yield [
-            f"`{name}`",
-            f"`{family.metric}`",
-            f"{statistics.fmean(values):#.3g}",
-            f"{statistics.stdev(values):#.2g}",
-        ]
+        mean, deviation = statistics.fmean(values), statistics.stdev(values)
+        yield [f"`{name}`", f"`{family.metric}`", f"{mean:#.3g}", f"{deviation:#.2g}"]
