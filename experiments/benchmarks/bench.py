@@ -11,7 +11,7 @@ BENCHMARKS = ("transe", "bert", "vq", "steps", "overheads", "scale", "soak")
 
 
 def record() -> None:
-    sys.path.append(str(Path(__file__).absolute().parents[1]))
+    sys.path.insert(0, str(Path(__file__).absolute().parents[1]))
     from figures import results, tables
 
     where = {"cpu": results.processor(), "commit": results.commit()}
