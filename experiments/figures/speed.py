@@ -47,8 +47,21 @@ def maskgit() -> Rows:
     return by_processor(lambda line: line.get("peer") == "causal", ["Measure"], beside)
 
 
+def with_unit(line: Line) -> str:
+    return f"{figure(line['lehr'])} {line['unit']}"
+
+
+def is_large_input(line: Line) -> bool:
+    """Their names begin with the input's size."""
+    return line["benchmark"][0].isdigit()
+
+
 def costs() -> Rows:
-    return by_processor(lambda line: "unit" in line, ["Measure"], lambda line: f"{figure(line['lehr'])} {line['unit']}")
+    return by_processor(lambda line: "unit" in line and not is_large_input(line), ["Measure"], with_unit)
+
+
+def large_inputs() -> Rows:
+    return by_processor(is_large_input, ["Measure"], with_unit)
 
 
 def ranges() -> Rows:
