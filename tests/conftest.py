@@ -1,5 +1,7 @@
 import gc
 import os
+import runpy
+from pathlib import Path
 
 # Before torch and wandb are imported. One thread a process, since the tests run side by side.
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "OMP_WAIT_POLICY": "passive"}
@@ -7,6 +9,9 @@ os.environ["OMP_NUM_THREADS"] = "1"
 for variable in ("LEHR_DATA", "LEHR_CACHE"):
     if os.environ.get(variable):
         os.environ[variable] = os.path.abspath(os.environ[variable])  # noqa: PTH100
+HURRY = Path(__file__).with_name("hurry")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HURRY), os.environ.get("PYTHONPATH")]))
+runpy.run_path(str(HURRY / "sitecustomize.py"))
 
 from lehr.startup import import_lightning  # noqa: E402
 
@@ -35,7 +40,6 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """The collector would otherwise keep walking all that the tests have imported."""
     gc.freeze()
-    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

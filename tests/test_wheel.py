@@ -33,7 +33,8 @@ def test_the_wheel_runs_everything_outside_the_checkout_and_writes_nothing_into_
     subprocess.run([sys.executable, "-m", "pip", "install", *options, ROOT], check=True)
     installed = set(site.rglob("*"))
     Path("empty").mkdir()
-    environment = os.environ | {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": "1"}
+    path = f"{site}{os.pathsep}{os.environ['PYTHONPATH']}"
+    environment = os.environ | {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
     subprocess.run([sys.executable, "-c", SCRIPT, site, ROOT / "examples"], cwd="empty", env=environment, check=True)
     shutil.copytree(ROOT / "examples/hydra_project", "project")
     place = {"cwd": "project", "env": environment, "check": True}

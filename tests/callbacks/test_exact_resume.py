@@ -567,7 +567,7 @@ def on_two_ranks():
 def test_two_ranks_resume_exactly_and_stop_together():
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
-    variables = os.environ | address | {"PYTHONPATH": str(ROOT / "tests")}
+    variables = os.environ | address | {"PYTHONPATH": f"{ROOT / 'tests'}{os.pathsep}{os.environ['PYTHONPATH']}"}
     variables |= {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     result = subprocess.run([sys.executable, __file__], env=variables, capture_output=True, text=True, timeout=300)
     assert result.returncode == 143, result.stderr[-5000:]

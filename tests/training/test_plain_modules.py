@@ -1,6 +1,7 @@
 """Plain LightningModules under `lehr train` and `lehr.fit`."""
 
 import json
+import os
 import signal
 from pathlib import Path
 
@@ -73,7 +74,7 @@ def test_two_ranks_resume_exactly(name, tmp_path):
 
 
 def test_a_killed_run_resumes_exactly(lehr, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
     arguments = [*arguments_of("validation_inside_epochs"), "trainer.max_epochs=40"]
     process = start_training(*arguments, "run_dir=run", marker='"step": 9,')
     process.kill()
