@@ -6,6 +6,7 @@ def test_my_model(tmp_path):
 ```
 """
 
+import copy
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -27,6 +28,7 @@ from lehr.storage.metrics import read_metrics
 from lehr.training import stored
 from lehr.training.assembly import assemble
 from lehr.training.lifecycle import resume, train
+from lehr.values import Config
 
 __all__ = ["Crash", "assert_same_run", "check_contract", "stopping_at"]
 
@@ -98,10 +100,11 @@ def check_contract(overrides: Sequence[str], folder: Path, config_dirs: Sequence
     common = [f"trainer.max_steps={steps}", "trainer.val_check_interval=4", "trainer.log_every_n_steps=2"]
     alone, stopped = RunFolder(folder / "alone"), RunFolder(folder / "stopped")
 
-    def start(run: RunFolder) -> None:
-        train(compose([*overrides, *common, "logger=none", f"run_dir={run.path}"], catalog), catalog)
+    def config_of(run: RunFolder) -> Config:
+        return compose([*overrides, *common, "logger=none", f"run_dir={run.path}"], catalog)
 
-    start(alone)
+    train(config_of(alone), catalog)
+    config = config_of(stopped)
     stops = sorted({1: False, 4: False, 6: True, epoch_end: False}.items())
     if not assembly.has_splits:  # its epoch's length is not known
         stops = [(step, step == 6) for step in range(1, steps - 1)]
@@ -112,7 +115,7 @@ def check_contract(overrides: Sequence[str], folder: Path, config_dirs: Sequence
         if not stage and stopped.holds_run and not crash and stopped.read_record()["step"] >= step:
             continue  # with several optimizers, a batch takes several steps
         with stopping_at(step, crash):
-            start(stopped)
+            train(copy.deepcopy(config), catalog)
         is_in_stage = stage is not None and stopped.first_stage.read_record()["status"] != "finished"
         saved = (stopped.first_stage if is_in_stage else stopped).read_record()["step"]
         made.append(_Stop(f"the {'crash' if crash else 'SIGTERM'} at step {step}", saved, is_in_stage))

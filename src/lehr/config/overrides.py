@@ -1,5 +1,6 @@
 """One KEY=VALUE argument, in Hydra's grammar, but with paths and stray punctuation taken as typed."""
 
+import functools
 import logging
 import os
 import re
@@ -46,6 +47,7 @@ def structure(text: str) -> Any:
     return parsed.value() if parsed and not parsed.is_sweep_override() else None
 
 
+@functools.lru_cache(1024)  # Hydra's parser is slow, and each argument is read many times
 def _parsed(raw: str) -> HydraOverride | None:
     try:
         return OverridesParser.create().parse_override(f"key={raw}")
