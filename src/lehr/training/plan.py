@@ -165,7 +165,7 @@ def check(config: Config, catalog: Catalog) -> Plan:
 def check_stored(config: Config, catalog: Catalog) -> Plan:
     """As `check`, but the monitor is taken as it is, since its metric may be of a callback that has gone."""
     plan = check(config | {"monitor": {"metric": None, "mode": "min"}}, catalog)
-    return replace(plan, monitor=Monitor(**config["monitor"]))
+    return replace(plan, monitor=as_dataclass(Monitor, config["monitor"], "monitor"))
 
 
 def _check(config: Config, catalog: Catalog) -> Plan:
