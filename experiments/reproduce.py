@@ -70,7 +70,7 @@ def lines_of(name: str, out: Path) -> Iterator[results.Line]:
             "setting": list(setting),
             "seeds": [run.seed for run in runs],
             "cpu": results.processor(),
-            "commit": (runs[0].record["git"]["commit"] or "")[:7],
+            "commit": ", ".join(dict.fromkeys((run.record["git"]["commit"] or "")[:7] for run in runs)),
             "minutes": [round(run.record["timing"]["train_seconds"] / 60, 2) for run in runs],
             "metrics": {key: [results.rounded(each[key]) for each in figures] for key in figures[0]},
         }
@@ -97,7 +97,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     overrides = [word for word in options.words if "=" in word]
     if unknown := set(names) - set(STUDIES):
         parser.error(f"no such study: {', '.join(unknown)}. Choose from {', '.join(STUDIES)}.")
-    if options.record and (changed := [word for word in overrides if not word.startswith(("launcher", "logger"))]):
+    changed = [word for word in overrides if not word.startswith(("launcher", "logger"))]
+    changed += ["--seeds"] if options.seeds else []
+    if options.record and changed:
         parser.error(f"--record keeps the studies as they are defined. Leave out {' '.join(changed)}.")
     found = {}
     for name in in_order(names):

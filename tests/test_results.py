@@ -34,6 +34,7 @@ def test_the_readmes_results_are_those_of_the_raw_results(reproduce):
 
     expected = [
         f"MRR {mean('complex_fb15k237', 'mrr', 3)} on FB15k-237 with ComplEx; {mean('transe_fb15k237', 'mrr', 3)} with",
+        f"TransE, in {statistics.fmean(reproduce.cells.one('transe_fb15k237')['minutes']):.1f} minutes",
         f"{mean('trajectory_eth_ucy', 'min_ade', 3)} / {mean('trajectory_eth_ucy', 'min_fde', 3)} m on ETH/UCY",
         f"validation loss {mean('bert_wikitext2', 'val/loss', 2)} on WikiText-2",
         f"{mean('text_classifier_banking77', 'accuracy', 1, True)} on BANKING77",
@@ -79,7 +80,8 @@ def test_a_study_runs_after_the_one_it_needs_and_replaces_its_own_lines_alone(re
     assert f"{statistics.mean(lines[2]['metrics']['test/mrr']):.4f} ±" in printed and "0.9 (a paper)" in printed
 
 
-def test_a_changed_study_is_not_recorded(reproduce, capsys):
+@pytest.mark.parametrize("change", ["model.dim=2", "--seeds=1"])
+def test_a_changed_study_is_not_recorded(reproduce, capsys, change):
     with pytest.raises(SystemExit):
-        reproduce.main(["transe_wn18rr", "model.dim=2", "--record"])
-    assert "Leave out model.dim=2" in capsys.readouterr().err
+        reproduce.main(["transe_wn18rr", change, "--record"])
+    assert f"Leave out {change.removesuffix('=1')}" in capsys.readouterr().err

@@ -110,7 +110,7 @@ def lehr_run(overrides: str, steps: int) -> dict[str, float]:
     result = {"peak_mb": peak_mb(), "test_seconds": record["timing"]["test_seconds"], "test": record["data"]["test"]}
     for name in ("steps_per_second", "examples_per_second"):
         speeds = [line[f"speed/{name}"] for line in lines if f"speed/{name}" in line][1:]
-        result[name], result[f"best_{name}"] = statistics.harmonic_mean(speeds), max(speeds)
+        result[name] = statistics.harmonic_mean(speeds)
     return result
 
 

@@ -29,11 +29,12 @@ def pooled(lines: Sequence[Line]) -> Line:
 
 
 def averaged(values: Sequence[float], digits: int, unit: str = "", spread: bool = True) -> str:
-    """The mean over seeds, and with `spread` their standard deviation, unless all agree."""
+    """The mean over seeds, and with `spread` their standard deviation, unless it rounds to zero."""
     if not values:
         return ""
     mean = f"{statistics.fmean(values):.{digits}f}{unit}"
-    return f"{mean} ± {statistics.stdev(values):.{digits}f}" if spread and len(set(values)) > 1 else mean
+    deviation = round(statistics.stdev(values), digits) if spread and len(values) > 1 else 0
+    return f"{mean} ± {deviation:.{digits}f}" if deviation else mean
 
 
 def cell(line: Line, metric: str, digits: int = 3, percent: bool = False, spread: bool = True) -> str:

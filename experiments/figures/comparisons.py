@@ -24,7 +24,7 @@ def few_labels() -> Rows:
     yield ["The encoder", "Test accuracy", "Macro F1"]
     lines = {"as published": before, "after further pre-training": after, "the gain, seed by seed": {"metrics": gains}}
     for what, line in lines.items():
-        yield [what, cell(line, "accuracy"), cell(line, "macro_f1")]
+        yield [what, cell(line, "accuracy", 1, percent=True), cell(line, "macro_f1")]
 
 
 def on_umls() -> Rows:

@@ -8,16 +8,17 @@ EFFORT = ("Seeds", "Minutes")
 
 
 def graphs() -> Rows:
-    yield ["`experiment=`", "Test MRR", "The same model, published", "Most frequent answers", "Test accuracy", *EFFORT]
+    theirs = "The same model, published"
+    yield ["`experiment=`", "Test MRR", theirs, "Most frequent answers", "Test accuracy", theirs, *EFFORT]
     for data, ahead in {
         "fb15k237": ["*NBFNet (Zhu et al. 2021)*", "*0.415*"],
         "wn18rr": ["*NBFNet*", "*0.551*"],
         "codex_s": ["*RESCAL (Safavi and Koutra)*", "", "", "", "*0.843*"],
     }.items():
         for name in (name for name in RECIPES if name.endswith(data)):
-            line, published = one(name), RECIPES[name].published["test/mrr"]
-            baseline = cell(line, "baseline_mrr", spread=False)
-            yield [f"`{name}`", cell(line, "mrr", 4), published, baseline, cell(line, "accuracy"), *effort(line)]
+            line, published = one(name), RECIPES[name].published
+            ranking = cell(line, "mrr", 4), published["test/mrr"], cell(line, "baseline_mrr", spread=False)
+            yield [f"`{name}`", *ranking, cell(line, "accuracy"), published.get("test/accuracy", ""), *effort(line)]
         yield ahead
 
 
@@ -72,6 +73,7 @@ def classifier(name: str, title: str) -> Rows:
 def banking77() -> Rows:
     yield from classifier("text_classifier_banking77", "BANKING77")
     yield ["*BERT-base (Casanueva et al. 2020, as others quote it)*", "*93.7%*"]
+    yield ["*ConvFiT (Vulić et al. 2021, as others quote it)*", "*94.35%*"]
 
 
 def wikitext2() -> Rows:

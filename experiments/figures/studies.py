@@ -36,14 +36,15 @@ def recipe(name: str, published: dict[str, str], more: str = "", **options: obje
 
 
 CODES = "model.first_stage={vqvae_fashion_mnist}"
+CODEX = "(Safavi and Koutra)"
 RECIPES = {
-    **recipe("complex_codex_s", {"test/mrr": "0.473 (Chen et al. 2021)", "test/accuracy": "0.836 (Safavi and Koutra)"}),
+    **recipe("complex_codex_s", {"test/mrr": "0.473 (Chen et al. 2021)", "test/accuracy": f"0.836 {CODEX}"}),
     **recipe("complex_wn18rr", {"test/mrr": "0.488 (Chen et al. 2021)"}, seeds="2"),  # its size was chosen with seed 1
     **recipe("complex_fb15k237", {"test/mrr": "0.388 (Chen et al. 2021)"}, seeds=ONE),
     **recipe("distmult_codex_s", shown("mrr")),
     **recipe("rotate_codex_s", shown("mrr")),
-    **recipe("tucker_codex_s", {"test/mrr": "0.444 (Safavi and Koutra)"}),
-    **recipe("transe_codex_s", {"test/mrr": "0.354 (Safavi and Koutra)"}),
+    **recipe("tucker_codex_s", {"test/mrr": f"0.444 {CODEX}", "test/accuracy": f"0.840 {CODEX}"}),
+    **recipe("transe_codex_s", {"test/mrr": f"0.354 {CODEX}", "test/accuracy": f"0.829 {CODEX}"}),
     **recipe("transe_wn18rr", {"test/mrr": "0.228 (LibKGE)"}),
     **recipe("transe_fb15k237", {"test/mrr": "0.313 (LibKGE)"}),
     **recipe(
@@ -54,7 +55,7 @@ RECIPES = {
         by=("data.scene",),
     ),
     **recipe("trajectory_sdd", {"test/min_ade_px": "7.43 (MART)", "test/min_fde_px": "11.82 (MART)"}),
-    **recipe("image_classifier_fashion_mnist", {"test/accuracy": "0.910 (LeNet)"}),
+    **recipe("image_classifier_fashion_mnist", {"test/accuracy": "0.963 (WRN-28-10)"}),
     **recipe("private_fashion_mnist", {"test/accuracy": "0.860 (Tramèr and Boneh)", "test/epsilon": "3"}),
     **recipe("vqvae_fashion_mnist", shown("psnr", "feature_distance")),
     **recipe("vqgan_fashion_mnist", shown("psnr", "feature_distance"), seeds=ONE),
@@ -62,7 +63,7 @@ RECIPES = {
     **recipe("maskgit_fashion_mnist", shown("feature_distance", "class_agreement"), CODES, seeds=ONE),
     **recipe("bert_wikitext2", {"val/loss": "", "test/loss": ""}, seeds=ONE),
     # Its length was raised after a shorter recipe had been tested with seeds 1 and 2.
-    **recipe("text_classifier_banking77", {"test/accuracy": "0.937 (BERT, Casanueva et al. 2020)"}, seeds="3"),
+    **recipe("text_classifier_banking77", {"test/accuracy": "0.9435 (Vulić et al. 2021)"}, seeds="3"),
 }
 
 SMALL_NETWORK = "model=image_classifier data=fashion_mnist model.network=tanh model.width=16 data.batch_size=128"

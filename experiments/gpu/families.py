@@ -101,13 +101,14 @@ FAMILIES = {
         rounding=IN_TF32_OR_DISCRETE,
         timed="",
         tiny="data.count=144 data.batch_size=8 model.width=4 model.blocks=0 model.discriminator_width=2",
-        always="model.adversarial_start=50",
+        always="model.adversarial_start=50 model.adversarial_weight=0.1",
     ),
     "image_classifier": Family(
         metric="test/loss",
         rounding=IN_TF32_OR_DISCRETE,
         timed="",
         tiny="data.count=144 data.batch_size=8 model.width=2",
+        always="optimizer.lr=0.0005",
     ),
     "maskgit": Family(
         metric="test/loss",
