@@ -15,7 +15,8 @@ def provenance() -> Rows:
     yield ["Figures", "Processor", "Commits"]
     commits: dict[tuple[str, str], dict[str, None]] = {}
     for line in results.read():
-        commits.setdefault(("Benchmarks" if "benchmark" in line else "Runs", line["cpu"]), {})[line["commit"]] = None
+        found = commits.setdefault(("Benchmarks" if "benchmark" in line else "Runs", line["cpu"]), {})
+        found |= dict.fromkeys(line["commit"].split(", "))
     for key, found in sorted(commits.items()):
         yield [*key, ", ".join(found)]
 
