@@ -80,8 +80,8 @@ def test_a_study_runs_after_the_one_it_needs_and_replaces_its_own_lines_alone(re
     assert f"{statistics.mean(lines[2]['metrics']['test/mrr']):.4f} ±" in printed and "0.9 (a paper)" in printed
 
 
-@pytest.mark.parametrize("change", ["model.dim=2", "--seeds=1"])
-def test_a_changed_study_is_not_recorded(reproduce, capsys, change):
+@pytest.mark.parametrize(("change", "named"), [("model.dim=2", "model.dim=2"), ("--seeds=1", "--seeds")])
+def test_a_changed_study_is_not_recorded(reproduce, capsys, change, named):
     with pytest.raises(SystemExit):
         reproduce.main(["transe_wn18rr", change, "--record"])
-    assert f"Leave out {change.removesuffix('=1')}" in capsys.readouterr().err
+    assert f"Leave out {named}" in capsys.readouterr().err

@@ -46,4 +46,5 @@ def cell(line: Line, metric: str, digits: int = 3, percent: bool = False, spread
 def effort(line: Line) -> tuple[str, str]:
     """The seeds, and a run's minutes of training."""
     mean = statistics.fmean(line["minutes"])
-    return ", ".join(map(str, line["seeds"])), "under 0.1" if mean < 0.1 else f"{mean:.{int(mean < 10)}f}"
+    minutes = f"{mean:.1f}" if mean < 10 else f"{mean:.0f}"
+    return ", ".join(map(str, line["seeds"])), "under 0.1" if mean < 0.1 else minutes

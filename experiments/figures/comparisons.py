@@ -2,7 +2,7 @@
 
 import statistics
 
-from gpu.families import FAMILIES
+from gpu.families import FAMILIES, over_seeds
 
 from figures.cells import Rows, cell, effort, lines_of, one
 from figures.recipes import judged
@@ -95,6 +95,6 @@ def gallery() -> Rows:
 def seeds() -> Rows:
     yield ["Family", "Metric", "Mean", "Standard deviation"]
     for name, family in FAMILIES.items():
-        values = one(f"short_{name}")["metrics"][family.metric]
+        values = over_seeds(name)
         mean, deviation = statistics.fmean(values), statistics.stdev(values)
         yield [f"`{name}`", f"`{family.metric}`", f"{mean:#.3g}", f"{deviation:#.2g}"]

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from figures.cells import one
-from gpu.families import DEVIATIONS, FAMILIES, STEPS, Peer
+from gpu.families import DEVIATIONS, FAMILIES, STEPS, Peer, over_seeds
 from gpu.processes import Failure, Processes
 
 from lehr.storage.folder import RunFolder
@@ -94,8 +93,7 @@ class Checks:
         family = FAMILIES[name]
         reference = self._run(f"{name}-on-cpu", *self._settings(name), "trainer.accelerator=cpu")
         expected = reference.read_record()["metrics"][family.metric]
-        deviation = statistics.stdev(one(f"short_{name}")["metrics"][family.metric])
-        return _compared(run, family.metric, expected, DEVIATIONS * deviation)
+        return _compared(run, family.metric, expected, DEVIATIONS * statistics.stdev(over_seeds(name)))
 
     def _settings(self, name: str, *more: str) -> list[str]:
         settings = [f"model={name}", *FAMILIES[name].always.split(), *more]

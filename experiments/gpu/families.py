@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from benchmarks import peers
+from figures.cells import one
 
 from lehr.values import Config
 
@@ -128,3 +129,8 @@ FAMILIES = {
         first_stage=True,
     ),
 }
+
+
+def over_seeds(name: str) -> list[float]:
+    """The family's metric on the CPU for each seed, as `make reproduce` has recorded it."""
+    return one(f"short_{name}")["metrics"][FAMILIES[name].metric]
